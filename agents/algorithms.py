@@ -1,0 +1,74 @@
+"""An algorithm is a value that names its parts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from seedbed.agents.estimators import ValueEstimator, gae, n_step_advantage
+from seedbed.agents.objectives import (
+    TRUST_REGIONS,
+    Objective,
+    a2c_objective,
+    clip_objective,
+    inputs_of,
+    spo_objective,
+)
+from seedbed.agents.policy import Policy
+from seedbed.agents.samplers import Dropout, Shuffle
+from seedbed.agents.settings import Settings
+from seedbed.envs.spaces import Spaces
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    name: str
+    objective: Objective
+    policy: Callable[[Spaces, Sequence[Settings], Sequence[int]], Policy] = Policy
+    estimator: Callable[[Spaces, Settings, Sequence[int]], ValueEstimator]
+    sampler: Callable[[Settings, Sequence[int], int], Shuffle] = Shuffle
+    # Settings that make the algorithm what it is. They go on top of any preset.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    # Settings that its estimator and sampler have no use for.
+    ignores: frozenset[str] = frozenset({"drop_ratio", "drop_rule"})
+
+    def objective_for(self, settings: Settings) -> Objective:
+        """PPO's clip can be swapped for its KL-penalty forms by a setting."""
+        return TRUST_REGIONS.get(settings.trust_region, self.objective)
+
+    def unused(self, settings: Settings) -> set[str]:
+        """Settings that would change nothing, so that setting or sweeping one is a mistake."""
+        unused = {"clip_range", "kl_coef", *self.ignores}
+        unused -= set(inputs_of(self.objective_for(settings)))
+        if "clip_range" in unused:
+            unused.add("clip_schedule")
+        if self.objective is not clip_objective:
+            unused.add("trust_region")
+        if settings.trust_region != "adaptive-kl":
+            unused.add("adaptive_kl_target")
+        return unused
+
+
+PPO = Algorithm(name="ppo", objective=clip_objective, estimator=partial(ValueEstimator, gae))
+
+A2C = Algorithm(
+    name="a2c",
+    objective=a2c_objective,
+    estimator=partial(ValueEstimator, n_step_advantage),
+    defaults={
+        "n_epochs": 1,
+        "minibatch_size": None,
+        "optimizer": "rmsprop",
+        "learning_rate": 7e-4,
+        "gae_lambda": 1.0,
+        "normalize_advantage": False,
+        "clip_range_vf": None,
+    },
+    ignores=PPO.ignores | {"gae_lambda"},
+)
+
+SPO = replace(PPO, name="spo", objective=spo_objective)
+
+D_PPO = replace(PPO, name="d-ppo", sampler=Dropout, ignores=frozenset())
+
+ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, A2C, SPO, D_PPO)}

@@ -1,0 +1,56 @@
+"""A rollout as the update sees it: a flat list of samples per run."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from seedbed.agents.distributions import Distribution
+from seedbed.agents.rollout import Rollout
+from seedbed.agents.tensors import map_tensors
+
+
+@dataclass(frozen=True)
+class Estimate:
+    advantage: Tensor
+    value: Tensor  # what the critic said before the update
+    target: Tensor  # what it should have said
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Every tensor starts with the axes [run, sample]."""
+
+    obs: Tensor
+    memory: Tensor | None
+    action_mask: Tensor | None
+    action: Tensor
+    old_dist: Distribution
+    old_log_prob: Tensor
+    estimate: Estimate
+    valid: Tensor  # 1 for a real sample, 0 where the agent did not act
+
+    @staticmethod
+    def flatten(rollout: Rollout, estimate: Estimate) -> "Batch":
+        log_prob = rollout.dist.log_prob(rollout.action)
+        valid = torch.ones_like(log_prob) if rollout.active is None else rollout.active.to(log_prob)
+        batch = Batch(
+            obs=rollout.obs,
+            memory=rollout.memory,
+            action_mask=rollout.action_mask,
+            action=rollout.action,
+            old_dist=rollout.dist,
+            old_log_prob=log_prob,
+            estimate=estimate,
+            valid=valid,
+        )
+        return map_tensors(lambda x: x.flatten(1, 3), batch)
+
+    def select(self, indices: Tensor) -> "Batch":
+        """Each run's own samples, by `indices` [run, size]."""
+        n_runs, n_samples = self.valid.shape
+        firsts = torch.arange(0, n_runs * n_samples, n_samples, device=indices.device)
+        rows = (indices + firsts.unsqueeze(1)).flatten()
+        return map_tensors(
+            lambda x: x.flatten(0, 1).index_select(0, rows).unflatten(0, indices.shape), self
+        )

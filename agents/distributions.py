@@ -1,0 +1,79 @@
+"""Action distributions. They sample from noise that they are handed, and hold no generator."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@dataclass(frozen=True)
+class Categorical:
+    logits: Tensor  # [..., action]
+
+    @staticmethod
+    def masked(logits: Tensor, mask: Tensor | None) -> "Categorical":
+        # Finite, because 0 * inf would put NaN into the entropy and its gradient.
+        return Categorical(logits if mask is None else torch.where(mask, logits, -1e9))
+
+    @staticmethod
+    def noise(uniform: Tensor) -> Tensor:
+        """Gumbel noise: adding it to the logits and taking the largest draws a sample."""
+        return -(-uniform.log()).log()
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        return self.logits.log_softmax(-1)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return (self.logits + noise).argmax(-1)
+
+    def mode(self) -> Tensor:
+        return self.logits.argmax(-1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.log_probs.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
+
+    def kl(self, other: "Categorical") -> Tensor:
+        """KL(self || other)"""
+        return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Independent normal components."""
+
+    mean: Tensor  # [..., component]
+    log_std: Tensor  # the same shape
+
+    @staticmethod
+    def noise(uniform: Tensor) -> Tensor:
+        return math.sqrt(2) * torch.erfinv(2 * uniform - 1)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return self.mean + self.log_std.exp() * noise
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        z = (action - self.mean) * (-self.log_std).exp()
+        return (-0.5 * z.square() - self.log_std - _LOG_SQRT_2PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + (0.5 + _LOG_SQRT_2PI)).sum(-1)
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        """KL(self || other)"""
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * (-other.log_std).exp()
+        return (0.5 * ((2 * log_ratio).exp() + z.square() - 1) - log_ratio).sum(-1)
+
+
+Distribution = Categorical | Gaussian

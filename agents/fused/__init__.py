@@ -1,0 +1,1 @@
+"""CPU acceleration. Nothing here defines behaviour: each piece is tested against plain torch."""

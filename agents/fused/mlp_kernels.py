@@ -1,0 +1,172 @@
+"""Forward and backward passes of a whole MLP, for every run, in one call each.
+
+Samples go through in blocks that stay in the cache. `sizes` lists the widths from input to
+output, and `weights` has the layout that `MLP` describes. Hidden widths are multiples of LANES.
+"""
+
+import numpy as np
+from numpy import float32, ndarray
+
+from seedbed.agents.fused.jit import kernel
+from seedbed.agents.fused.simd import LANES, load, multiply_add, spread, store, total
+
+BLOCK = 64
+_ZERO, _ONE = np.zeros(LANES, float32), np.ones(1, float32)
+
+# A minimax fit of tanh(x) = x P(x^2) / Q(x^2) for |x| < 7.9, beyond which float32 saturates.
+_P = tuple(map(float32, (1, 1.34528564e-01, 3.58164056e-03, 2.20668953e-05, 1.54895617e-08)))
+_Q = tuple(map(float32, (1, 4.67861862e-01, 2.62023284e-02, 3.42797971e-04, 8.62369095e-07)))
+
+
+@kernel()
+def _add_product(
+    c: ndarray, a: ndarray, row_stride: int, depth_stride: int, b: ndarray, shape: tuple
+) -> None:
+    """c[rows, width] += a[rows, depth] @ b[depth, width]. The strides let `a` be transposed."""
+    rows, depth, width = shape
+    for r0 in range(0, rows, 4):
+        # Past the end, a tile repeats the last row and stores the same sums twice.
+        r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
+        for j in range(0, width, LANES):
+            c0, c1 = load(c, r0 * width + j), load(c, r1 * width + j)
+            c2, c3 = load(c, r2 * width + j), load(c, r3 * width + j)
+            for k in range(depth):
+                line = load(b, k * width + j)
+                c0 = multiply_add(spread(a, r0 * row_stride + k * depth_stride), line, c0)
+                c1 = multiply_add(spread(a, r1 * row_stride + k * depth_stride), line, c1)
+                c2 = multiply_add(spread(a, r2 * row_stride + k * depth_stride), line, c2)
+                c3 = multiply_add(spread(a, r3 * row_stride + k * depth_stride), line, c3)
+            store(c, r0 * width + j, c0)
+            store(c, r1 * width + j, c1)
+            store(c, r2 * width + j, c2)
+            store(c, r3 * width + j, c3)
+
+
+@kernel()
+def _tanh(x: float32) -> float32:
+    """A rational approximation that, unlike libm's tanh, vectorises. Error below 4e-7."""
+    x = float32(7.9) if x > float32(7.9) else x
+    x = float32(-7.9) if x < float32(-7.9) else x
+    s = x * x
+    above = _P[0] + s * (_P[1] + s * (_P[2] + s * (_P[3] + s * _P[4])))
+    below = _Q[0] + s * (_Q[1] + s * (_Q[2] + s * (_Q[3] + s * _Q[4])))
+    return x * above / below
+
+
+@kernel()
+def _activate(h: ndarray, count: int, relu: bool) -> None:
+    if relu:
+        for i in range(count):
+            h[i] = float32(0) if h[i] < 0 else h[i]
+    else:
+        for i in range(count):
+            h[i] = _tanh(h[i])
+
+
+@kernel()
+def _through_activation(grad: ndarray, h: ndarray, count: int, relu: bool) -> None:
+    if relu:
+        for i in range(count):
+            grad[i] = grad[i] if h[i] > 0 else float32(0)
+    else:
+        for i in range(count):
+            grad[i] *= float32(1) - h[i] * h[i]
+
+
+@kernel()
+def _clear(array: ndarray, count: int) -> None:
+    for i in range(count):
+        array[i] = 0
+
+
+@kernel("void(i8[::1], b1, f4[:, ::1], f4[:, ::1], f4[:, :, :, ::1], f4[:, ::1])")
+def forward(
+    sizes: ndarray, relu: bool, weights: ndarray, x: ndarray, hidden: ndarray, y: ndarray
+) -> None:
+    """x: [run, sample * feature], y: [run, sample * output].
+
+    hidden: [run, block, layer, BLOCK * widest] keeps the activations for the backward pass.
+    With a length of 1 on its first two axes, it is only scratch space.
+    """
+    n_samples, last, n_out = x.shape[1] // sizes[0], sizes[-2], sizes[-1]
+    for run in range(len(x)):
+        for first in range(0, n_samples, BLOCK):
+            rows = min(BLOCK, n_samples - first)
+            saved = hidden[run % hidden.shape[0], first // BLOCK % hidden.shape[1]]
+            below, w = x[run, first * sizes[0] :], weights[run]
+            for layer in range(len(sizes) - 2):
+                n_in, width, h = sizes[layer], sizes[layer + 1], saved[layer]
+                for row in range(rows):
+                    for j in range(0, width, LANES):
+                        store(h, row * width + j, load(w, n_in * width + j))
+                _add_product(h, below, n_in, 1, w, (rows, n_in, width))
+                _activate(h, rows * width, relu)
+                below, w = h, w[(n_in + 1) * width :]
+            # The output layer is too narrow to fill the lanes, so it takes dot products.
+            for out in range(n_out):
+                for row in range(rows):
+                    sums = load(_ZERO, 0)
+                    for j in range(0, last, LANES):
+                        line = load(w, out * last + j)
+                        sums = multiply_add(load(below, row * last + j), line, sums)
+                    y[run, (first + row) * n_out + out] = total(sums) + w[n_out * last + out]
+
+
+@kernel()
+def _transpose_layers(sizes: ndarray, starts: ndarray, w: ndarray, flipped: ndarray) -> None:
+    for layer in range(1, len(sizes) - 2):
+        n_in, width = np.uint64(sizes[layer]), np.uint64(sizes[layer + 1])  # no negative indices
+        source, target = w[starts[layer] :], flipped[starts[layer] :]
+        for j in range(width):
+            for i in range(n_in):
+                target[j * n_in + i] = source[i * width + j]
+
+
+@kernel(
+    "void(i8[::1], b1, i8[::1], f4[:, ::1], f4[:, ::1], f4[:, :, :, ::1], f4[:, ::1], f4[:, ::1],"
+    " f4[:, ::1])"
+)
+def backward(
+    sizes: ndarray,
+    relu: bool,
+    starts: ndarray,
+    weights: ndarray,
+    x: ndarray,
+    hidden: ndarray,
+    grad_y: ndarray,
+    scratch: ndarray,
+    grad_weights: ndarray,
+) -> None:
+    """`starts` is where each layer begins in `weights`; `scratch` has three roomy rows."""
+    n_samples, last, n_out = x.shape[1] // sizes[0], sizes[-2], sizes[-1]
+    head = len(sizes) - 2
+    grad, spare, flipped = scratch[0], scratch[1], scratch[2]
+    for run in range(len(x)):
+        w, grad_w = weights[run], grad_weights[run]
+        _clear(grad_w, len(grad_w))
+        _transpose_layers(sizes, starts, w, flipped)
+        for first in range(0, n_samples, BLOCK):
+            rows = min(BLOCK, n_samples - first)
+            saved, above = hidden[run, first // BLOCK], grad_y[run, first * n_out :]
+            grad_head = grad_w[starts[head] :]
+            _add_product(grad_head, above, 1, n_out, saved[head - 1], (n_out, rows, last))
+            for out in range(n_out):
+                for row in range(rows):
+                    grad_head[n_out * last + out] += above[row * n_out + out]
+            _clear(grad, rows * last)
+            _add_product(grad, above, n_out, 1, w[starts[head] :], (rows, n_out, last))
+            for layer in range(head - 1, -1, -1):
+                n_in, width, grad_layer = sizes[layer], sizes[layer + 1], grad_w[starts[layer] :]
+                _through_activation(grad, saved[layer], rows * width, relu)
+                below = saved[layer - 1] if layer else x[run, first * n_in :]
+                _add_product(grad_layer, below, 1, n_in, grad, (n_in, rows, width))
+                for j in range(0, width, LANES):
+                    sums = load(grad_layer, n_in * width + j)
+                    for row in range(rows):
+                        sums = multiply_add(load(grad, row * width + j), spread(_ONE, 0), sums)
+                    store(grad_layer, n_in * width + j, sums)
+                if layer:
+                    _clear(spare, rows * n_in)
+                    shape = (rows, width, n_in)
+                    _add_product(spare, grad, width, 1, flipped[starts[layer] :], shape)
+                    grad, spare = spare, grad

@@ -1,0 +1,152 @@
+"""Record the tensor operations of a function once, then replay them without torch's overhead.
+
+With small networks, Python, dispatch and autograd cost far more than the arithmetic. So the
+first call runs as usual while every operation, the backward pass included, is noted together
+with the memory that it reads and writes. Later calls run only that list, on the same memory.
+
+It is the CPU's counterpart of a CUDA graph and has the same rules: shapes are fixed, and state
+lives in tensors that are changed in place. A function that reads a tensor's value in Python,
+or that would pin too much memory, is noticed and simply keeps running as plain torch.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from seedbed.agents.fused.translate import translate
+from seedbed.agents.tensors import map_tensors
+
+MAX_BYTES = 128 * 2**20
+_BYTES_PER_STEP = 1000  # the Python objects that describe it
+
+_ALLOCATES = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__"}
+
+_thread = threading.local()
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Callable[[], Any]] = []
+        self.listening = True
+        self.bytes = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports the compiler, which takes seconds
+
+    def give_up(self) -> None:
+        self.listening = False
+        self.steps.clear()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.listening and (self.bytes > MAX_BYTES or _READS_VALUES.intersection(op.tags)):
+            self.give_up()
+        if not self.listening:
+            return op(*args, **kwargs)
+        if op is torch.ops.aten.lift_fresh.default:
+            op = torch.ops.aten.clone.default  # a literal tensor must start afresh each time
+        if op.is_view or op is torch.ops.aten._unsafe_view.default or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
+
+        in_place = op._schema.is_mutable
+        result = None if in_place else op(*args, **kwargs)
+        map_tensors(self._count, result)
+        if op.overloadpacket.__name__ in _ALLOCATES:
+            return result
+        step, is_torch = translate(op, args, kwargs, result)
+        self.steps.append(step)
+        self.bytes += _BYTES_PER_STEP
+        if is_torch:
+            return op(*args, **kwargs) if in_place else result
+        step()  # the first call must round as the later ones will
+        return args[0] if in_place else result
+
+    def _count(self, tensor: Tensor) -> None:
+        self.bytes += tensor.nbytes
+
+
+class _Guard(TorchFunctionMode):
+    """Catches the ways to read a tensor that the recorder cannot see."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.recorder.listening and getattr(func, "__name__", "") in _LEAVES_TORCH:
+            self.recorder.give_up()
+        return func(*args, **(kwargs or {}))
+
+
+def launch(function: Callable[..., Any], *args: Any, as_numpy: bool = False) -> None:
+    """Call something that is not torch, such as a kernel or an env, as one recorded step.
+
+    It must deliver its results by writing into memory that stays in place.
+    """
+    recorder = getattr(_thread, "recorder", None)
+    recording = recorder is not None and recorder.listening
+    if recorder is not None:
+        recorder.listening = False
+    if as_numpy:
+        args = map_tensors(lambda tensor: tensor.detach().numpy(), args)
+    function(*args)
+    if recorder is not None and recording:
+        recorder.steps.append(partial(function, *args))
+        recorder.listening = True
+
+
+@dataclass
+class _Tape:
+    steps: list[Callable[[], Any]] | None  # None if the function cannot be replayed
+    inputs: list[Tensor]
+    result: Any
+
+
+class Replayed:
+    """Wraps a function of tensors, with one recording per set of its other arguments.
+
+    Calls with the same other arguments return the same tensors, overwritten, so that another
+    recording can rely on where they are.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.tapes: dict[tuple[Any, ...], _Tape] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        key = tuple(None if isinstance(arg, Tensor) else arg for arg in args)
+        tape = self.tapes.get(key)
+        with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
+            if tape is None:
+                tape = self.tapes[key] = self._record(args)
+            elif tape.steps is None:
+                map_tensors(Tensor.copy_, tape.result, self.function(*args))
+            else:
+                for fixed, arg in zip(tape.inputs, args, strict=True):
+                    if isinstance(arg, Tensor):
+                        fixed.copy_(arg)
+                for step in tape.steps:
+                    step()
+        return tape.result
+
+    def _record(self, args: tuple[Any, ...]) -> _Tape:
+        args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
+        recorder = _thread.recorder = _Recorder()
+        try:
+            with _Guard(recorder), recorder:
+                result = self.function(*args)
+        finally:
+            _thread.recorder = None
+        return _Tape(recorder.steps if recorder.listening else None, list(args), result)

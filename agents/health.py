@@ -1,0 +1,62 @@
+"""Notice a run that has gone wrong, freeze it and remember why."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from seedbed.agents.rollout import Rollout
+from seedbed.agents.tensors import align
+
+# In the order in which they occur within a step.
+_FIELDS = ("observation", "reward", "observation")
+
+
+class Health(nn.Module):
+    alive: Tensor
+    iterations: Tensor  # begun while alive
+    env_fault: Tensor  # where in the last rollout, as a flat index into [time, field, env]; or -1
+
+    def __init__(self, n_runs: int, n_steps: int, n_envs: int) -> None:
+        super().__init__()
+        self.n_steps, self.n_envs = n_steps, n_envs
+        self.register_buffer("alive", torch.ones(n_runs, 1, dtype=torch.bool))
+        self.register_buffer("iterations", torch.zeros(n_runs, 1, dtype=torch.int64))
+        self.register_buffer("env_fault", torch.full((n_runs, 1), -1))
+
+    @contextmanager
+    def protecting(self, statistics: nn.Module | None) -> Iterator[None]:
+        """Undo what the block does to `statistics`, for the runs that are frozen at its end."""
+        buffers = [] if statistics is None else list(statistics.buffers())
+        saved = [buffer.clone() for buffer in buffers]
+        yield
+        for buffer, before in zip(buffers, saved, strict=True):
+            buffer.copy_(torch.where(align(self.alive, buffer), buffer, before))
+
+    def check_rollout(self, rollout: Rollout) -> None:
+        obs = rollout.obs if rollout.raw_obs is None else rollout.raw_obs
+        fields = (obs, rollout.reward, rollout.final_obs)
+        # x * 0 is 0 for finite x and NaN otherwise, so a sum of them cannot overflow.
+        broken = torch.stack([(x * 0).flatten(3).sum(3) != 0 for x in fields], dim=2).flatten(1)
+        fails = self.alive & broken.any(1, keepdim=True)
+        first = broken.byte().argmax(1, keepdim=True)
+        self.env_fault.copy_(torch.where(fails, first, self.env_fault))
+        self.iterations += self.alive
+        self.alive &= ~fails
+
+    def check_gradient(self, norm: Tensor, active: Tensor) -> None:
+        self.alive &= (norm < torch.inf) | ~active
+
+    def reason(self, run: int) -> str | None:
+        """Why the run was frozen, if it was."""
+        if self.alive[run]:
+            return None
+        iteration, fault = int(self.iterations[run]), int(self.env_fault[run])
+        if fault < 0:
+            return f"the gradient was not finite in update {iteration}"
+        place, env = divmod(fault, self.n_envs)
+        t, field = divmod(place, len(_FIELDS))
+        step = (iteration - 1) * self.n_steps + t + 1
+        when = "before" if field == 0 else "on"
+        return f"env {env} returned a non-finite {_FIELDS[field]} {when} its step {step}"

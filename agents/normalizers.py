@@ -1,0 +1,62 @@
+"""Running statistics of observations and returns, one set per run, in float64."""
+
+import torch
+from torch import Tensor, nn
+
+from seedbed.agents.scan import running_sums
+from seedbed.agents.tensors import align
+
+
+class RunningMoments(nn.Module):
+    count: Tensor
+    mean: Tensor
+    var: Tensor
+
+    def __init__(self, n_runs: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(n_runs, 1, 1, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(n_runs, 1, size, dtype=torch.float64))
+        self.register_buffer("var", torch.ones(n_runs, 1, size, dtype=torch.float64))
+
+    def update(self, x: Tensor, valid: Tensor | None = None) -> None:
+        """Merge x [run, ..., size] in (Chan et al., 1979), where `valid` [run, ...] is true."""
+        x = x.flatten(1, -2).double()
+        weights = None if valid is None else valid.flatten(1).unsqueeze(-1)
+
+        def total(values: Tensor) -> Tensor:
+            return (values if weights is None else values * weights).sum(1, keepdim=True)
+
+        count = self.count + (x.shape[1] if weights is None else weights.sum(1, keepdim=True))
+        divisor = count.clamp(min=1)
+        mean = self.mean + total(x - self.mean) / divisor
+        # Squares about the new mean, so that nothing large is subtracted.
+        old_squares = self.count * (self.var + (mean - self.mean).square())
+        self.var.copy_((old_squares + total((x - mean).square())) / divisor)
+        self.mean.copy_(mean)
+        self.count.copy_(count)
+
+    def std(self) -> Tensor:
+        return (self.var + 1e-8).sqrt()
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return ((x.flatten(1, -2).double() - self.mean) / self.std()).view(x.shape)
+
+
+class RewardScaler(nn.Module):
+    """Divides rewards by the std of the discounted return, which restarts with each episode."""
+
+    running_return: Tensor
+
+    def __init__(self, shape: torch.Size, limit: float, fused: bool) -> None:
+        super().__init__()
+        self.limit, self.fused = limit, fused
+        self.moments = RunningMoments(shape[0], 1)
+        self.register_buffer("running_return", torch.zeros(shape, dtype=torch.float64))
+
+    def forward(self, reward: Tensor, ended: Tensor, valid: Tensor | None, gamma: Tensor) -> Tensor:
+        """Take a rollout [run, time, env, agent] into the statistics, then scale it."""
+        gamma = align(gamma, reward)
+        returns = running_sums(reward.double(), ended, gamma, self.running_return, self.fused)
+        self.moments.update(returns.unsqueeze(-1), valid)
+        std = align(self.moments.std(), reward).to(reward.dtype)
+        return (reward / std).clamp(-self.limit, self.limit)

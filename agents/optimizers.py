@@ -1,0 +1,72 @@
+"""Adam and RMSprop with a rate, a gradient clip, a step count and an on-off switch per run."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from seedbed.agents.scalars import Scalars
+from seedbed.agents.settings import Settings
+from seedbed.agents.tensors import align
+
+# The decay of the gradient's mean and of its square, and whether their start from 0 is corrected.
+# RMSprop is Adam without momentum or correction.
+_RULES = {"adam": (0.9, 0.999, True), "rmsprop": (0.0, 0.99, False)}
+
+
+class Optimizer(nn.Module):
+    count: Tensor
+
+    def __init__(self, parameters: Iterable[Tensor], settings: Settings) -> None:
+        super().__init__()
+        self.targets = tuple(parameters)  # each [run, ...]
+        self.beta1, self.beta2, self.corrected = _RULES[settings.optimizer]
+        self.fused = settings.fused
+        self.register_buffer("count", torch.zeros(len(self.targets[0]), 1, dtype=torch.int64))
+        for index, target in enumerate(self.targets):
+            self.register_buffer(f"mean_{index}", torch.zeros_like(target))
+            self.register_buffer(f"square_{index}", torch.zeros_like(target))
+
+    @torch.no_grad()
+    def step(self, grads: Sequence[Tensor], active: Tensor, scalars: Scalars) -> Tensor:
+        """Step the runs that are `active` [run, 1] and have a finite gradient.
+
+        The others keep their weights, moments and count. Returns the norms [run, 1].
+        """
+        squared_norm, apply = _squared_norm, _apply
+        if self.fused and grads[0].is_cpu and grads[0].dtype == torch.float32:
+            from seedbed.agents.fused import ops
+
+            squared_norm, apply = ops.fused_squared_norm, ops.fused_apply
+
+        first, *others = map(squared_norm, grads)
+        norm = sum(others, first).sqrt()
+        active = active & (norm < torch.inf)
+        limit = scalars.max_grad_norm
+        scale = torch.ones_like(norm) if limit is None else (limit / (norm + 1e-6)).clamp(max=1)
+        self.count += active
+        for index, (target, grad) in enumerate(zip(self.targets, grads, strict=True)):
+            state = (target, self.get_buffer(f"mean_{index}"), self.get_buffer(f"square_{index}"))
+            per_run = (active, self.count, scale, scalars.learning_rate, scalars.optimizer_eps)
+            apply(state, grad, per_run, (self.beta1, self.beta2, self.corrected))
+        return norm
+
+
+def _squared_norm(grad: Tensor) -> Tensor:
+    return grad.flatten(1).square().sum(1, keepdim=True)
+
+
+def _apply(
+    state: Sequence[Tensor], grad: Tensor, per_run: Sequence[Tensor], rule: tuple[float, float, bool]
+) -> None:
+    """Kingma and Ba (2015), algorithm 1, with epsilon placed as in PyTorch."""
+    weights, mean, square = state
+    active, count, scale, rate, eps = (align(column, grad) for column in per_run)
+    beta1, beta2, corrected = rule
+    grad = grad * scale
+    mean.copy_(torch.where(active, beta1 * mean + (1 - beta1) * grad, mean))
+    square.copy_(torch.where(active, beta2 * square + (1 - beta2) * grad.square(), square))
+    if corrected:
+        mean = mean / (1 - beta1 ** count.double()).to(grad.dtype)
+        square = square / (1 - beta2 ** count.double()).to(grad.dtype)
+    weights.copy_(torch.where(active, weights - rate * mean / (square.sqrt() + eps), weights))

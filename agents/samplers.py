@@ -1,0 +1,106 @@
+"""Samplers choose each epoch's minibatches.
+
+Runs may keep different numbers of samples, but shapes are fixed. So each run's kept samples
+come first, the rest have weight 0, and a run sits out any minibatch that is empty for it.
+That equals deleting the samples: minibatches stay full and there are fewer of them.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from seedbed.agents.batch import Batch
+from seedbed.agents.scalars import Scalars
+from seedbed.agents.settings import Settings
+from seedbed.agents.tensors import standardize
+from seedbed.envs.streams import Stream
+
+
+class Shuffle(nn.Module):
+    """Every valid sample once per epoch, in an order of the run's own."""
+
+    kept: Tensor
+
+    def __init__(self, settings: Settings, seeds: Sequence[int], n_samples: int) -> None:
+        super().__init__()
+        self.size = min(settings.minibatch_size or n_samples, n_samples)
+        self.stream = Stream(seeds, "shuffle")
+        kept = torch.ones(len(seeds), n_samples, dtype=torch.bool)
+        self.register_buffer("kept", kept, persistent=False)
+
+    def forward(
+        self, batch: Batch, first_epoch: bool, ratio: Callable[[], Tensor], scalars: Scalars
+    ) -> tuple[Tensor, Tensor]:
+        """Indices and weights, both [minibatch, run, size].
+
+        `ratio()` runs the current policy over the batch, for samplers that need it.
+        """
+        if first_epoch:
+            self.kept.copy_(batch.valid > 0)
+        n_runs, n_samples = self.kept.shape
+        positions = torch.arange(n_samples + -n_samples % self.size, device=self.kept.device)
+        indices = _random_order(self.kept, self.stream)
+        if len(positions) > n_samples:
+            indices = torch.cat([indices, indices[:, : len(positions) - n_samples]], dim=1)
+        weights = (positions < self.kept.sum(1, keepdim=True)).to(batch.valid.dtype)
+        shape = (n_runs, -1, self.size)
+        return indices.view(shape).transpose(0, 1), weights.view(shape).transpose(0, 1)
+
+
+def _random_order(first: Tensor, stream: Stream) -> Tensor:
+    """A permutation per run that starts with the samples where `first` [run, sample] is true."""
+    keys = stream.integers(first.shape[1]) & (2**62 - 1)  # integers, since floats would tie
+    return (keys + (~first).long() * 2**62).argsort(dim=1)
+
+
+class Dropout(Shuffle):
+    """D-PPO (Xie, Yu and Qiao, 2023): after each epoch, drop samples that loosen a variance bound.
+
+    This is a reconstruction. It has been checked against neither the paper's method section
+    nor its authors' code; docs/algorithms.md lists the choices made.
+    """
+
+    def __init__(self, settings: Settings, seeds: Sequence[int], n_samples: int) -> None:
+        super().__init__(settings, seeds, n_samples)
+        self.rule = settings.drop_rule
+        self.drop_stream = Stream(seeds, "drop")
+
+    def forward(
+        self, batch: Batch, first_epoch: bool, ratio: Callable[[], Tensor], scalars: Scalars
+    ) -> tuple[Tensor, Tensor]:
+        if not first_epoch:
+            advantage = batch.estimate.advantage
+            if self.rule == "standardized":
+                advantage = standardize(advantage, batch.valid)
+            survivors = survivors_of(ratio() * advantage, self.kept, scalars.drop_ratio)
+            count = survivors.sum(1, keepdim=True)
+            if self.rule == "random":
+                survivors = _random_order(self.kept, self.drop_stream).argsort(dim=1) < count
+            drops = (scalars.drop_ratio > 0) & (count >= self.size)
+            self.kept.copy_(torch.where(drops, survivors, self.kept))
+        return super().forward(batch, first_epoch, ratio, scalars)
+
+
+def cross_terms(surrogate: Tensor, kept: Tensor) -> Tensor:
+    """phi[i] = O[i] * (sum of the other O), so that Var(O) <= mean(O^2) - sum(phi) / n^2."""
+    surrogate = torch.where(kept, surrogate, 0.0)
+    return surrogate * (surrogate.sum(1, keepdim=True) - surrogate)
+
+
+def survivors_of(surrogate: Tensor, kept: Tensor, drop_ratio: Tensor) -> Tensor:
+    """Among negative phi and among the rest, keep what is above the group's quantile."""
+    phi = cross_terms(surrogate, kept)
+    negative = kept & (phi < 0)
+    n_negative = negative.sum(1, keepdim=True)
+    n_other = kept.sum(1, keepdim=True) - n_negative
+    ordered = torch.where(kept, phi, torch.inf).sort(dim=1).values
+
+    def threshold(first: Tensor, count: Tensor) -> Tensor:
+        # No sample lies between an interpolated quantile and the sample below it, so that
+        # sample will do. The factor keeps a whole-numbered rank from rounding down.
+        rank = (drop_ratio.double() * (1 + 1e-7) * (count - 1).clamp(min=0)).long()
+        return ordered.gather(1, (first + rank).clamp(max=phi.shape[1] - 1))
+
+    lowest = threshold(torch.zeros_like(n_negative), n_negative)
+    return kept & (phi > torch.where(negative, lowest, threshold(n_negative, n_other)))

@@ -1,0 +1,145 @@
+"""Every training setting, defined once: as a flag, a Python keyword and a key in files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from seedbed.agents.values import (
+    BELOW_ONE,
+    COUNT,
+    FINITE,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    SWITCH,
+    WIDTHS,
+    Kind,
+    one_of,
+)
+from seedbed.envs.errors import unknown
+
+_SCHEDULE = one_of("constant", "linear")
+
+
+def _shared(default: Any, kind: Kind, help: str) -> Any:
+    """A setting that changes shapes or steps of the computation, so a batch must agree on it."""
+    return field(default=default, metadata={"kind": kind, "help": help, "per_run": False})
+
+
+def _per_run(default: Any, kind: Kind, help: str) -> Any:
+    """A scalar that may differ between the runs of a batch."""
+    return field(default=default, metadata={"kind": kind, "help": help, "per_run": True})
+
+
+@dataclass(frozen=True)
+class Settings:
+    # Collecting
+    steps: int = _shared(1_000_000, COUNT, "env steps per run, rounded up to whole rollouts")
+    n_envs: int = _shared(8, COUNT, "parallel envs per run")
+    n_steps: int = _shared(256, COUNT, "steps per env in a rollout")
+    normalize_obs: bool = _shared(False, SWITCH, "standardise observations by running statistics")
+    clip_obs: float = _shared(10.0, POSITIVE, "limit on a standardised observation")
+    normalize_reward: bool = _shared(False, SWITCH, "divide rewards by the std of the return")
+    clip_reward: float = _shared(10.0, POSITIVE, "limit on a scaled reward")
+    rescale_actions: bool = _shared(True, SWITCH, "map -1..1 onto the bounds of a Box action")
+    noise_correlation: float | None = _per_run(
+        None, BELOW_ONE.or_none(), "correlation of the exploration noise between successive steps"
+    )
+
+    # Networks
+    policy_layers: tuple[int, ...] = _shared((64, 64), WIDTHS, "hidden layers of the policy")
+    value_layers: tuple[int, ...] = _shared((64, 64), WIDTHS, "hidden layers of the critic")
+    activation: str = _shared("tanh", one_of("tanh", "relu"), "of the hidden layers")
+    ortho_init: bool = _shared(True, SWITCH, "orthogonal weights; otherwise PyTorch's default")
+    log_std_init: float = _per_run(0.0, FINITE, "first log std of a Gaussian policy")
+
+    # Advantages
+    gamma: float = _per_run(0.99, FRACTION, "discount")
+    gae_lambda: float = _per_run(0.95, FRACTION, "GAE's trade of bias against variance")
+    bootstrap_timeouts: bool = _shared(True, SWITCH, "false treats a time limit as death")
+    normalize_advantage: bool = _shared(True, SWITCH, "standardise advantages")
+    advantage_scope: str = _shared(
+        "minibatch", one_of("minibatch", "rollout"), "what advantages are standardised over"
+    )
+
+    # Loss
+    trust_region: str = _shared(
+        "clip", one_of("clip", "fixed-kl", "adaptive-kl", "none"), "what limits PPO's step"
+    )
+    clip_range: float = _per_run(0.2, POSITIVE, "how far the ratio may move from 1")
+    clip_schedule: str = _shared("constant", _SCHEDULE, "linear takes clip_range down to 0")
+    kl_coef: float = _per_run(1.0, NON_NEGATIVE, "weight of the KL penalty; its start if adaptive")
+    adaptive_kl_target: float = _per_run(0.01, POSITIVE, "KL per update that adaptive-kl aims at")
+    ent_coef: float = _per_run(0.0, FINITE, "weight of the entropy bonus")
+    vf_coef: float = _per_run(0.5, NON_NEGATIVE, "weight of the critic's mean squared error")
+    clip_range_vf: float | None = _per_run(
+        None, POSITIVE.or_none(), "how far a value may move in one update"
+    )
+    value_clip: str = _shared(
+        "max",
+        one_of("max", "plain"),
+        "max takes the larger of the clipped and the raw error (CleanRL), plain the clipped (SB3)",
+    )
+
+    # Optimising
+    n_epochs: int = _shared(10, COUNT, "passes over each rollout")
+    minibatch_size: int | None = _shared(
+        256, COUNT.or_none(), "samples per gradient step; none is the whole rollout"
+    )
+    optimizer: str = _shared("adam", one_of("adam", "rmsprop"), "the update rule")
+    optimizer_eps: float = _per_run(1e-5, POSITIVE, "added to the optimiser's denominator")
+    learning_rate: float = _per_run(3e-4, NON_NEGATIVE, "step size")
+    lr_schedule: str = _shared("linear", _SCHEDULE, "linear takes learning_rate down to 0")
+    max_grad_norm: float | None = _per_run(0.5, POSITIVE.or_none(), "limit on a gradient's norm")
+    target_kl: float | None = _per_run(
+        None, POSITIVE.or_none(), "end an update once a minibatch's KL passes 1.5 times this"
+    )
+    drop_ratio: float = _per_run(0.2, BELOW_ONE, "share of samples that d-ppo drops per epoch")
+    drop_rule: str = _shared(
+        "raw",
+        one_of("raw", "standardized", "random"),
+        "the advantages that d-ppo ranks by; random drops as many samples blindly",
+    )
+
+    # Reporting
+    n_logs: int = _shared(100, COUNT, "rows of metrics per run, at most one per rollout")
+    n_eval_episodes: int = _shared(20, COUNT, "episodes per run in the final evaluation")
+    eval_deterministic: bool = _shared(True, SWITCH, "evaluate the greedy action, not a sample")
+    eval_max_steps: int = _shared(10_000, COUNT, "cut an evaluation episode off at this length")
+    fused: bool = _shared(True, SWITCH, "use the CPU fast path; false runs plain torch")
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.n_envs * self.n_steps
+
+    @property
+    def n_iterations(self) -> int:
+        return -(-self.steps // self.steps_per_iteration)
+
+    def structure(self) -> tuple[Any, ...]:
+        """Runs can share a batch if this is equal. A scalar set to none switches code off."""
+        return tuple(v is None if name in PER_RUN else v for name, v in vars(self).items())
+
+
+SETTINGS = {setting.name: setting for setting in fields(Settings)}
+PER_RUN = tuple(name for name, setting in SETTINGS.items() if setting.metadata["per_run"])
+
+# What people who know other libraries type.
+_ELSEWHERE = {
+    "batch_size": "minibatch_size",
+    "clip_coef": "clip_range",
+    "lr": "learning_rate",
+    "net_arch": "policy_layers",
+    "num_envs": "n_envs",
+    "num_steps": "n_steps",
+    "total_timesteps": "steps",
+    "update_epochs": "n_epochs",
+}
+
+
+def read_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Check names and values, and convert text to the setting's type."""
+    for name in values:
+        if name not in SETTINGS:
+            raise unknown("setting", name, [*SETTINGS], _ELSEWHERE.get(name))
+    return {name: SETTINGS[name].metadata["kind"].read(name, v) for name, v in values.items()}

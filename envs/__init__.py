@@ -1,0 +1,1 @@
+"""The batched env contract, the simulators and the adapters."""

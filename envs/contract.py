@@ -1,0 +1,55 @@
+"""What the loop asks of an env."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from seedbed.envs.spaces import Spaces
+
+
+@dataclass(frozen=True)
+class Step:
+    """The latest step of every env. Each tensor starts with the axes [run, env, agent].
+
+    An env whose episode ends is reset in the same step: `obs` then starts the new episode,
+    and `final_obs` ends the old one. Otherwise the two are equal.
+    """
+
+    obs: Tensor  # [run, env, agent, feature]
+    final_obs: Tensor
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    action_mask: Tensor | None = None  # [run, env, agent, action]: the legal replies to `obs`
+    active: Tensor | None = None  # the agents that act on `obs`; all of them if None
+
+    @staticmethod
+    def zeros(spaces: Spaces, n_runs: int, n_envs: int, device: str = "cpu") -> "Step":
+        flag = torch.zeros(n_runs, n_envs, spaces.n_agents, dtype=torch.bool, device=device)
+        dtype = getattr(torch, spaces.observations.dtype)
+        obs = torch.zeros(*flag.shape, spaces.observations.size, dtype=dtype, device=device)
+        return Step(obs, obs.clone(), flag.float(), flag, flag.clone())
+
+
+class Env(Protocol):
+    """All envs of all runs, stepped together.
+
+    Every call returns the same `Step`, overwritten in place. Fixed addresses let the loop
+    record a rollout once and replay it; whoever keeps a value must copy it.
+    """
+
+    spaces: Spaces
+
+    def reset(self) -> Step: ...
+
+    def step(self, action: Tensor) -> Step:
+        """`action` is [run, env, agent] indices, or [run, env, agent, size] within the bounds."""
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The simulator's state, each tensor with a leading run axis; empty if it is hidden."""
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None: ...
+
+    def close(self) -> None: ...

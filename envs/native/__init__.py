@@ -1,0 +1,1 @@
+"""Simulators written as Warp kernels: one source for CPU and CUDA."""

@@ -1,0 +1,71 @@
+"""A native simulator behind the batched contract. Warp and torch share every buffer."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import warp as wp
+from torch import Tensor
+
+from seedbed.envs.contract import Step
+from seedbed.envs.native.kernel import Worlds
+from seedbed.envs.native.tasks import Task
+from seedbed.envs.spaces import Discrete
+from seedbed.envs.streams import Stream
+
+
+def load_kernel(task: Task) -> Any:
+    wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # no banner, no load times
+    wp.init()
+    return importlib.import_module(f"seedbed.envs.native.{task.module}").kernel
+
+
+class NativeEnv:
+    def __init__(
+        self, task: Task, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
+    ) -> None:
+        kernel = load_kernel(task)
+        self.spaces = task.spaces
+        self._step = Step.zeros(self.spaces, len(seeds), n_envs, device)
+        shape = self._step.reward.shape
+        action_size = 1 if isinstance(task.actions, Discrete) else task.actions.size
+        action = torch.zeros(*shape, action_size, device=device)
+        self._action = action.squeeze(-1) if isinstance(task.actions, Discrete) else action
+        self._state = {
+            "state": torch.zeros(*shape, task.state_size, device=device),
+            "rng": Stream(seeds, purpose).integers(n_envs, 1, 1).to(device),
+            "age": torch.zeros(shape, dtype=torch.int64, device=device),
+        }
+
+        worlds: Any = Worlds()
+        worlds.max_episode_steps = task.max_episode_steps
+        for name, tensor in {**self._state, **vars(self._step), "action": action}.items():
+            if tensor is not None:
+                dtype = wp.uint64 if name == "rng" else None
+                setattr(worlds, name, wp.from_torch(tensor.flatten(0, 2), dtype))
+        self._worlds = worlds  # the launches below hold only its addresses
+        self._reset, self._advance = (
+            wp.launch(kernel, shape.numel(), [worlds, reset_all], device=device, record_cmd=True)
+            for reset_all in (True, False)
+        )
+        self._stream = None if device == "cpu" else wp.stream_from_torch(action.device)
+
+    def reset(self) -> Step:
+        self._reset.launch(self._stream)
+        return self._step
+
+    def step(self, action: Tensor) -> Step:
+        self._action.copy_(action)
+        self._advance.launch(self._stream)
+        return self._step
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {**self._state, "obs": self._step.obs}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(state[name])
+
+    def close(self) -> None:
+        """There is nothing to release."""

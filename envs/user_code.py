@@ -1,0 +1,65 @@
+"""Load the object that `file.py:name` or `package.module:name` points at."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from seedbed.envs.errors import UsageError, unknown
+
+
+def is_import_path(text: str) -> bool:
+    return text.endswith(".py") or (":" in text and text.rpartition(":")[2].isidentifier())
+
+
+def load_object(path: str) -> Any:
+    where, _, name = path.rpartition(":")
+    if path.endswith(".py"):
+        raise UsageError(f"Say what to take from the file, as in {path}:NAME.")
+    module = _load_file(Path(where)) if where.endswith(".py") else _load_module(where)
+    if not hasattr(module, name):
+        raise unknown(f"name in {where}:", name, [n for n in vars(module) if n[0] != "_"])
+    return getattr(module, name)
+
+
+def _load_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{name!r} is neither a module nor a file that ends in .py.")
+    _allow_imports_from(Path.cwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # one of the module's own imports failed, and the traceback shows which
+        raise UsageError(f"There is no module named {name!r}.") from None
+
+
+def _load_file(file: Path) -> ModuleType:
+    if not file.is_file():
+        raise UsageError(f"There is no file {file}.")
+    file = file.resolve()
+    # A private name cannot shadow a package, and an edited file counts as a new module.
+    digest = hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:8]
+    name = f"_seedbed_user_{digest}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        _allow_imports_from(file.parent)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+        cloudpickle.register_pickle_by_value(module)  # workers cannot import it by that name
+    return sys.modules[name]
+
+
+def _allow_imports_from(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

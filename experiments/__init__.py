@@ -1,0 +1,1 @@
+"""The command line, presets, launching, run folders, statistics and figures."""

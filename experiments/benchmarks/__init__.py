@@ -1,0 +1,1 @@
+"""The speed and learning tables."""

@@ -1,0 +1,1 @@
+"""The layer for teams, between the learner and the experiments. It has no algorithm yet."""
