@@ -40,7 +40,7 @@ class Health(nn.Module):
         # x * 0 is 0 for finite x and NaN otherwise, so a sum of them cannot overflow.
         broken = torch.stack([(x * 0).flatten(3).sum(3) != 0 for x in fields], dim=2).flatten(1)
         fails = self.alive & broken.any(1, keepdim=True)
-        first = broken.byte().argmax(1, keepdim=True)
+        first = broken.float().argmax(1, keepdim=True)
         self.env_fault.copy_(torch.where(fails, first, self.env_fault))
         self.iterations += self.alive
         self.alive &= ~fails

@@ -37,8 +37,9 @@ def map_tensors(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
     node: Any = tree
     if isinstance(node, Tensor):
         return function(node, *others)
-    if isinstance(node, tuple):
-        node = tuple(map_tensors(function, *items) for items in zip(node, *others, strict=True))
+    if isinstance(node, tuple | list):
+        items = [map_tensors(function, *same) for same in zip(node, *others, strict=True)]
+        node = items if isinstance(node, list) else tuple(items)
     elif isinstance(node, dict):
         node = {k: map_tensors(function, v, *(o[k] for o in others)) for k, v in node.items()}
     elif dataclasses.is_dataclass(tree):

@@ -21,13 +21,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seedbed.agents.fused.translate import translate
 from seedbed.agents.tensors import map_tensors
 
 MAX_BYTES = 128 * 2**20
-_BYTES_PER_STEP = 1000  # the Python objects that describe it
+_BYTES_PER_TENSOR = 2000  # the Python objects around it
 
-_ALLOCATES = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_NO_WORK = {"_unsafe_view", "empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__"}
 
@@ -37,7 +36,11 @@ _thread = threading.local()
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.steps: list[Callable[[], Any]] = []
+        # Imported here, so that a GPU run or a loaded policy does not need numba.
+        from seedbed.agents.fused.program import Program
+        from seedbed.agents.fused.translate import record
+
+        self.program, self.record = Program(), record
         self.listening = True
         self.bytes = 0
 
@@ -45,36 +48,24 @@ class _Recorder(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default imports the compiler, which takes seconds
 
-    def give_up(self) -> None:
-        self.listening = False
-        self.steps.clear()
-
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self.listening and (self.bytes > MAX_BYTES or _READS_VALUES.intersection(op.tags)):
-            self.give_up()
+            self.listening = False
         if not self.listening:
             return op(*args, **kwargs)
         if op is torch.ops.aten.lift_fresh.default:
             op = torch.ops.aten.clone.default  # a literal tensor must start afresh each time
-        if op.is_view or op is torch.ops.aten._unsafe_view.default or torch.Tag.inplace_view in op.tags:
-            return op(*args, **kwargs)
-
-        in_place = op._schema.is_mutable
-        result = None if in_place else op(*args, **kwargs)
-        map_tensors(self._count, result)
-        if op.overloadpacket.__name__ in _ALLOCATES:
-            return result
-        step, is_torch = translate(op, args, kwargs, result)
-        self.steps.append(step)
-        self.bytes += _BYTES_PER_STEP
-        if is_torch:
-            return op(*args, **kwargs) if in_place else result
-        step()  # the first call must round as the later ones will
-        return args[0] if in_place else result
+        if op.is_view or torch.Tag.inplace_view in op.tags or op.overloadpacket.__name__ in _NO_WORK:
+            result = op(*args, **kwargs)
+        else:
+            result = self.record(self.program, op, args, kwargs)
+        if not op.is_view and not op._schema.is_mutable:
+            map_tensors(self._count, result)
+        return result
 
     def _count(self, tensor: Tensor) -> None:
-        self.bytes += tensor.nbytes
+        self.bytes += tensor.nbytes + _BYTES_PER_TENSOR
 
 
 class _Guard(TorchFunctionMode):
@@ -86,7 +77,7 @@ class _Guard(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self.recorder.listening and getattr(func, "__name__", "") in _LEAVES_TORCH:
-            self.recorder.give_up()
+            self.recorder.listening = False
         return func(*args, **(kwargs or {}))
 
 
@@ -103,13 +94,14 @@ def launch(function: Callable[..., Any], *args: Any, as_numpy: bool = False) -> 
         args = map_tensors(lambda tensor: tensor.detach().numpy(), args)
     function(*args)
     if recorder is not None and recording:
-        recorder.steps.append(partial(function, *args))
+        recorder.program.call(partial(function, *args), already_run=True)
         recorder.listening = True
 
 
 @dataclass
 class _Tape:
-    steps: list[Callable[[], Any]] | None  # None if the function cannot be replayed
+    program: Any  # None if the function cannot be replayed
+    steps: list[Callable[[], Any]]
     inputs: list[Tensor]
     result: Any
 
@@ -131,7 +123,7 @@ class Replayed:
         with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
             if tape is None:
                 tape = self.tapes[key] = self._record(args)
-            elif tape.steps is None:
+            elif tape.program is None:
                 map_tensors(Tensor.copy_, tape.result, self.function(*args))
             else:
                 for fixed, arg in zip(tape.inputs, args, strict=True):
@@ -149,4 +141,6 @@ class Replayed:
                 result = self.function(*args)
         finally:
             _thread.recorder = None
-        return _Tape(recorder.steps if recorder.listening else None, list(args), result)
+        if not recorder.listening:
+            return _Tape(None, [], [], result)
+        return _Tape(recorder.program, recorder.program.steps(), list(args), result)

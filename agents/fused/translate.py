@@ -1,7 +1,8 @@
-"""Turn one recorded torch operation into the cheapest call that repeats it on the same memory.
+"""Turn one recorded torch operation into the cheapest steps that repeat it on the same memory.
 
-A NumPy call costs a fraction of a torch call, so common operations become one. Anything else
-stays a torch call, so a missing entry here costs time and never correctness.
+Common operations become instructions, or NumPy calls. Anything else stays a torch call, so a
+missing rule costs time and never correctness. A rule takes the program, the output and the
+operation's own arguments; it returns False, having done nothing, if it cannot handle them.
 """
 
 from collections.abc import Callable
@@ -11,169 +12,203 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-Step = Callable[[], Any]
-
-_DTYPES = (torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool)
-
-_UFUNCS: dict[str, np.ufunc] = {
-    "abs": np.absolute,
-    "add": np.add,
-    "bitwise_and": np.bitwise_and,
-    "bitwise_not": np.invert,
-    "bitwise_or": np.bitwise_or,
-    "bitwise_xor": np.bitwise_xor,
-    "div": np.true_divide,
-    "eq": np.equal,
-    "exp": np.exp,
-    "ge": np.greater_equal,
-    "gt": np.greater,
-    "le": np.less_equal,
-    "log": np.log,
-    "logical_and": np.logical_and,
-    "lt": np.less,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "mul": np.multiply,
-    "ne": np.not_equal,
-    "neg": np.negative,
-    "sqrt": np.sqrt,
-    "sub": np.subtract,
-    "tanh": np.tanh,
-    "__rshift__": np.right_shift,
-}
+from seedbed.agents.fused import interpreter as vm
+from seedbed.agents.fused.program import KINDS, Program
+from seedbed.agents.tensors import map_tensors
 
 
-def translate(op: Any, args: tuple, kwargs: dict[str, Any], result: Any) -> tuple[Step, bool]:
-    """The step, and whether it is the torch operation itself. `result` is None for in-place."""
-    # Aliases keep the shapes of this moment, and leave autograd behind.
-    args, kwargs, result = tree_map_only(Tensor, _alias, (args, kwargs, result))
-    name = op.overloadpacket.__name__
+def record(program: Program, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Run the operation, add it to the program and return its result."""
     in_place = op._schema.is_mutable
-    tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, Tensor)]
-    if "out" not in kwargs and all(x.dtype in _DTYPES and x.numel() for x in tensors):
-        name = name.removesuffix("_") if in_place else name
-        rule = partial(_ufunc, _UFUNCS[name]) if name in _UFUNCS else _RULES.get(name)
-        step = rule and rule(args[0] if in_place else result, *args, **kwargs)
-        if step:
-            return step, False
-    if in_place:
-        return partial(op, *args, **kwargs), True
+    result = args[0] if in_place else op(*args, **kwargs)
+    tensors: list[Tensor] = []
 
-    def call_and_copy() -> None:
-        fresh = op(*args, **kwargs)
-        pairs = [(result, fresh)] if isinstance(fresh, Tensor) else zip(result or (), fresh or ())  # noqa: B905
-        for fixed, value in pairs:
-            if fixed is not None:
-                fixed.copy_(value)
+    def alias(tensor: Tensor) -> Tensor:
+        tensors.append(tensor)
+        return tensor.data  # keeps the shape of this moment, and leaves autograd behind
 
-    return call_and_copy, True
+    out, fixed_args, options = map_tensors(alias, (result, args, kwargs))
+    name = op.overloadpacket.__name__
+    rule = _RULES.get(name.removesuffix("_") if in_place else name)
+    supported = "out" not in kwargs and all(x.dtype in KINDS and x.numel() for x in tensors)
+    if rule and supported and rule(program, out, *fixed_args, **options) is not False:
+        return result
+    again = partial(op, *fixed_args, **options)
+    program.call(again if in_place else lambda: map_tensors(Tensor.copy_, out, again()), True)
+    return op(*args, **kwargs) if in_place else result
 
 
-def _alias(tensor: Tensor) -> Tensor:
-    return tensor.data
+def _elementwise(op: int, p: Program, out: Tensor, *inputs: Any, **options: Any) -> Any:
+    if options or len(inputs) != vm.n_inputs(op):  # such as an alpha or a rounding mode
+        return False
+    return p.map(op, out.dtype, out, *inputs)
 
 
-def _arrays(out: Tensor, *operands: Any, dtype: torch.dtype | None = None) -> list[np.ndarray]:
-    """Views for an elementwise call, in the shapes that NumPy sets up fastest; `out` is last."""
-    views = []
-    for x in operands:
-        if not isinstance(x, Tensor):
-            x = torch.tensor(x, dtype=dtype or out.dtype)
-        is_single = not any(n > 1 and step for n, step in zip(x.shape, x.stride(), strict=True))
-        views.append(x.as_strided((), ()) if is_single else x.expand(out.shape).squeeze())
-    return [x.numpy() for x in (*views, out.squeeze())]
+def _compare(op: int, p: Program, out: Tensor, a: Any, b: Any) -> Any:
+    return out.dtype == torch.bool and p.map(op, torch.result_type(a, b), out, a, b)
 
 
-def _ufunc(ufunc: np.ufunc, out: Tensor, *operands: Any, **options: Any) -> Step | None:
-    if options or len(operands) != ufunc.nin:
-        return None
-    dtype = torch.result_type(*operands) if len(operands) == 2 else operands[0].dtype
-    # NumPy promotes mixed types by other rules than torch.
-    if any(isinstance(x, Tensor) and x.dtype not in (dtype, torch.bool) for x in operands):
-        return None
-    if out.dtype not in (dtype, torch.bool):
-        return None
-    return partial(ufunc, *_arrays(out, *operands, dtype=dtype))
+def _copy(p: Program, out: Tensor, source: Any, *_: Any, **__: Any) -> None:
+    to_flag = out.dtype == torch.bool and isinstance(source, Tensor)
+    p.map(vm.COPY, source.dtype if to_flag else out.dtype, out, source)
 
 
-def _copy(out: Tensor, source: Any, *_: Any, **__: Any) -> Step:
-    value, target = _arrays(out, source)
-    return partial(target.__setitem__, ..., value)
+def _constant(p: Program, out: Tensor, *_: Any, **__: Any) -> None:
+    _copy(p, out, out.clone())  # written again each time, as later steps may change it
 
 
-def _constant(out: Tensor, *_: Any, **__: Any) -> Step:
-    return _copy(out, out.clone())  # written again each time, as later steps may change it
-
-
-def _pow(out: Tensor, x: Any, exponent: Any) -> Step | None:
+def _pow(p: Program, out: Tensor, x: Any, exponent: Any) -> Any:
     if isinstance(exponent, Tensor) or exponent not in (1, 2):
+        return False
+    return _copy(p, out, x) if exponent == 1 else p.map(vm.MUL, out.dtype, out, x, x)
+
+
+def _clamp(p: Program, out: Tensor, x: Tensor, low: Any = None, high: Any = None) -> None:
+    for op, bound in ((vm.MAX, low), (vm.MIN, high)):
+        if bound is not None:
+            p.map(op, out.dtype, out, x, bound)
+            x = out
+
+
+def _nan_to_num(p: Program, out: Tensor, x: Tensor, *replacements: Any) -> Any:
+    if replacements or not out.is_floating_point():
+        return False
+    is_number = torch.empty_like(x)
+    p.map(vm.EQ, out.dtype, is_number, x, x)
+    p.map(vm.WHERE, out.dtype, out, is_number, x, 0)
+    return _clamp(p, out, out, torch.finfo(out.dtype).min, torch.finfo(out.dtype).max)
+
+
+def _reduce(op: int, p: Program, out: Tensor, x: Tensor, dims: Any = (), *_: Any, **__: Any) -> Any:
+    dims = [dims] if isinstance(dims, int) else dims or range(x.ndim)
+    return x.ndim > 0 and out.is_contiguous() and p.reduce(op, out, x, dims)
+
+
+def _cat(p: Program, out: Tensor, tensors: list[Tensor], dim: int = 0) -> None:
+    for part, x in zip(out.split([x.shape[dim] for x in tensors], dim), tensors, strict=True):
+        _copy(p, part, x)
+
+
+def _stack(p: Program, out: Tensor, tensors: list[Tensor], dim: int = 0) -> None:
+    _cat(p, out, [x.unsqueeze(dim) for x in tensors], dim)
+
+
+def _ufunc(function: np.ufunc, p: Program, out: Tensor, x: Tensor) -> Any:
+    return x.dtype == out.dtype and p.call(partial(function, x.numpy(), out.numpy()))
+
+
+def _log_softmax(p: Program, out: Tensor, x: Tensor, dim: int, _: bool) -> None:
+    """Torch's own is slow on rows as short as a handful of actions."""
+    exp, per_row = torch.empty_like(out), x.sum(dim, keepdim=True).contiguous()
+    p.reduce(vm.MAX, per_row, x, [dim])
+    p.map(vm.SUB, out.dtype, out, x, per_row)
+    _ufunc(np.exp, p, exp, out)
+    p.reduce(vm.ADD, per_row, exp, [dim])
+    _ufunc(np.log, p, per_row, per_row)
+    p.map(vm.SUB, out.dtype, out, out, per_row)
+
+
+def _log_softmax_backward(p: Program, out: Tensor, grad: Tensor, y: Tensor, dim: int, _: Any) -> None:
+    probs, per_row = torch.empty_like(out), grad.sum(dim, keepdim=True).contiguous()
+    _ufunc(np.exp, p, probs, y)
+    p.reduce(vm.ADD, per_row, grad, [dim])
+    p.map(vm.MUL, out.dtype, out, probs, per_row)
+    p.map(vm.SUB, out.dtype, out, grad, out)
+
+
+def _picks_one(p: Program, x: Tensor, dim: int, index: Tensor) -> Tensor | None:
+    """A mask over x, if `index` picks one element from each short row along the last axis."""
+    if dim not in (-1, x.ndim - 1) or index.shape != (*x.shape[:-1], 1) or x.shape[-1] > 32:
         return None
-    return _copy(out, x) if exponent == 1 else _ufunc(np.square, out, x)
+    chosen = torch.empty(x.shape, dtype=torch.float32)
+    p.map(vm.EQ, chosen.dtype, chosen, index, torch.arange(x.shape[-1], dtype=chosen.dtype))
+    return chosen
 
 
-def _clamp(out: Tensor, x: Tensor, low: Any = None, high: Any = None) -> Step | None:
-    if low is None or high is None:
-        return _ufunc(np.minimum, out, x, high) if low is None else _ufunc(np.maximum, out, x, low)
-    return _in_turn(_ufunc(np.maximum, out, x, low), _ufunc(np.minimum, out, out, high))
+def _gather(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, **_: Any) -> Any:
+    if (chosen := _picks_one(p, x, dim, index)) is None:
+        return False
+    picked = torch.empty_like(x)
+    p.map(vm.WHERE, x.dtype, picked, chosen, x, 0)
+    return p.reduce(vm.ADD, out, picked, [-1])
 
 
-def _in_turn(first: Step | None, second: Step | None) -> Step | None:
-    return first and second and (lambda: (first(), second()))
+def _scatter_add(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, new: Tensor) -> Any:
+    if new.shape != index.shape or (chosen := _picks_one(p, x, dim, index)) is None:
+        return False
+    placed = torch.empty_like(x)
+    p.map(vm.WHERE, x.dtype, placed, chosen, new, 0)
+    return p.map(vm.ADD, x.dtype, out, x, placed)
 
 
-def _where(out: Tensor, condition: Tensor, a: Any, b: Any) -> Step:
-    *operands, target = _arrays(out, condition, a, b)
-    return lambda: target.__setitem__(..., np.where(*operands))
+def _argmax(p: Program, out: Tensor, x: Tensor, dim: Any = None, keepdim: bool = False) -> None:
+    p.call(partial(x.numpy().argmax, dim, out.numpy(), keepdims=keepdim))
 
 
-def _sum(out: Tensor, x: Tensor, dims: Any = None, keepdim: bool = False, **options: Any) -> Any:
-    if options.get("dtype") or not x.ndim:
-        return None
-    axes = tuple(dims) if dims else None
-    return partial(np.add.reduce, x.numpy(), axes, out.numpy().dtype, out.numpy(), keepdim)
+def _index_select(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor) -> Any:
+    # In any other mode than "clip", NumPy writes to a buffer first.
+    take = partial(x.numpy().take, index.numpy(), dim, out.numpy(), "clip")
+    return index.ndim > 0 and p.call(take)
 
 
-def _argmax(out: Tensor, x: Tensor, dim: Any = None, keepdim: bool = False) -> Step:
-    return partial(x.numpy().argmax, dim, out.numpy(), keepdims=keepdim)
-
-
-def _index_select(out: Tensor, x: Tensor, dim: int, index: Tensor) -> Step | None:
-    # In any other mode than this, NumPy writes to a buffer first.
-    return partial(x.numpy().take, index.numpy(), dim, out.numpy(), "clip") if index.ndim else None
-
-
-def _sort(outs: Any, x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
-    if descending or stable:
-        return None
+def _sort(p: Program, outs: Any, x: Tensor, dim: int = -1, descending: bool = False, **how: Any) -> Any:
     array, values, indices = (tensor.numpy() for tensor in (x, *outs))
 
     def sort() -> None:
         indices[...] = array.argsort(dim)
         values[...] = np.sort(array, dim)
 
-    return sort
+    return not descending and not how and p.call(sort)
 
 
-def _cat(out: Tensor, tensors: list[Tensor], dim: int = 0) -> Step:
-    return partial(np.concatenate, [x.numpy() for x in tensors], dim, out.numpy())
+_OPS = {
+    "abs": vm.ABS,
+    "add": vm.ADD,
+    "bitwise_and": vm.AND,
+    "bitwise_or": vm.OR,
+    "bitwise_xor": vm.XOR,
+    "div": vm.DIV,
+    "maximum": vm.MAX,
+    "minimum": vm.MIN,
+    "mul": vm.MUL,
+    "neg": vm.NEG,
+    "sgn": vm.SIGN,
+    "sqrt": vm.SQRT,
+    "sub": vm.SUB,
+    "where": vm.WHERE,
+    "__rshift__": vm.SHIFT,
+}
+_COMPARISONS = {"eq": vm.EQ, "le": vm.LE, "lt": vm.LT, "ne": vm.NE}
+_FACTORIES = "arange full full_like new_ones new_zeros ones ones_like scalar_tensor zeros zeros_like"
 
-
-_RULES: dict[str, Callable[..., Step | None]] = {
-    **dict.fromkeys(("arange", "full", "full_like", "scalar_tensor"), _constant),
-    **dict.fromkeys(("ones", "ones_like", "new_ones", "zeros", "zeros_like", "new_zeros"), _constant),
+_RULES: dict[str, Callable[..., Any]] = {
+    **{name: partial(_elementwise, op) for name, op in _OPS.items()},
+    **{name: partial(_compare, op) for name, op in _COMPARISONS.items()},
+    **{name: partial(_ufunc, getattr(np, name)) for name in ("exp", "log", "tanh")},
+    **dict.fromkeys(_FACTORIES.split(), _constant),
+    "_log_softmax": _log_softmax,
+    "_log_softmax_backward_data": _log_softmax_backward,
     "_to_copy": _copy,
+    "any": partial(_reduce, vm.MAX),
     "argmax": _argmax,
+    "bitwise_not": lambda p, out, x: _compare(vm.EQ, p, out, x, False),
     "cat": _cat,
     "clamp": _clamp,
     "clone": _copy,
-    "copy": lambda out, _, source, *__: _copy(out, source),
+    "copy": lambda p, out, _, source, *__: _copy(p, out, source),
+    "gather": _gather,
+    "ge": lambda p, out, a, b: _compare(vm.LE, p, out, b, a),
+    "gt": lambda p, out, a, b: _compare(vm.LT, p, out, b, a),
     "index_select": _index_select,
-    "masked_fill": lambda out, x, mask, value: _where(out, mask, value, x),
+    "logical_and": lambda p, out, a, b: a.dtype == b.dtype == torch.bool and p.map(vm.MIN, a.dtype, out, a, b),
+    "masked_fill": lambda p, out, x, mask, value: p.map(vm.WHERE, out.dtype, out, mask, value, x),
+    "nan_to_num": _nan_to_num,
     "pow": _pow,
-    "rsub": lambda out, a, b, **options: _ufunc(np.subtract, out, b, a, **options),
+    "reciprocal": lambda p, out, x: p.map(vm.DIV, out.dtype, out, 1, x),
+    "rsub": lambda p, out, *inputs, **how: _elementwise(vm.SUB, p, out, *inputs[::-1], **how),
+    "scatter_add": _scatter_add,
     "sort": _sort,
-    "sum": _sum,
-    "where": _where,
+    "stack": _stack,
+    "sum": partial(_reduce, vm.ADD),
 }

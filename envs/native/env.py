@@ -1,7 +1,9 @@
 """A native simulator behind the batched contract. Warp and torch share every buffer."""
 
 import importlib
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,7 +19,15 @@ from seedbed.envs.streams import Stream
 
 def load_kernel(task: Task) -> Any:
     wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # no banner, no load times
-    wp.init()
+    # Warp's C library reports a missing CUDA driver straight to the file descriptor.
+    with Path(os.devnull).open("w") as nowhere:
+        stderr = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            wp.init()
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
     return importlib.import_module(f"seedbed.envs.native.{task.module}").kernel
 
 
