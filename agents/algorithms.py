@@ -56,6 +56,7 @@ A2C = Algorithm(
     objective=a2c_objective,
     estimator=partial(ValueEstimator, n_step_advantage),
     defaults={
+        "n_steps": 5,
         "n_epochs": 1,
         "minibatch_size": None,
         "optimizer": "rmsprop",
@@ -72,3 +73,10 @@ SPO = replace(PPO, name="spo", objective=spo_objective)
 D_PPO = replace(PPO, name="d-ppo", sampler=Dropout, ignores=frozenset())
 
 ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, A2C, SPO, D_PPO)}
+
+SUMMARIES = {
+    "ppo": "Proximal Policy Optimization (Schulman et al., 2017), clipped or with a KL penalty",
+    "a2c": "Advantage Actor-Critic (Mnih et al., 2016), synchronous",
+    "spo": "Simple Policy Optimization (Xie et al., 2025)",
+    "d-ppo": "a reconstruction of PPO with sample dropout (Xie, Yu and Qiao, 2023)",
+}

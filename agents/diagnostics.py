@@ -17,6 +17,13 @@ _PER_MINIBATCH = (
     "ratio_deviation",
     "grad_norm",
 )
+COLUMNS = (
+    *("episode_return", "episode_length", "episodes"),
+    *_PER_MINIBATCH,
+    *("max_ratio_deviation", "gradient_steps", "explained_variance"),
+    *("surrogate_variance", "kept_surrogate_variance", "kept_fraction"),
+    *("learning_rate", "clip_range", "kl_coef"),
+)
 
 
 class Episodes(nn.Module):

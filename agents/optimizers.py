@@ -57,7 +57,10 @@ def _squared_norm(grad: Tensor) -> Tensor:
 
 
 def _apply(
-    state: Sequence[Tensor], grad: Tensor, per_run: Sequence[Tensor], rule: tuple[float, float, bool]
+    state: Sequence[Tensor],
+    grad: Tensor,
+    per_run: Sequence[Tensor],
+    rule: tuple[float, float, bool],
 ) -> None:
     """Kingma and Ba (2015), algorithm 1, with epsilon placed as in PyTorch."""
     weights, mean, square = state

@@ -116,6 +116,10 @@ class Settings:
     def n_iterations(self) -> int:
         return -(-self.steps // self.steps_per_iteration)
 
+    @property
+    def total_steps(self) -> int:
+        return self.n_iterations * self.steps_per_iteration
+
     def structure(self) -> tuple[Any, ...]:
         """Runs can share a batch if this is equal. A scalar set to none switches code off."""
         return tuple(v is None if name in PER_RUN else v for name, v in vars(self).items())
@@ -125,7 +129,7 @@ SETTINGS = {setting.name: setting for setting in fields(Settings)}
 PER_RUN = tuple(name for name, setting in SETTINGS.items() if setting.metadata["per_run"])
 
 # What people who know other libraries type.
-_ELSEWHERE = {
+ELSEWHERE = {
     "batch_size": "minibatch_size",
     "clip_coef": "clip_range",
     "lr": "learning_rate",
@@ -141,5 +145,5 @@ def read_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     """Check names and values, and convert text to the setting's type."""
     for name in values:
         if name not in SETTINGS:
-            raise unknown("setting", name, [*SETTINGS], _ELSEWHERE.get(name))
+            raise unknown("setting", name, [*SETTINGS], ELSEWHERE.get(name))
     return {name: SETTINGS[name].metadata["kind"].read(name, v) for name, v in values.items()}

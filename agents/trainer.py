@@ -19,6 +19,7 @@ from seedbed.agents.scalars import Scalars
 from seedbed.agents.settings import Settings
 from seedbed.agents.tensors import standardize, weighted_mean
 from seedbed.envs.contract import Env
+from seedbed.envs.errors import UsageError
 
 
 class Trainer(nn.Module):
@@ -167,4 +168,13 @@ class Trainer(nn.Module):
 
     def _call(self, objective: Callable[..., Tensor], **inputs: Any) -> Tensor:
         names = inputs_of(objective)
-        return objective(**{n: inputs[n] if n in inputs else getattr(self.scalars, n) for n in names})
+        result = objective(
+            **{n: inputs[n] if n in inputs else getattr(self.scalars, n) for n in names}
+        )
+        shape = getattr(result, "shape", None)
+        if shape != inputs["ratio"].shape:
+            raise UsageError(
+                f"An objective must return one value per run and sample, {[*inputs['ratio'].shape]}, "
+                f"but it returned {result if shape is None else [*shape]}. A mean would mix the runs."
+            )
+        return result

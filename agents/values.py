@@ -79,6 +79,14 @@ def _widths(value: Any) -> tuple[int, ...]:
     return tuple(COUNT.convert(part) for part in ([value] if isinstance(value, int) else value))
 
 
+def spell(value: Any) -> str:
+    """A setting's value as one would type it on the command line."""
+    if isinstance(value, tuple | list):
+        return "x".join(map(str, value)) or "[]"
+    return str(value).lower() if isinstance(value, bool | None) else str(value)
+
+
+SEED = integer(0)
 COUNT = integer(1)
 FINITE = number("a finite number", lambda x: True)
 POSITIVE = number("a number above 0", lambda x: x > 0)

@@ -1,4 +1,4 @@
-"""The error for a user's mistake, and helpers that word it."""
+"""seedbed's errors, and helpers that word them."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UsageError(ValueError):
     """Something the user asked for cannot be done. The message names the cause."""
+
+
+class TrainingError(RuntimeError):
+    """A worker process failed. The message holds its traceback, or the signal that killed it."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str], meant: str | None = None) -> UsageError:

@@ -6,7 +6,9 @@ from typing import Any
 import numba
 
 
-def kernel(signature: str | list[str] | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def kernel(
+    signature: str | list[str] | None = None,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile with numba. With a signature, that happens on import and is cached on disk."""
     return numba.njit(
         signature,

@@ -70,7 +70,10 @@ def fused_squared_norm(grad: Tensor) -> Tensor:
 
 
 def fused_apply(
-    state: Sequence[Tensor], grad: Tensor, per_run: Sequence[Tensor], rule: tuple[float, float, bool]
+    state: Sequence[Tensor],
+    grad: Tensor,
+    per_run: Sequence[Tensor],
+    rule: tuple[float, float, bool],
 ) -> None:
     rows = (x.view(len(x), -1) for x in (*state, grad.contiguous()))
     launch(kernels.apply, *rows, *per_run, *rule, as_numpy=True)

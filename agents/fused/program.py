@@ -40,7 +40,9 @@ class Program:
     def reduce(self, op: int, out: Tensor, x: Tensor, dims: Sequence[int]) -> None:
         """ADD or MAX over `dims`. The order of a sum depends on those axes alone."""
         dims = [dim % x.ndim for dim in dims]
-        lowest = -torch.inf if out.is_floating_point() else 0 if out.dtype == torch.bool else -2**63
+        lowest = (
+            -torch.inf if out.is_floating_point() else 0 if out.dtype == torch.bool else -(2**63)
+        )
         self.map(vm.COPY, out.dtype, out, 0 if op == vm.ADD else lowest)
         spread = out.view([1 if dim in dims else n for dim, n in enumerate(x.shape)]).expand_as(x)
         operands = [spread, x, spread]

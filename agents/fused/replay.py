@@ -26,7 +26,14 @@ from seedbed.agents.tensors import map_tensors
 MAX_BYTES = 128 * 2**20
 _BYTES_PER_TENSOR = 2000  # the Python objects around it
 
-_NO_WORK = {"_unsafe_view", "empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_NO_WORK = {
+    "_unsafe_view",
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__"}
 
@@ -34,13 +41,9 @@ _thread = threading.local()
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, translator: Any) -> None:
         super().__init__()
-        # Imported here, so that a GPU run or a loaded policy does not need numba.
-        from seedbed.agents.fused.program import Program
-        from seedbed.agents.fused.translate import record
-
-        self.program, self.record = Program(), record
+        self.program, self.record = translator.Program(), translator.record
         self.listening = True
         self.bytes = 0
 
@@ -56,7 +59,11 @@ class _Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         if op is torch.ops.aten.lift_fresh.default:
             op = torch.ops.aten.clone.default  # a literal tensor must start afresh each time
-        if op.is_view or torch.Tag.inplace_view in op.tags or op.overloadpacket.__name__ in _NO_WORK:
+        if (
+            op.is_view
+            or torch.Tag.inplace_view in op.tags
+            or op.overloadpacket.__name__ in _NO_WORK
+        ):
             result = op(*args, **kwargs)
         else:
             result = self.record(self.program, op, args, kwargs)
@@ -114,7 +121,10 @@ class Replayed:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+        # Imported here, so that a GPU run or a loaded policy does not need numba.
+        from seedbed.agents.fused import translate
+
+        self.function, self.translator = function, translate
         self.tapes: dict[tuple[Any, ...], _Tape] = {}
 
     def __call__(self, *args: Any) -> Any:
@@ -135,7 +145,7 @@ class Replayed:
 
     def _record(self, args: tuple[Any, ...]) -> _Tape:
         args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
-        recorder = _thread.recorder = _Recorder()
+        recorder = _thread.recorder = _Recorder(self.translator)
         try:
             with _Guard(recorder), recorder:
                 result = self.function(*args)

@@ -94,6 +94,8 @@ def total(_: Any, value: Any) -> Any:
     """The sum of the lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, "vector.reduce.fadd", _FLOAT, [_FLOAT(0), *args], fastmath=["reassoc"])
+        return _call(
+            builder, "vector.reduce.fadd", _FLOAT, [_FLOAT(0), *args], fastmath=["reassoc"]
+        )
 
     return types.float32(_vector), emit

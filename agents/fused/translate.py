@@ -109,7 +109,9 @@ def _log_softmax(p: Program, out: Tensor, x: Tensor, dim: int, _: bool) -> None:
     p.map(vm.SUB, out.dtype, out, out, per_row)
 
 
-def _log_softmax_backward(p: Program, out: Tensor, grad: Tensor, y: Tensor, dim: int, _: Any) -> None:
+def _log_softmax_backward(
+    p: Program, out: Tensor, grad: Tensor, y: Tensor, dim: int, _: Any
+) -> None:
     probs, per_row = torch.empty_like(out), grad.sum(dim, keepdim=True).contiguous()
     _ufunc(np.exp, p, probs, y)
     p.reduce(vm.ADD, per_row, grad, [dim])
@@ -152,7 +154,9 @@ def _index_select(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor) -
     return index.ndim > 0 and p.call(take)
 
 
-def _sort(p: Program, outs: Any, x: Tensor, dim: int = -1, descending: bool = False, **how: Any) -> Any:
+def _sort(
+    p: Program, outs: Any, x: Tensor, dim: int = -1, descending: bool = False, **how: Any
+) -> Any:
     array, values, indices = (tensor.numpy() for tensor in (x, *outs))
 
     def sort() -> None:
@@ -180,7 +184,9 @@ _OPS = {
     "__rshift__": vm.SHIFT,
 }
 _COMPARISONS = {"eq": vm.EQ, "le": vm.LE, "lt": vm.LT, "ne": vm.NE}
-_FACTORIES = "arange full full_like new_ones new_zeros ones ones_like scalar_tensor zeros zeros_like"
+_FACTORIES = (
+    "arange full full_like new_ones new_zeros ones ones_like scalar_tensor zeros zeros_like"
+)
 
 _RULES: dict[str, Callable[..., Any]] = {
     **{name: partial(_elementwise, op) for name, op in _OPS.items()},
@@ -201,7 +207,9 @@ _RULES: dict[str, Callable[..., Any]] = {
     "ge": lambda p, out, a, b: _compare(vm.LE, p, out, b, a),
     "gt": lambda p, out, a, b: _compare(vm.LT, p, out, b, a),
     "index_select": _index_select,
-    "logical_and": lambda p, out, a, b: a.dtype == b.dtype == torch.bool and p.map(vm.MIN, a.dtype, out, a, b),
+    "logical_and": lambda p, out, a, b: (
+        a.dtype == b.dtype == torch.bool and p.map(vm.MIN, a.dtype, out, a, b)
+    ),
     "masked_fill": lambda p, out, x, mask, value: p.map(vm.WHERE, out.dtype, out, mask, value, x),
     "nan_to_num": _nan_to_num,
     "pow": _pow,

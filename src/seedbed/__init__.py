@@ -1,1 +1,36 @@
-"""x"""
+"""Train every seed of an RL experiment at once, and see whether a claim holds.
+
+The names in `__all__` are public and keep working in later releases. The subpackages are not.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seedbed.agents.algorithms import A2C, PPO
+    from seedbed.envs.errors import TrainingError, UsageError
+    from seedbed.experiments.result import Result, load
+    from seedbed.experiments.training.jobs import train
+
+__all__ = ["A2C", "PPO", "Result", "TrainingError", "UsageError", "load", "train"]
+
+# Imported on first use, so that `seedbed --help` does not wait for torch.
+_HOMES = {
+    "A2C": "agents.algorithms",
+    "PPO": "agents.algorithms",
+    "Result": "experiments.result",
+    "TrainingError": "envs.errors",
+    "UsageError": "envs.errors",
+    "load": "experiments.result",
+    "train": "experiments.training.jobs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'seedbed' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"seedbed.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""From runs to numbers: scores, curves, intervals and verdicts."""

@@ -1,0 +1,65 @@
+"""Results in the one form that plots and comparisons take, whichever tool wrote them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seedbed.envs.errors import unknown
+
+UNKNOWN_ENV = "unnamed env"
+NOT_METRICS = ("run", "seed", "step", "seconds")
+
+
+@dataclass(frozen=True)
+class Record:
+    """One run."""
+
+    name: str  # its seed, or the file that it came from
+    table: pd.DataFrame  # `step`, perhaps `seconds`, and a column per metric; NaN where absent
+    status: str = "finished"
+    eval_return: float | None = None  # of the final policy
+
+    def series(self, metric: str, x: str = "step") -> tuple[np.ndarray, np.ndarray]:
+        """The points where both are finite, with x rising. Points that share an x are averaged."""
+        if metric not in self.table or x not in self.table:
+            return np.empty(0), np.empty(0)
+        xs, ys = (self.table[name].to_numpy(np.float64) for name in (x, metric))
+        finite = np.isfinite(xs) & np.isfinite(ys)
+        xs, ys = xs[finite], ys[finite]
+        if (np.diff(xs) > 0).all():
+            return xs, ys
+        order = xs.argsort(kind="stable")  # linear for data that is nearly in order
+        xs, ys = xs[order], ys[order]
+        firsts = np.flatnonzero(np.diff(xs, prepend=-np.inf))
+        return xs[firsts], np.add.reduceat(ys, firsts) / np.diff(firsts, append=len(xs))
+
+
+@dataclass(frozen=True)
+class Arm:
+    """The runs of one configuration on one env."""
+
+    label: str
+    env: str
+    records: Sequence[Record]
+    source: str  # the file or folder
+    # What should be equal for a fair comparison, as far as the source tells.
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    command: str | None = None
+    notes: Sequence[str] = ()  # how a foreign file was understood
+
+    @property
+    def env_title(self) -> str:
+        arguments = ", ".join(f"{k}={v}" for k, v in self.facts.get("env arguments", {}).items())
+        return f"{self.env} ({arguments})" if arguments else self.env
+
+    def count(self, status: str) -> int:
+        return sum(record.status == status for record in self.records)
+
+    def require(self, metric: str) -> None:
+        known = {name for record in self.records for name in record.table} - set(NOT_METRICS)
+        if metric not in known:
+            raise unknown(f"metric in {self.source}:", metric, sorted(known))

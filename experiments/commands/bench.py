@@ -1,0 +1,9 @@
+"""Measure speed and memory beside other libraries."""
+
+
+def add_arguments(parser):
+    pass
+
+
+def run(a):
+    pass

@@ -1,0 +1,58 @@
+"""Show the algorithms, envs, presets or settings."""
+
+from argparse import ArgumentParser, Namespace
+
+from seedbed.agents.settings import PER_RUN, SETTINGS
+from seedbed.agents.values import spell
+from seedbed.envs.errors import unknown
+from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.presets import PRESETS, TUNED
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("topic", nargs="?", help=f"one of: {', '.join(_TOPICS)}")
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.topic is None:
+        print("\n\n".join(table().text() for name, table in _TOPICS.items() if name != "settings"))
+        print("\nFor the settings, run: seedbed list settings")
+    elif arguments.topic in _TOPICS:
+        print(_TOPICS[arguments.topic]().text())
+    else:
+        raise unknown("topic", arguments.topic, _TOPICS)
+
+
+def _algorithms() -> Table:
+    from seedbed.agents.algorithms import ALGORITHMS, SUMMARIES
+
+    return Table(("Algorithm", ""), [(name, SUMMARIES[name]) for name in ALGORITHMS])
+
+
+def _envs() -> Table:
+    from seedbed.envs.native.tasks import TASKS
+
+    rows = [(name, f"{TUNED[name]['steps']:,}") for name in TASKS]
+    caption = "Any other Gymnasium env works too: by id, as file.py:name or as module:name."
+    return Table(("Native env", "Default steps"), rows, caption)
+
+
+def _presets() -> Table:
+    return Table(("Preset", ""), list(PRESETS.items()))
+
+
+def settings_table() -> Table:
+    rows = [
+        (name, spell(setting.default), "yes" * (name in PER_RUN), setting.metadata["help"])
+        for name, setting in SETTINGS.items()
+    ]
+    caption = "Presets change some defaults. A sweep over a per-run setting trains as one batch."
+    return Table(("Setting", "Default", "Per run", "Meaning"), rows, caption)
+
+
+_TOPICS = {
+    "algorithms": _algorithms,
+    "envs": _envs,
+    "presets": _presets,
+    "settings": settings_table,
+}

@@ -1,0 +1,127 @@
+"""What all figures share: style, panels, colours, captions and saving."""
+
+import io
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.analysis.arms import Arm
+from seedbed.experiments.figures.tables import Table, one_line
+from seedbed.experiments.files import write_atomically
+
+# Okabe and Ito's palette, which people with each common colour blindness can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("solid", "dashed", "dotted", "dashdot")
+
+_STYLE: Any = {
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.hashsalt": "seedbed",  # the same figure gives the same file
+    "text.parse_math": False,  # a $ in a label is a $
+    "text.usetex": False,
+}
+_NO_DATES = {".png": {}, ".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    figure: Figure
+    numbers: Table  # what is plotted
+
+    def image(self, suffix: str) -> bytes:
+        file = io.BytesIO()
+        with style():
+            self.figure.savefig(file, format=suffix[1:], dpi=150, metadata=_NO_DATES[suffix])
+        return file.getvalue()
+
+    def save(self, path: Path) -> None:
+        """Write the figure, and its numbers beside it as CSV."""
+        if path.suffix.lower() not in _NO_DATES:
+            raise UsageError(f"A figure's file must end in .png, .pdf or .svg, unlike {path}.")
+        numbers = path.with_suffix(".csv")
+        if numbers.is_file():
+            with numbers.open("rb") as file:
+                if not file.readline(1000).rstrip().endswith(b",ci95_low,ci95_high,n"):
+                    raise UsageError(
+                        f"The figure's numbers would overwrite {numbers}, which is not from a "
+                        "figure. Choose another name."
+                    )
+        write_atomically(path, self.image(path.suffix.lower()))
+        write_atomically(numbers, self.numbers.csv())
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE):
+        yield
+
+
+def panels(count: int, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    size = (max(5.6, 3.8 * columns), height * rows + 0.6)
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
+
+
+def by_env(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
+    groups: dict[str, list[Arm]] = {}
+    for arm in arms:
+        groups.setdefault(arm.env_title, []).append(arm)
+    return groups
+
+
+def pens(arms: Sequence[Arm]) -> dict[str, dict[str, Any]]:
+    """A colour and a dash for each label, the same in every panel."""
+    return {
+        label: {
+            "color": _COLOURS[k % len(_COLOURS)],
+            "linestyle": _DASHES[k // len(_COLOURS) % len(_DASHES)],
+        }
+        for k, label in enumerate(dict.fromkeys(arm.label for arm in arms))
+    }
+
+
+def fold(text: str, width: int = 40) -> str:
+    return textwrap.fill(one_line(text), width, max_lines=4, placeholder="...")
+
+
+def run_counts(arms: Sequence[Arm]) -> str:
+    """Such as "n = 32, 1 diverged", for the arms of one label."""
+    sizes = sorted({len(arm.records) for arm in arms})
+    parts = [f"n = {sizes[0]}" if len(sizes) == 1 else f"n = {sizes[0]} to {sizes[-1]}"]
+    for status in ("diverged", "interrupted"):
+        if count := sum(arm.count(status) for arm in arms):
+            parts.append(f"{count} {status}")
+    return ", ".join(parts)
+
+
+def add_legend(figure: Figure, arms: Sequence[Arm]) -> None:
+    lines, names = [], []
+    for label, pen in pens(arms).items():
+        lines.append(Line2D([], [], **pen))
+        names.append(fold(f"{label} ({run_counts([a for a in arms if a.label == label])})", 60))
+    longest = max(len(line) for name in names for line in name.splitlines())
+    columns = max(1, min(len(names), int(figure.get_figwidth() * 14 / (longest + 8))))
+    figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(names) // columns))
+    figure.legend(lines, names, loc="outside upper center", ncols=columns)
+
+
+def add_caption(figure: Figure, text: str) -> None:
+    wrapped = textwrap.fill(text, int(figure.get_figwidth() * 17))
+    figure.supxlabel(wrapped, fontsize=7.5, color="#444444")

@@ -1,0 +1,77 @@
+"""Learning curves: one panel per env, one line and band per arm."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from seedbed.agents.values import COUNT
+from seedbed.envs.errors import UsageError, unknown
+from seedbed.experiments.analysis.arms import Arm
+from seedbed.experiments.analysis.curves import Curve, curve_of
+from seedbed.experiments.figures import canvas
+from seedbed.experiments.figures.tables import Table
+
+_AXES = {"steps": ("step", "Env steps per run"), "time": ("seconds", "Wall time (s)")}
+_NAMES = {"episode_return": "Training return", "eval_return": "Evaluation return"}
+_MAX_THIN_LINES = 128
+
+
+def draw_curves(
+    arms: Sequence[Arm], metric: str = "episode_return", x: str = "steps", smooth: int = 1
+) -> canvas.Drawing:
+    if x not in _AXES:
+        raise unknown("x axis", x, _AXES)
+    (column, x_label), smooth = _AXES[x], COUNT.read("smooth", smooth)
+    for arm in arms:
+        arm.require(metric)
+        if not any(column in record.table for record in arm.records):
+            raise UsageError(f"{arm.source} does not record {x_label.lower()}.")
+    if x == "steps":
+        x_label = next((arm.facts["x axis"] for arm in arms if "x axis" in arm.facts), x_label)
+
+    groups, pens, rows = canvas.by_env(arms), canvas.pens(arms), []
+    alone, partial = len(pens) == 1, False
+    with canvas.style():
+        figure, panels = canvas.panels(len(groups))
+        for axes, (env, group) in zip(panels, groups.items(), strict=True):
+            curves = [curve_of(arm, metric, column, smooth) for arm in group]
+            for arm, curve in zip(group, curves, strict=True):
+                _draw(axes, curve, pens[arm.label], alone)
+                partial |= bool((curve.count < len(arm.records)).any())
+                bounds = (curve.mean - curve.half_width, curve.mean + curve.half_width)
+                points = zip(curve.x, curve.mean, *bounds, curve.count, strict=True)
+                rows += [(env, arm.label, metric, *point) for point in points]
+            if not any(len(curve.x) for curve in curves):
+                axes.text(0.5, 0.5, "Nothing logged yet", ha="center", transform=axes.transAxes)
+            axes.set(title=canvas.fold(env), xlabel=x_label)
+            axes.set_ylabel(canvas.fold(_NAMES.get(metric, metric)))
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+            if x == "steps":
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.set_xlim(left=0)
+        canvas.add_legend(figure, arms)
+        if all(len(arm.records) == 1 for arm in arms):
+            caption = ["One run (n = 1), so no interval."]
+        else:
+            caption = ["Mean over runs; band: pointwise 95% t interval."]
+            caption += ["Thin lines: single runs."] * alone
+            caption += ["Faint where some runs have no data."] * partial
+        caption += [f"Each run is smoothed over its last {smooth} points."] * (smooth > 1)
+        canvas.add_caption(figure, " ".join(caption))
+    header = ("env", "arm", "metric", column, "mean", "ci95_low", "ci95_high", "n")
+    return canvas.Drawing(figure, Table(header, rows))
+
+
+def _draw(axes: Axes, curve: Curve, pen: dict[str, Any], with_runs: bool) -> None:
+    colour, x, mean = pen["color"], curve.x, curve.mean
+    if with_runs and len(curve.runs) > 1 and len(x):
+        axes.plot(x, curve.runs[:_MAX_THIN_LINES].T, color=colour, linewidth=0.4, alpha=0.2)
+    whole = np.where(curve.count == len(curve.runs), mean, np.nan)
+    axes.plot(x, mean, linewidth=1.4, alpha=0.45, **pen)
+    axes.plot(x, whole, linewidth=1.6, marker="o" if len(x) < 8 else None, markersize=3, **pen)
+    # A band from a few early runs can be huge, and must not set the scale.
+    half = np.where(curve.count >= min(len(curve.runs), 5), curve.half_width, np.nan)
+    axes.fill_between(x, mean - half, mean + half, color=colour, alpha=0.2, linewidth=0)

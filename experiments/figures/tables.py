@@ -1,0 +1,96 @@
+"""Tables as Markdown, CSV, LaTeX and aligned text. What a user has named stays text in each."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seedbed.envs.errors import UsageError
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
+    **{"[": "{[}", "]": "{]}", "*": "{*}"},  # or the line break before would take them as options
+}
+
+
+class Bold(str):
+    """A cell to emphasise."""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    caption: str = ""
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        lines = ([_csv_cell(cell) for cell in row] for row in (self.header, *self.rows))
+        csv.writer(text, lineterminator="\n").writerows(lines)
+        return text.getvalue()
+
+    def markdown(self) -> str:
+        def line(row: Sequence[Any]) -> str:
+            cells = (f"**{markdown(c)}**" if isinstance(c, Bold) else markdown(c) for c in row)
+            return f"| {' | '.join(cells)} |\n"
+
+        body = line(self.header) + "|---" * len(self.header) + "|\n" + "".join(map(line, self.rows))
+        return f"{body}\n{markdown(self.caption)}\n" if self.caption else body
+
+    def latex(self) -> str:
+        """Needs the booktabs package."""
+
+        def line(row: Sequence[Any]) -> str:
+            cells = (rf"\textbf{{{_latex(c)}}}" if isinstance(c, Bold) else _latex(c) for c in row)
+            return " & ".join(cells) + r" \\"
+
+        lines = [
+            r"\begin{table}\centering",
+            rf"\caption{{{_latex(self.caption)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
+            *(r"\toprule", line(self.header), r"\midrule", *map(line, self.rows), r"\bottomrule"),
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def text(self) -> str:
+        cells = [[one_line(cell) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+        return "\n".join([*lines, *filter(None, [self.caption])])
+
+    def in_format_of(self, path: Path) -> str:
+        formats = {".md": self.markdown, ".csv": self.csv, ".tex": self.latex}
+        if path.suffix.lower() not in formats:
+            raise UsageError(f"A table's file must end in .md, .csv or .tex, unlike {path}.")
+        return formats[path.suffix.lower()]()
+
+
+def one_line(cell: Any) -> str:
+    """Without line breaks or a terminal's control characters."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(cell))
+
+
+def markdown(cell: Any) -> str:
+    # An underscore inside a word is harmless, and so is a bracket that opens no link.
+    special = r"[\\`*|<>&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])"
+    return re.sub(special, lambda match: "\\" + match[0], one_line(cell))
+
+
+def _latex(cell: Any) -> str:
+    return "".join(_LATEX.get(character, character) for character in one_line(cell))
+
+
+def _csv_cell(cell: Any) -> Any:
+    if isinstance(cell, float):
+        return f"{cell:.10g}" if math.isfinite(cell) else ""
+    # A spreadsheet would run such text as a formula.
+    runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if runs else cell

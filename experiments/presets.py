@@ -1,0 +1,63 @@
+"""Named starting points for the settings.
+
+Later layers win: the defaults in `Settings`, the preset, the algorithm's own defaults, the
+preset's values for that algorithm, and what the user gives.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from seedbed.envs.errors import unknown
+
+Values = Mapping[str, Any]
+
+PRESETS = {
+    "default": "tuned settings for a known env; otherwise sound ones for its kind of action",
+    "cleanrl": "CleanRL's ppo.py, or ppo_continuous_action.py for Box actions",
+    "sb3": "the defaults of Stable-Baselines3's PPO, or of its A2C",
+}
+
+_NORMALIZED = {"normalize_obs": True, "normalize_reward": True}
+
+# Chosen on seeds from 1000 up. Reported results use seeds from 0.
+TUNED: dict[str, Values] = {
+    "CartPole-v1": {},
+    "Acrobot-v1": {},
+    "Pendulum-v1": {},
+    "MountainCar-v0": {},
+    "MountainCarContinuous-v0": {},
+}
+
+_TUNED_FOR: dict[tuple[str, str], Values] = {}
+
+_CLEANRL = {
+    "lr_schedule": "linear",
+    "vf_coef": 0.25,  # its 0.5 weighs half the squared error
+    "clip_range_vf": 0.2,
+    "bootstrap_timeouts": False,
+    "rescale_actions": False,
+}
+_CLEANRL_DISCRETE = {
+    "steps": 500_000,
+    "n_envs": 4,
+    "n_steps": 128,
+    "n_epochs": 4,
+    "minibatch_size": 128,
+    "learning_rate": 2.5e-4,
+    "ent_coef": 0.01,
+}
+_ONE_ENV = {"n_envs": 1, "n_steps": 2048, "n_epochs": 10, "minibatch_size": 64}
+_SB3 = _ONE_ENV | {"lr_schedule": "constant", "value_clip": "plain", "rescale_actions": False}
+
+
+def preset_values(preset: str, env: str, continuous: bool, name: str, defaults: Values) -> Values:
+    """The layers below the user's. `name` and `defaults` are the algorithm's."""
+    if preset == "default":
+        values = TUNED.get(env, _NORMALIZED | ({} if continuous else {"ent_coef": 0.01}))
+        return {**values, **defaults, **_TUNED_FOR.get((name, env), {})}
+    if preset == "cleanrl":
+        values = _ONE_ENV | _NORMALIZED if continuous else _CLEANRL_DISCRETE
+        return {**_CLEANRL, **values, **defaults}
+    if preset == "sb3":
+        return {**_SB3, **defaults}
+    raise unknown("preset", preset, PRESETS)

@@ -1,0 +1,1 @@
+"""Read results: seedbed's own, and those of other tools."""

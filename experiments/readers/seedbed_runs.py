@@ -1,0 +1,64 @@
+"""A run folder as arms: one for each swept value."""
+
+import io
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.run_folder import RunFolder
+
+
+def read_metrics(folder: Path) -> pd.DataFrame:
+    """metrics.csv, with the wall time of each row as `seconds`."""
+    metrics = _read_own_csv(folder / "metrics.csv", ("run", "seed", "step", "episode_return"))
+    if not (folder / "times.csv").exists():
+        return metrics
+    times = _read_own_csv(folder / "times.csv", ("run", "step", "seconds"))
+    return metrics.merge(times, how="left", on=["run", "step"])
+
+
+def _read_own_csv(file: Path, needed: tuple[str, ...]) -> pd.DataFrame:
+    try:
+        content = file.read_bytes()
+        # A last line with no end was cut off, or is still being written.
+        table = pd.read_csv(io.BytesIO(content[: content.rfind(b"\n") + 1]), index_col=False)
+        whole = {name: "int64" for name in ("run", "seed", "step", "episodes") if name in table}
+        table = table.astype(dict.fromkeys(table, "float64") | whole)
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    except ValueError as error:
+        raise UsageError(f"{file} is damaged: {error}") from None
+    if missing := [name for name in needed if name not in table]:
+        raise UsageError(f"{file} is damaged: it has no column {missing[0]!r}.")
+    return table
+
+
+def read_run_folder(folder: RunFolder) -> list[Arm]:
+    manifest, metrics = folder.manifest, read_metrics(folder.path)
+    tables = dict(iter(metrics.groupby("run")))
+    arms = []
+    for variant, runs in folder.variants().items():
+        settings = folder.settings(runs[0])
+        records = [
+            Record(
+                str(run["seed"]),
+                tables.get(run["run"], metrics[:0]),
+                run["status"],
+                run["eval_return"],
+            )
+            for run in runs
+        ]
+        facts = {
+            "env arguments": manifest["env_kwargs"],
+            "backend": manifest["backend"],
+            "gymnasium version": manifest["versions"].get("gymnasium"),
+            "seedbed version": manifest["versions"].get("seedbed"),
+            "evaluation": "greedy" if settings.eval_deterministic else "sampled",
+        }
+        label = f"{manifest['algorithm']} {variant}".strip()
+        source, command = str(folder.path), manifest["command"]
+        arms.append(Arm(label, manifest["env"], records, source, facts, asdict(settings), command))
+    return arms

@@ -1,0 +1,90 @@
+"""A run folder, opened for use from Python."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from seedbed.envs.errors import UsageError
+from seedbed.envs.spaces import Spaces
+from seedbed.experiments.run_folder import RunFolder, checkpoint_path
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from seedbed.agents.trained_policy import TrainedPolicy
+
+
+class Result:
+    """What `train` and `load` return. Heavy libraries load only when a method needs them."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._folder = RunFolder(self.path)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        manifest = self._folder.manifest
+        what = f"{len(self.runs)} runs of {manifest['algorithm']} on {manifest['env']}"
+        return f"<seedbed.Result: {what}, in {self.path}>"
+
+    @property
+    def runs(self) -> list[dict[str, Any]]:
+        """Each run's entry in summary.json: run, seed, status, steps, returns, swept settings."""
+        return self._folder.runs
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The final evaluation return of each run; NaN for one that did not finish."""
+        return np.array([run["eval_return"] for run in self.runs], np.float64)
+
+    @property
+    def metrics(self) -> "pd.DataFrame":
+        """The rows of metrics.csv, with each one's wall time as `seconds`."""
+        from seedbed.experiments.readers.seedbed_runs import read_metrics
+
+        return read_metrics(self.path)
+
+    def plot(
+        self,
+        path: str | PathLike[str],
+        *,
+        metric: str = "episode_return",
+        x: str = "steps",
+        smooth: int = 1,
+    ) -> None:
+        """Draw the learning curve as PNG, PDF or SVG, and save its numbers beside it as CSV."""
+        from seedbed.experiments.figures.learning_curves import draw_curves
+        from seedbed.experiments.readers.seedbed_runs import read_run_folder
+
+        draw_curves(read_run_folder(self._folder), metric, x, smooth).save(Path(path))
+
+    def policy(self, seed: int | None = None, *, run: int | None = None) -> "TrainedPolicy":
+        """The final policy of a seed. In a sweep, where seeds repeat, give the run's number."""
+        from seedbed.agents.trained_policy import TrainedPolicy
+
+        found = [r for r in self.runs if seed in (None, r["seed"]) and run in (None, r["run"])]
+        if not found:
+            key = "seed" if run is None else "run"
+            numbers = [entry[key] for entry in self.runs]
+            raise UsageError(
+                f"{self.path} has no run with seed={seed}, run={run}. "
+                f"Its {key}s go from {min(numbers)} to {max(numbers)}."
+            )
+        if len(found) > 1:
+            how = "seed=" if seed is None else f"run=, one of {[r['run'] for r in found]}"
+            raise UsageError(f"{len(found)} runs fit. Choose one with {how}.")
+        try:
+            spaces = Spaces.from_dict(self._folder.manifest["spaces"])
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise UsageError(f"{self.path / 'run.json'} is damaged in 'spaces'.") from None
+        checkpoint = checkpoint_path(self.path, found[0]["run"])
+        return TrainedPolicy(checkpoint, spaces, self._folder.settings(found[0]), found[0]["seed"])
+
+
+def load(path: str | PathLike[str]) -> Result:
+    """Open a run folder. Nothing in it is executed or unpickled."""
+    return Result(path)

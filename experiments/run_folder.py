@@ -1,0 +1,87 @@
+"""Read a run folder. docs/run-folder.md describes the files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from seedbed.agents.settings import Settings, read_settings
+from seedbed.agents.values import spell
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.files import read_json
+
+FORMAT_VERSION = 1
+STATUSES = ("finished", "diverged", "interrupted")
+
+_NUMBER = int | float
+_MANIFEST = {
+    **dict.fromkeys(("algorithm", "env", "backend", "preset", "command"), str),
+    **dict.fromkeys(("env_kwargs", "versions", "settings", "spaces"), dict),
+    "runs": list,
+}
+_SUMMARY = {"steps_per_second": _NUMBER | None, "training_seconds": _NUMBER, "runs": list}
+_PLANNED = {"run": int, "seed": int, "settings": dict}
+_OUTCOME = _PLANNED | {
+    "status": str,
+    "steps": int,
+    "train_return": _NUMBER | None,
+    "eval_return": _NUMBER | None,
+}
+
+
+def checkpoint_path(folder: Path, run: int) -> Path:
+    return folder / "checkpoints" / f"run-{run}.pt"
+
+
+def name_values(values: Mapping[str, Any]) -> str:
+    return ",".join(f"{name}={spell(value)}" for name, value in values.items())
+
+
+def run_name(seed: int, swept: Mapping[str, Any]) -> str:
+    return name_values({**swept, "seed": seed})
+
+
+class RunFolder:
+    """The checked content of run.json and summary.json."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        manifest_file, summary_file = path / "run.json", path / "summary.json"
+        if not manifest_file.is_file():
+            cause = "it has no run.json" if path.is_dir() else "there is no such folder"
+            raise UsageError(f"{path} is not a run folder: {cause}.")
+        manifest = _checked(manifest_file, read_json(manifest_file), {"format_version": int})
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has format version {manifest['format_version']}, and this seedbed reads "
+                f"up to {FORMAT_VERSION}. Upgrade seedbed to open it."
+            )
+        self.manifest = _checked(manifest_file, manifest, _MANIFEST)
+        self.summary = _checked(summary_file, read_json(summary_file), _SUMMARY)
+        planned = [_checked(manifest_file, run, _PLANNED)["run"] for run in manifest["runs"]]
+        # A kill between the two writes can leave the summary ahead of run.json.
+        listed = self.summary["runs"][: len(planned)]
+        self.runs = [_checked(summary_file, run, _OUTCOME) for run in listed]
+        if not planned or [run["run"] for run in self.runs] != planned:
+            raise UsageError(f"{summary_file} and run.json do not list the same runs.")
+        if odd := {run["status"] for run in self.runs} - set(STATUSES):
+            raise UsageError(f"{summary_file} is damaged: {min(odd)!r} is not a status.")
+
+    def variants(self) -> dict[str, list[dict[str, Any]]]:
+        """The runs by their swept values, such as "gamma=0.9"; by "" if nothing was swept."""
+        variants: dict[str, list[dict[str, Any]]] = {}
+        for run in self.runs:
+            variants.setdefault(name_values(run["settings"]), []).append(run)
+        return variants
+
+    def settings(self, run: Mapping[str, Any]) -> Settings:
+        try:
+            return Settings(**read_settings(self.manifest["settings"] | run["settings"]))
+        except UsageError as error:
+            raise UsageError(f"In {self.path / 'run.json'}: {error}") from None
+
+
+def _checked(file: Path, data: Any, expected: Mapping[str, Any]) -> dict[str, Any]:
+    for key, kind in expected.items():
+        if not isinstance(data, dict) or key not in data or not isinstance(data[key], kind):
+            raise UsageError(f"{file} is damaged: {key!r} is missing or has the wrong type.")
+    return data

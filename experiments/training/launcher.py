@@ -1,0 +1,151 @@
+"""Hand shards to worker processes, and pass their reports on."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import cloudpickle
+
+from seedbed.envs.errors import TrainingError, UsageError
+from seedbed.experiments.training.shard_loop import Ending, Progress, train_shard
+from seedbed.experiments.training.shards import Shard
+
+Listener = Callable[[Shard, Progress | Ending], None]
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
+    """Train every shard. A single worker is this process, where a debugger can follow it.
+
+    On Ctrl-C or SIGTERM the running shards report their state, then KeyboardInterrupt is raised.
+    """
+    with _stop_on_signals() as stop:
+        if workers > 1:
+            _run_in_workers(deque(shards), workers, listener, stop)
+        else:
+            for shard in shards:
+                if not stop.is_set():
+                    train_shard(shard, partial(listener, shard), stop.is_set)
+    if stop.is_set():
+        raise KeyboardInterrupt
+
+
+class _Worker:
+    def __init__(self, inbox: SimpleQueue) -> None:
+        self.shard: Shard | None = None
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | _ONE_THREAD,
+            process_group=0 if os.name == "posix" else None,  # Ctrl-C goes to the launcher alone
+        )
+        self._send(sys.path)
+        threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
+
+    def start(self, shard: Shard) -> None:
+        try:
+            message = cloudpickle.dumps(shard)
+        except (pickle.PicklingError, TypeError) as error:
+            raise UsageError(
+                f"The env or algorithm cannot be sent to a worker process ({error}). "
+                "Create that object inside the factory, or train with one worker."
+            ) from None
+        self.shard = shard
+        self._send(message)
+
+    def ask_to_stop(self) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+
+    def obituary(self) -> str:
+        code = self.process.wait()
+        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        return f"{cause}. It may have run out of memory, or its env may have crashed."
+
+    def _send(self, message: Any) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):  # its listener reports a dead worker
+            pickle.dump(message, self.process.stdin)
+            self.process.stdin.flush()
+
+    def _listen(self, inbox: SimpleQueue) -> None:
+        assert self.process.stdout
+        with self.process.stdout as replies, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                inbox.put((self, pickle.load(replies)))
+        inbox.put((self, None))
+
+
+def _run_in_workers(
+    waiting: deque[Shard], count: int, listener: Listener, stop: threading.Event
+) -> None:
+    inbox: SimpleQueue[tuple[_Worker, Any]] = SimpleQueue()
+    workers: list[_Worker] = []
+    failure: Exception | None = None
+    try:
+        workers.extend(_Worker(inbox) for _ in range(count))
+        while True:
+            for worker in workers:
+                if failure or stop.is_set():
+                    worker.ask_to_stop()
+                elif waiting and not worker.shard:
+                    worker.start(waiting.popleft())
+            if not any(worker.shard for worker in workers):
+                break
+            try:
+                worker, message = inbox.get(timeout=0.2)
+            except Empty:
+                continue
+            if not (shard := worker.shard):
+                continue
+            if isinstance(message, Progress | Ending):
+                listener(shard, message)
+            elif isinstance(message, UsageError):
+                failure = failure or message
+            else:
+                seeds = ", ".join(dict.fromkeys(str(run.seed) for run in shard.runs))
+                cause = worker.obituary() if message is None else f"failed:\n{message.rstrip()}"
+                failure = failure or TrainingError(f"The worker for seeds {seeds} {cause}")
+            if not isinstance(message, Progress):
+                worker.shard = None
+    finally:
+        for worker in workers:
+            worker.ask_to_stop()
+            if worker.shard:
+                worker.process.kill()
+        for worker in workers:
+            worker.process.wait()
+    if failure:
+        raise failure
+
+
+@contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    stop = threading.Event()
+
+    def handle(*_: Any) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt  # asked twice: do not wait
+        stop.set()
+
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

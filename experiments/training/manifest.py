@@ -1,0 +1,57 @@
+"""The content of run.json: everything that decides a job's results."""
+
+import platform
+import subprocess
+from contextlib import suppress
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from seedbed.experiments.files import plain
+from seedbed.experiments.run_folder import FORMAT_VERSION
+from seedbed.experiments.training.plan import Job
+
+_PACKAGES = ("seedbed", "torch", "numpy", "numba", "warp-lang", "gymnasium")
+
+
+def describe_job(job: Job, device: str) -> dict[str, Any]:
+    env = job.env
+    runs = [
+        {
+            "run": run.number,
+            "seed": run.seed,
+            "settings": {name: getattr(run.settings, name) for name in job.swept},
+        }
+        for run in job.runs
+    ]
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "algorithm": job.algorithm.name,
+        "env": env.name,
+        "env_kwargs": dict(env.kwargs),
+        "backend": env.backend,
+        "preset": job.preset,
+        "command": job.command,
+        **describe_software(device),
+        "settings": asdict(job.runs[0].settings),
+        "spaces": asdict(env.spaces),
+        "runs": runs,
+    }
+    return plain(manifest)
+
+
+def describe_software(device: str) -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return {"device": device, "versions": versions, "revision": _revision()}
+
+
+def _revision() -> str | None:
+    """The commit of the repository that the user works in, if there is one."""
+    try:
+        found = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
+    except OSError:
+        return None
+    return found.stdout.strip() if found.returncode == 0 else None

@@ -1,0 +1,49 @@
+"""How much memory training needs, and how much there is."""
+
+import itertools
+from pathlib import Path
+
+import psutil
+
+from seedbed.agents.settings import Settings
+from seedbed.envs.registry import EnvSource
+
+WORKER_BYTES = 700 * 2**20  # Python, torch, the compilers and the recorded phases
+
+
+def bytes_per_run(settings: Settings, env: EnvSource) -> int:
+    """A generous estimate, counted in floats of four bytes."""
+    spaces = env.spaces
+    obs, actions = spaces.observations.size, spaces.actions.size
+    obs_floats = obs * (2 if spaces.observations.dtype == "float64" else 1)
+    samples = settings.steps_per_iteration * spaces.n_agents
+    hidden = (*settings.policy_layers, *settings.value_layers)
+    # Standardising works in float64, and the plain path evaluates a whole rollout at once.
+    per_sample = (10 if settings.normalize_obs else 4) * obs_floats + 10 * actions + 30
+    if not settings.fused or any(width % 32 for width in hidden):
+        per_sample += 3 * max(hidden, default=0)
+    minibatch = min(settings.minibatch_size or samples, samples)
+    parameters = sum(
+        (n_in + 1) * n_out
+        for layers in (settings.policy_layers, settings.value_layers)
+        for n_in, n_out in itertools.pairwise((obs, *layers, actions))
+    )
+    per_env = 30 + 4 * obs_floats if env.backend == "native" else 5000
+    floats = samples * per_sample + minibatch * (2 * sum(hidden) + obs + 10 * actions + 60)
+    floats += 12 * parameters + settings.n_envs * per_env
+    return 4 * (floats + settings.n_eval_episodes * (per_env + 3 * max(hidden, default=0)))
+
+
+def available_bytes(device: str) -> int:
+    if device != "cpu":
+        import torch
+
+        return torch.cuda.mem_get_info(device)[0]
+    available = psutil.virtual_memory().available
+    # A container's limit does not show in the machine's figures.
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        try:
+            available = min(available, int(Path("/sys/fs/cgroup", name).read_text()))
+        except (OSError, ValueError):
+            continue
+    return available

@@ -1,0 +1,150 @@
+"""Check a request and turn it into a list of runs, before anything is trained or written."""
+
+import itertools
+import math
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from seedbed.agents.algorithms import ALGORITHMS, Algorithm
+from seedbed.agents.settings import Settings, read_settings
+from seedbed.agents.values import COUNT, SEED, spell
+from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.registry import EnvSource, find_env
+from seedbed.envs.spaces import Continuous
+from seedbed.envs.user_code import is_import_path, load_object
+from seedbed.experiments.presets import preset_values
+
+MAX_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Run:
+    number: int  # its place in the run folder
+    seed: int
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    """What one run folder holds: an algorithm on an env, for each swept value and seed."""
+
+    algorithm: Algorithm
+    env: EnvSource
+    preset: str
+    runs: Sequence[Run]
+    swept: Sequence[str]
+    command: str  # trains the same runs
+
+
+def find_algorithm(algorithm: str | Algorithm) -> Algorithm:
+    found: Any = algorithm
+    if isinstance(algorithm, str) and is_import_path(algorithm):
+        found = load_object(algorithm)
+    elif isinstance(algorithm, str):
+        if algorithm not in ALGORITHMS:
+            raise unknown("algorithm", algorithm, ALGORITHMS)
+        found = ALGORITHMS[algorithm]
+    if not isinstance(found, Algorithm):
+        raise UsageError(
+            f"{algorithm} is a {type(found).__name__}, not an algorithm. Make one with "
+            "dataclasses.replace(seedbed.PPO, name=..., objective=...)."
+        )
+    return found
+
+
+def read_seeds(seeds: Any, first_seed: Any = 0) -> Sequence[int]:
+    """A count, which starts at `first_seed`, or the seeds themselves."""
+    first = SEED.read("first_seed", first_seed)
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        return range(first, first + COUNT.read("seeds", seeds))
+    if first:
+        raise UsageError("first_seed goes with a number of seeds, not with a list of them.")
+    listed = [SEED.read("each seed", seed) for seed in itertools.islice(seeds, MAX_RUNS + 1)]
+    if not listed or len(set(listed)) < len(listed):
+        raise UsageError("The list of seeds must not be empty or name a seed twice.")
+    return listed
+
+
+def read_sweep(sweep: Mapping[str, Any]) -> dict[str, list[Any]]:
+    result = {}
+    for name, values in sweep.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise UsageError(f"The sweep over {name} needs a list of values, not {values!r}.")
+        result[name] = [read_settings({name: value})[name] for value in values]
+        if not result[name] or len(set(result[name])) < len(result[name]):
+            raise UsageError(f"The sweep over {name} must not be empty or name a value twice.")
+    return result
+
+
+def grid(sweep: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    if math.prod(map(len, sweep.values())) > MAX_RUNS:
+        raise UsageError(f"The sweep has more than {MAX_RUNS:,} combinations.")
+    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
+
+
+def resolve(
+    algorithm: Algorithm, env: EnvSource, preset: str, given: Mapping[str, Any]
+) -> Settings:
+    """The user's settings on top of the preset's and the algorithm's."""
+    continuous = isinstance(env.spaces.actions, Continuous)
+    below = preset_values(preset, env.name, continuous, algorithm.name, algorithm.defaults)
+    return Settings(**read_settings({**below, **given}))
+
+
+def plan_job(
+    algorithm: str | Algorithm,
+    env: str | Callable[..., Any],
+    *,
+    seeds: Sequence[int],
+    settings: Mapping[str, Any],
+    preset: str = "default",
+    sweep: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    backend: str = "auto",
+) -> Job:
+    found, given, swept = (
+        find_algorithm(algorithm),
+        read_settings(settings),
+        read_sweep(sweep or {}),
+    )
+    if both := given.keys() & swept.keys():
+        raise UsageError(f"{min(both)} is both set and swept; choose one.")
+    points = grid(swept)
+    if len(seeds) * len(points) > MAX_RUNS:
+        raise UsageError(f"That is more than {MAX_RUNS:,} runs, which is the limit for one folder.")
+    source = find_env(env, env_kwargs, backend)
+
+    variants = [resolve(found, source, preset, given | point) for point in points]
+    inherited = resolve(found, source, preset, {})
+    for name in sorted(set.intersection(*(found.unused(variant) for variant in variants))):
+        if name in swept or given.get(name, getattr(inherited, name)) != getattr(inherited, name):
+            raise UsageError(f"{name} would have no effect on {found.name} with these settings.")
+    for variant in variants:
+        size, samples = variant.minibatch_size, variant.steps_per_iteration * source.spaces.n_agents
+        if size and size > samples and "minibatch_size" in given | swept:
+            raise UsageError(
+                f"minibatch_size is {size}, but a rollout has only {samples} samples "
+                f"(n_envs {variant.n_envs} x n_steps {variant.n_steps})."
+            )
+
+    pairs = itertools.product(variants, seeds)
+    runs = [Run(number, seed, variant) for number, (variant, seed) in enumerate(pairs)]
+    words = ["seedbed", "train", algorithm if isinstance(algorithm, str) else found.name]
+    words += [source.name, *_seed_flags(seeds)]
+    options = {"preset": preset} if preset != "default" else {}
+    options |= {"backend": backend} if backend != "auto" else {}
+    for name, value in (options | given).items():
+        words += [f"--{name.replace('_', '-')}", spell(value)]
+    for name, values in swept.items():
+        words += ["--sweep", f"{name}={','.join(map(spell, values))}"]
+    for name, value in source.kwargs.items():
+        words += ["--env-kwargs", f"{name}={value!r}"]
+    return Job(found, source, preset, runs, list(swept), shlex.join(words))
+
+
+def _seed_flags(seeds: Sequence[int]) -> list[str]:
+    if list(seeds) != list(range(seeds[0], seeds[0] + len(seeds))):
+        return ["--seeds", ",".join(map(str, seeds))]
+    return ["--seeds", str(len(seeds)), *(["--first-seed", str(seeds[0])] if seeds[0] else [])]

@@ -1,0 +1,36 @@
+"""Metrics as TensorBoard events, under the tags that Stable-Baselines3 uses."""
+
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+# Any other column is logged as train/<name>.
+TAGS = {
+    "episode_return": "rollout/ep_rew_mean",
+    "episode_length": "rollout/ep_len_mean",
+    "episodes": "rollout/episodes",
+    "policy_loss": "train/policy_gradient_loss",
+    "entropy": "train/entropy_loss",
+    "eval_return": "eval/mean_reward",
+    "fps": "time/fps",
+}
+
+
+def log_scalars(folder: Path, step: int, values: Mapping[str, float]) -> None:
+    """Append one event. The file is opened anew each time, as there may be thousands of runs."""
+    event = Event(wall_time=time.time(), step=step)
+    for name, value in values.items():
+        if math.isfinite(value):
+            signed = -value if name == "entropy" else value
+            event.summary.value.add(tag=TAGS.get(name, f"train/{name}"), simple_value=signed)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "events.out.tfevents.seedbed").open("ab") as file:
+        writer = RecordWriter(file)
+        if file.tell() == 0:
+            header = Event(wall_time=event.wall_time, file_version="brain.Event:2")
+            writer.write(header.SerializeToString())
+        writer.write(event.SerializeToString())

@@ -1,0 +1,5 @@
+import sys
+
+from seedbed.experiments.cli import main
+
+sys.exit(main())
