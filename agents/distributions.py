@@ -24,8 +24,13 @@ class Categorical:
         """Gumbel noise: adding it to the logits and taking the largest draws a sample."""
         return -(-uniform.log()).log()
 
-    @cached_property
+    @property
     def log_probs(self) -> Tensor:
+        # Only a network's fresh output may be cached: stored logits are overwritten in place.
+        return self._cached_log_probs if self.logits.requires_grad else self.logits.log_softmax(-1)
+
+    @cached_property
+    def _cached_log_probs(self) -> Tensor:
         return self.logits.log_softmax(-1)
 
     def sample(self, noise: Tensor) -> Tensor:
@@ -42,7 +47,8 @@ class Categorical:
 
     def kl(self, other: "Categorical") -> Tensor:
         """KL(self || other)"""
-        return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
+        log_probs = self.log_probs
+        return (log_probs.exp() * (log_probs - other.log_probs)).sum(-1)
 
 
 @dataclass(frozen=True)

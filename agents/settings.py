@@ -106,6 +106,9 @@ class Settings:
     n_eval_episodes: int = _shared(20, COUNT, "episodes per run in the final evaluation")
     eval_deterministic: bool = _shared(True, SWITCH, "evaluate the greedy action, not a sample")
     eval_max_steps: int = _shared(10_000, COUNT, "cut an evaluation episode off at this length")
+
+    # Computing
+    precision: str = _shared("float32", one_of("float32", "float64"), "of the learner, not the env")
     fused: bool = _shared(True, SWITCH, "use the CPU fast path; false runs plain torch")
 
     @property

@@ -1,6 +1,6 @@
 """The one training loop. It runs a batch of runs, and never asks which algorithm they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -48,6 +48,8 @@ class Trainer(nn.Module):
         self.updates = Updates(len(runs))
         self.register_buffer("updating", self.health.alive.clone(), persistent=False)
         self.to(self.collector.step.obs.device)
+        if settings.precision == "float64":
+            self.double()
 
         # Each phase has fixed shapes and keeps its state in tensors, so it can be replayed.
         if settings.fused and self.updating.is_cpu:
@@ -105,8 +107,7 @@ class Trainer(nn.Module):
         # Weighted, or a sample that does not count could still overflow into a NaN gradient.
         log_ratio = (log_prob - batch.old_log_prob) * weights
         ratio, entropy = log_ratio.exp(), dist.entropy()
-        objective = self._call(
-            self.objective,
+        objective = self._objective(
             ratio=ratio,
             advantage=advantage,
             log_prob=log_prob,
@@ -166,15 +167,15 @@ class Trainer(nn.Module):
         log_prob = self._distribution(self.batch).log_prob(self.batch.action)
         return ((log_prob - self.batch.old_log_prob) * self.batch.valid).exp()
 
-    def _call(self, objective: Callable[..., Tensor], **inputs: Any) -> Tensor:
-        names = inputs_of(objective)
-        result = objective(
-            **{n: inputs[n] if n in inputs else getattr(self.scalars, n) for n in names}
-        )
-        shape = getattr(result, "shape", None)
-        if shape != inputs["ratio"].shape:
+    def _objective(self, **inputs: Any) -> Tensor:
+        def find(name: str) -> Any:
+            return inputs[name] if name in inputs else getattr(self.scalars, name)
+
+        result = self.objective(**{name: find(name) for name in inputs_of(self.objective)})
+        shape, expected = getattr(result, "shape", None), inputs["ratio"].shape
+        if shape != expected:
             raise UsageError(
-                f"An objective must return one value per run and sample, {[*inputs['ratio'].shape]}, "
-                f"but it returned {result if shape is None else [*shape]}. A mean would mix the runs."
+                f"An objective must return one value per run and sample, shape {[*expected]}, not "
+                f"{result if shape is None else [*shape]}. A mean would mix the runs."
             )
         return result

@@ -17,8 +17,8 @@ from seedbed.envs.streams import Stream
 
 def _leaves(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple, Any]]:
     if isinstance(space, gym_spaces.Dict | gym_spaces.Tuple):
-        for key in space.spaces if isinstance(space, gym_spaces.Dict) else range(len(space)):
-            yield from _leaves(space[key], (*path, key))
+        for key, part in space.items() if isinstance(space, gym_spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*path, key))
     else:
         yield path, space
 

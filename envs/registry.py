@@ -3,6 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -112,5 +113,5 @@ def _probe(name: str, factory: Callable[[], Any]) -> Spaces:
         raise UsageError(f"{name} returned a {type(first).__name__}, not a gymnasium.Env.")
     if first.unwrapped is second.unwrapped:
         raise UsageError(f"{name} returns the same env on every call; it must make a new one.")
-    with first, second:
+    with closing(first), closing(second):
         return read_spaces(first)

@@ -18,17 +18,37 @@ PRESETS = {
 }
 
 _NORMALIZED = {"normalize_obs": True, "normalize_reward": True}
+_SHORT = {"n_envs": 16, "n_steps": 64, "n_epochs": 4, "minibatch_size": 256, "learning_rate": 1e-3}
+_LONG = _SHORT | {"n_steps": 128, "n_epochs": 10}
 
 # Chosen on seeds from 1000 up. Reported results use seeds from 0.
 TUNED: dict[str, Values] = {
-    "CartPole-v1": {},
-    "Acrobot-v1": {},
-    "Pendulum-v1": {},
-    "MountainCar-v0": {},
-    "MountainCarContinuous-v0": {},
+    "CartPole-v1": {**_LONG, "steps": 200_000},
+    "Acrobot-v1": {**_SHORT, **_NORMALIZED, "steps": 400_000, "gae_lambda": 0.94},
+    "Pendulum-v1": {**_LONG, "steps": 300_000, "gamma": 0.95, "normalize_reward": True},
+    "MountainCar-v0": {
+        **_SHORT,
+        **_NORMALIZED,
+        "steps": 600_000,
+        "n_steps": 16,
+        "minibatch_size": 128,
+        "gae_lambda": 0.98,
+    },
+    "MountainCarContinuous-v0": {
+        **_SHORT,
+        **_NORMALIZED,
+        "steps": 300_000,
+        "learning_rate": 5e-4,
+        "gamma": 0.999,
+        "noise_correlation": 0.9,
+    },
 }
 
-_TUNED_FOR: dict[tuple[str, str], Values] = {}
+_TUNED_FOR: dict[tuple[str, str], Values] = {
+    ("a2c", "CartPole-v1"): {"learning_rate": 2e-3},
+    ("a2c", "Pendulum-v1"): {"steps": 1_000_000},
+    ("a2c", "MountainCarContinuous-v0"): {"n_steps": 32, "learning_rate": 2e-4},
+}
 
 _CLEANRL = {
     "lr_schedule": "linear",

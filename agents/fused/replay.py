@@ -114,9 +114,9 @@ class _Tape:
 
 
 class Replayed:
-    """Wraps a function of tensors, with one recording per set of its other arguments.
+    """Wraps a function of tensors, with one recording per set of shapes and other arguments.
 
-    Calls with the same other arguments return the same tensors, overwritten, so that another
+    Calls that share a recording return the same tensors, overwritten, so that another
     recording can rely on where they are.
     """
 
@@ -128,7 +128,7 @@ class Replayed:
         self.tapes: dict[tuple[Any, ...], _Tape] = {}
 
     def __call__(self, *args: Any) -> Any:
-        key = tuple(None if isinstance(arg, Tensor) else arg for arg in args)
+        key = tuple(arg.shape if isinstance(arg, Tensor) else arg for arg in args)
         tape = self.tapes.get(key)
         with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
             if tape is None:

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="func-returns-value"
 """Turn one recorded torch operation into the cheapest steps that repeat it on the same memory.
 
 Common operations become instructions, or NumPy calls. Anything else stays a torch call, so a

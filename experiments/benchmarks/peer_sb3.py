@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO as a benchmark peer. A script: `python peer_sb3.py JOB_AS_JSON`.
+"""Stable-Baselines3 as a peer. Also a script: `python peer_sb3.py JOB_AS_JSON`.
 
 It trains the job's seeds one after another on one thread, and prints when each started and ended.
 """
@@ -6,36 +6,40 @@ It trains the job's seeds one after another on one thread, and prints when each 
 import json
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any
 
+_SAME_NAME = ("n_steps", "gamma", "gae_lambda", "ent_coef", "vf_coef", "normalize_advantage")
 
-def make_model(env_id: str, settings: dict[str, Any], seed: int) -> Any:
-    """SB3's PPO with seedbed's settings. SB3 always bootstraps timeouts and clips values plainly."""
+
+def make_model(algorithm: str, env_id: str, settings: Mapping[str, Any], seed: int) -> Any:
+    """SB3's PPO or A2C with seedbed's settings.
+
+    SB3 always bootstraps time limits and clips values in the plain form.
+    """
     import torch
-    from stable_baselines3 import PPO
+    from stable_baselines3 import A2C, PPO
     from stable_baselines3.common.env_util import make_vec_env
 
     def scheduled(name: str, schedule: str) -> Any:
         first = settings[name]
         return (lambda left: first * max(left, 0)) if settings[schedule] == "linear" else first
 
-    same = ("n_steps", "n_epochs", "gamma", "gae_lambda", "clip_range_vf", "ent_coef", "vf_coef")
-    return PPO(
-        "MlpPolicy",
-        make_vec_env(env_id, settings["n_envs"], seed=seed * settings["n_envs"]),
-        learning_rate=scheduled("learning_rate", "lr_schedule"),
-        clip_range=scheduled("clip_range", "clip_schedule"),
-        batch_size=settings["minibatch_size"],
-        max_grad_norm=settings["max_grad_norm"],
-        normalize_advantage=settings["normalize_advantage"],
-        policy_kwargs={
-            "net_arch": {"pi": [*settings["policy_layers"]], "vf": [*settings["value_layers"]]},
-            "activation_fn": {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[settings["activation"]],
-        },
-        seed=seed,
-        device="cpu",
-        **{name: settings[name] for name in same},
-    )
+    policy = {
+        "net_arch": {"pi": [*settings["policy_layers"]], "vf": [*settings["value_layers"]]},
+        "activation_fn": {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[settings["activation"]],
+    }
+    options = {name: settings[name] for name in (*_SAME_NAME, "max_grad_norm")}
+    options["learning_rate"] = scheduled("learning_rate", "lr_schedule")
+    if algorithm == "ppo":
+        options["clip_range"] = scheduled("clip_range", "clip_schedule")
+        options["batch_size"] = settings["minibatch_size"]
+        options |= {name: settings[name] for name in ("n_epochs", "clip_range_vf")}
+    # SB3 seeds env k with seed + k, so neighbouring seeds would share envs.
+    first_env = seed * settings["n_envs"]
+    env = make_vec_env(env_id, settings["n_envs"], seed=first_env)
+    make = PPO if algorithm == "ppo" else A2C
+    return make("MlpPolicy", env, policy_kwargs=policy, seed=first_env, device="cpu", **options)
 
 
 def main(job: dict[str, Any]) -> None:
@@ -45,7 +49,7 @@ def main(job: dict[str, Any]) -> None:
     torch.set_num_threads(1)
     spans, steps = [], 0
     for seed in job["seeds"]:
-        model = make_model(job["env"], job["settings"], seed)
+        model = make_model(job["algorithm"], job["env"], job["settings"], seed)
         start = time.time()
         model.learn(job["settings"]["steps"])
         spans.append((start, time.time()))

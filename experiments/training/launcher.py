@@ -22,7 +22,7 @@ from seedbed.experiments.training.shards import Shard
 
 Listener = Callable[[Shard, Progress | Ending], None]
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
@@ -48,7 +48,7 @@ class _Worker:
             [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD,
+            env=os.environ | ONE_THREAD,
             process_group=0 if os.name == "posix" else None,  # Ctrl-C goes to the launcher alone
         )
         self._send(sys.path)

@@ -12,7 +12,7 @@ WORKER_BYTES = 700 * 2**20  # Python, torch, the compilers and the recorded phas
 
 
 def bytes_per_run(settings: Settings, env: EnvSource) -> int:
-    """A generous estimate, counted in floats of four bytes."""
+    """A generous estimate, counted in floats."""
     spaces = env.spaces
     obs, actions = spaces.observations.size, spaces.actions.size
     obs_floats = obs * (2 if spaces.observations.dtype == "float64" else 1)
@@ -20,7 +20,8 @@ def bytes_per_run(settings: Settings, env: EnvSource) -> int:
     hidden = (*settings.policy_layers, *settings.value_layers)
     # Standardising works in float64, and the plain path evaluates a whole rollout at once.
     per_sample = (10 if settings.normalize_obs else 4) * obs_floats + 10 * actions + 30
-    if not settings.fused or any(width % 32 for width in hidden):
+    float_bytes = 8 if settings.precision == "float64" else 4
+    if not settings.fused or float_bytes == 8 or any(width % 32 for width in hidden):
         per_sample += 3 * max(hidden, default=0)
     minibatch = min(settings.minibatch_size or samples, samples)
     parameters = sum(
@@ -31,7 +32,9 @@ def bytes_per_run(settings: Settings, env: EnvSource) -> int:
     per_env = 30 + 4 * obs_floats if env.backend == "native" else 5000
     floats = samples * per_sample + minibatch * (2 * sum(hidden) + obs + 10 * actions + 60)
     floats += 12 * parameters + settings.n_envs * per_env
-    return 4 * (floats + settings.n_eval_episodes * (per_env + 3 * max(hidden, default=0)))
+    return float_bytes * (
+        floats + settings.n_eval_episodes * (per_env + 3 * max(hidden, default=0))
+    )
 
 
 def available_bytes(device: str) -> int:

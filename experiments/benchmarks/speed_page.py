@@ -1,0 +1,72 @@
+"""The speed benchmark's figures as a Markdown page."""
+
+from typing import Any
+
+from seedbed.experiments.benchmarks.speed import ENV, PRESET, REJAX, SB3
+from seedbed.experiments.figures.tables import Table
+
+_HEADER = (
+    *("Library", "Algorithm", "Seeds x steps", "Steps/s (range)", "x SB3", "x rejax"),
+    *("Matmul ceiling", "Whole command", "Peak MB: largest process / all"),
+)
+_HOW_TO_ADD = {
+    SB3: "install the `bench` extra",
+    REJAX: "install `rejax` and `gymnax==0.0.9` in an environment of their own, and give its "
+    "Python to `--rejax-python`",
+}
+_METHOD = """\
+- Steps/s counts the env steps of all seeds during training, with seedbed's logging on. It leaves
+  out start-up, compilation and the final evaluation, which the whole command includes.
+- Stable-Baselines3 runs one single-threaded process per core, on a tenth of the steps. rejax runs
+  all seeds under `vmap`, with no logging or evaluation, and compiles anew in every command.
+- All get the same networks, rollout, epochs and minibatches. A2C has its own (five steps, one
+  update) and is set against SB3's A2C. The other algorithms are set against the peers' PPO.
+- The matmul ceiling is the best rate of a 1024 x 1024 float32 product on all cores at once. The
+  share counts one forward pass to collect and three passes per epoch to learn, so it flatters
+  d-ppo a little, and a lone seed is measured against every core.
+- A cold cache means that numba and Warp compile their kernels first, as they do once per install.
+"""
+
+
+def speed_page(report: dict[str, Any], command: str) -> str:
+    machine, cases = report["machine"], report["cases"]
+    versions = {case["library"].split(",")[0]: case["version"] for case in cases}
+    lines = [
+        "# Speed\n",
+        f"    {command}\n",
+        f"{ENV} with `--preset {PRESET}`, on {machine['cores']} cores of an "
+        f"{machine['processor']} ({machine['flops'] / 1e9:.0f} GFLOP/s together), with no GPU.",
+        f"Each figure is the median of {report['repeats']} rounds. Versions: "
+        + ", ".join(f"{k} {v}" for k, v in (versions | {"torch": report["torch"]}).items())
+        + ".\n",
+        Table(_HEADER, [_row(case, cases) for case in cases]).markdown(),
+        *(f"{name} is absent; to measure it, {_HOW_TO_ADD[name]}.\n" for name in report["absent"]),
+        _METHOD,
+    ]
+    return "\n".join(lines)
+
+
+def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> tuple[str, ...]:
+    def ratio(library: str) -> str:
+        for peer in cases:
+            if peer["library"] == library and _group(peer) == _group(case):
+                return f"{case['steps_per_second'] / peer['steps_per_second']:.3g}"
+        return ""
+
+    low, middle, high = min(case["rates"]), case["steps_per_second"], max(case["rates"])
+    memory = (case["largest_process_bytes"], case["all_processes_bytes"])
+    return (
+        case["library"],
+        case["algorithm"],
+        f"{case['seeds']} x {case['steps']:,}",
+        f"{middle / 1e3:,.1f}k ({low / 1e3:,.1f} to {high / 1e3:,.1f})",
+        ratio(SB3),
+        ratio(REJAX),
+        f"{case['ceiling_share']:.1%}",
+        f"{case['command_seconds']:.1f} s",
+        " / ".join(f"{size / 2**20:,.0f}" for size in memory),
+    )
+
+
+def _group(case: dict[str, Any]) -> tuple[bool, bool]:
+    return case["algorithm"] == "a2c", case["seeds"] == 1

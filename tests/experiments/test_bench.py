@@ -1,0 +1,37 @@
+"""The benchmarks run and add up. Speed itself is never asserted."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import cli
+from seedbed.experiments.benchmarks import speed
+from seedbed.experiments.benchmarks.ceiling import flops_per_step
+from seedbed.experiments.benchmarks.measure import measure
+
+
+def test_flops_of_cleanrls_cartpole():
+    settings = {"policy_layers": (64, 64), "value_layers": (64, 64), "n_epochs": 4}
+    assert flops_per_step(settings, 4, 2) == 2 * (2 * (256 + 4096) + 128 + 64) * 13
+
+
+def test_peak_memory_is_seen():
+    code = "import time; x = b'x' * 300 * 2**20; time.sleep(1); print('done')"
+    measured = measure([[sys.executable, "-c", code]] * 2)
+    assert measured.outputs == ["done\n"] * 2
+    assert 300 < measured.largest_process / 2**20 < 350
+    assert measured.all_processes > 1.5 * measured.largest_process
+
+
+def test_the_page_gives_the_ratio_and_names_an_absent_peer(capsys, monkeypatch):
+    cases = [speed.Case(name, "ppo", 1, 512) for name in ("seedbed", speed.SB3, speed.REJAX)]
+    monkeypatch.setattr(speed, "list_cases", lambda *_: cases)
+    monkeypatch.setattr(speed, "_has_rejax", lambda _: False)
+    status, out, _ = cli(capsys, "bench", "--repeats", 1, "--out", "results")
+    ours, theirs = json.loads(Path("results/speed.json").read_text())["cases"]
+    row = next(line for line in out.splitlines() if line.startswith("| seedbed"))
+    ratio = ours["steps_per_second"] / theirs["steps_per_second"]
+    assert status == 0 and "rejax is absent" in out
+    assert float(row.split("|")[5]) == pytest.approx(ratio, rel=0.01)

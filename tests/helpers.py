@@ -1,0 +1,86 @@
+"""Small envs with known answers, and shortcuts that many tests take."""
+
+import itertools
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from seedbed.agents.algorithms import ALGORITHMS
+from seedbed.agents.settings import Settings
+from seedbed.agents.trainer import Trainer
+from seedbed.envs.registry import find_env
+from seedbed.experiments.cli import main
+
+# Sizes that are distinct primes, so that a tensor on the wrong axis cannot fit by luck.
+SMALL = {"n_envs": 5, "n_steps": 13, "n_epochs": 2, "minibatch_size": 23, "steps": 650}
+QUICK = {"steps": 640, "n_envs": 4, "n_steps": 16, "minibatch_size": 32, "n_epochs": 1}
+QUICK_FLAGS = [word for name, value in QUICK.items() for word in (f"--{name}", str(value))]
+
+
+def make_trainer(env="CartPole-v1", algorithm="ppo", seeds=(0,), per_run=None, **settings):
+    """`per_run` maps a setting to one value for each seed."""
+    algorithm = ALGORITHMS[algorithm] if isinstance(algorithm, str) else algorithm
+    common = {**SMALL, **algorithm.defaults, **settings}
+    runs = [
+        Settings(**common | {name: values[k] for name, values in (per_run or {}).items()})
+        for k in range(len(seeds))
+    ]
+    if isinstance(env, str) or callable(env):
+        env = find_env(env).make(seeds, runs[0].n_envs, "train")
+    return Trainer(algorithm, env, runs, seeds)
+
+
+def trained(iterations, *args, **kwargs):
+    trainer = make_trainer(*args, **kwargs)
+    for _ in range(iterations):
+        trainer.iterate(measure=True)
+    return trainer
+
+
+def weights(trainer):
+    """[run, parameter]"""
+    return torch.cat([p.detach().flatten(1) for p in trainer.parameters()], dim=1)
+
+
+def cli(capsys, *words):
+    """The exit status, standard output and standard error of a command."""
+    status = main([str(word) for word in words])
+    return status, *capsys.readouterr()
+
+
+class Script(gymnasium.Env):
+    """Plays back (obs, reward, terminated, truncated) steps in a circle, whatever the action."""
+
+    observation_space = Box(-np.inf, np.inf, (1,))
+    action_space = Discrete(2)
+
+    def __init__(self, steps, starts=(0.0,)):
+        self.steps, self.starts = itertools.cycle(steps), itertools.cycle(starts)
+        self.actions = []
+
+    def reset(self, *, seed=None, options=None):
+        return np.atleast_1d(next(self.starts)), {}
+
+    def step(self, action):
+        self.actions.append(np.copy(action))
+        obs, *rest = next(self.steps)
+        return np.atleast_1d(obs), *rest, {}
+
+
+class Bandit(gymnasium.Env):
+    """One step: sees -1 or +1, and is paid `pay(obs, action)`."""
+
+    observation_space = Box(-1, 1, (1,))
+
+    def __init__(self, pay=lambda obs, action: float(action == (obs > 0)), actions=None):
+        self.pay, self.action_space = pay, actions or Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.obs = np.float32([2 * self.np_random.integers(2) - 1])
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, self.pay(self.obs[0], action), True, False, {}
