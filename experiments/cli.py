@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -13,7 +14,7 @@ from seedbed.agents.settings import ELSEWHERE
 from seedbed.envs.errors import TrainingError, UsageError, unknown
 
 # Each is a module in `commands`, with `add_arguments` and `run`. Its docstring is its help.
-COMMANDS = ("train", "plot", "list", "bench")
+COMMANDS = ("train", "run", "tune", "plot", "compare", "report", "claim", "list", "bench")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,6 +66,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if words[0] not in COMMANDS:
         raise unknown("command", words[0], COMMANDS)
     command = commands.choices[words[0]]
+    command.set_defaults(command=shlex.join(["seedbed", *words]))
     words = _normalize(words[1:])
     flags = re.findall(r"--[a-z][a-z0-9-]*", command.format_help())
     for word in words:

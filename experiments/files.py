@@ -1,5 +1,6 @@
 """Write files whole or not at all, and write JSON that every reader accepts."""
 
+import codecs
 import json
 import math
 import os
@@ -54,9 +55,42 @@ def to_json(value: Any) -> str:
 
 
 def read_json(path: Path) -> Any:
+    content = read_limited(path, 2**28)
     try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+        return json.loads(content)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {error}.") from None
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    refuse_if_larger(path, limit)
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def refuse_if_larger(path: Path, limit: int) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
+    if (size := path.stat().st_size) > limit:
+        raise UsageError(
+            f"{path} has {size / 2**20:,.0f} MB, and the limit for such a file is "
+            f"{limit / 2**20:,.0f} MB."
+        )
+
+
+def as_utf8(path: Path, content: bytes) -> bytes:
+    """Text from any encoding that Windows saves in, without a byte-order mark."""
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise UsageError(f"{path} is a workbook or an archive. Save or unpack it as plain text.")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16", "replace").encode()
+    if b"\x00" in content[:4096].rstrip(b"\x00"):
+        raise UsageError(f"{path} is not text that seedbed can read. Save it as UTF-8.")
+    try:
+        if not content.isascii():
+            codecs.utf_8_decode(content)  # tolerates a character that is cut off at the end
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace").encode()
+    return content.removeprefix(codecs.BOM_UTF8)

@@ -49,18 +49,13 @@ class RunFolder:
         if not manifest_file.is_file():
             cause = "it has no run.json" if path.is_dir() else "there is no such folder"
             raise UsageError(f"{path} is not a run folder: {cause}.")
-        manifest = _checked(manifest_file, read_json(manifest_file), {"format_version": int})
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise UsageError(
-                f"{path} has format version {manifest['format_version']}, and this seedbed reads "
-                f"up to {FORMAT_VERSION}. Upgrade seedbed to open it."
-            )
-        self.manifest = _checked(manifest_file, manifest, _MANIFEST)
-        self.summary = _checked(summary_file, read_json(summary_file), _SUMMARY)
-        planned = [_checked(manifest_file, run, _PLANNED)["run"] for run in manifest["runs"]]
+        manifest = read_versioned(manifest_file, FORMAT_VERSION)
+        self.manifest = checked(manifest_file, manifest, _MANIFEST)
+        self.summary = checked(summary_file, read_json(summary_file), _SUMMARY)
+        planned = [checked(manifest_file, run, _PLANNED)["run"] for run in manifest["runs"]]
         # A kill between the two writes can leave the summary ahead of run.json.
         listed = self.summary["runs"][: len(planned)]
-        self.runs = [_checked(summary_file, run, _OUTCOME) for run in listed]
+        self.runs = [checked(summary_file, run, _OUTCOME) for run in listed]
         if not planned or [run["run"] for run in self.runs] != planned:
             raise UsageError(f"{summary_file} and run.json do not list the same runs.")
         if odd := {run["status"] for run in self.runs} - set(STATUSES):
@@ -80,8 +75,18 @@ class RunFolder:
             raise UsageError(f"In {self.path / 'run.json'}: {error}") from None
 
 
-def _checked(file: Path, data: Any, expected: Mapping[str, Any]) -> dict[str, Any]:
+def checked(file: Path, data: Any, expected: Mapping[str, Any]) -> dict[str, Any]:
     for key, kind in expected.items():
         if not isinstance(data, dict) or key not in data or not isinstance(data[key], kind):
             raise UsageError(f"{file} is damaged: {key!r} is missing or has the wrong type.")
+    return data
+
+
+def read_versioned(file: Path, newest: int) -> dict[str, Any]:
+    data = checked(file, read_json(file), {"format_version": int})
+    if data["format_version"] > newest:
+        raise UsageError(
+            f"{file} has format version {data['format_version']}, and this seedbed reads "
+            f"up to {newest}. Upgrade seedbed to open it."
+        )
     return data

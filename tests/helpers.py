@@ -1,6 +1,7 @@
 """Small envs with known answers, and shortcuts that many tests take."""
 
 import itertools
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -84,3 +85,13 @@ class Bandit(gymnasium.Env):
 
     def step(self, action):
         return self.obs, self.pay(self.obs[0], action), True, False, {}
+
+
+def write_scores(path, **arms):
+    """A CSV with one score per run. Each arm is a list of scores, or one list per env."""
+    lines = ["arm,env,seed,score"]
+    for arm, by_env in arms.items():
+        for env, scores in (by_env if isinstance(by_env, dict) else {"Toy-v0": by_env}).items():
+            lines += [f"{arm},{env},{seed},{score}" for seed, score in enumerate(scores)]
+    Path(path).write_text("\n".join(lines) + "\n")
+    return path

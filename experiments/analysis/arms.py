@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seedbed.envs.errors import unknown
+from seedbed.envs.errors import UsageError, unknown
 
 UNKNOWN_ENV = "unnamed env"
 NOT_METRICS = ("run", "seed", "step", "seconds")
@@ -20,7 +20,7 @@ class Record:
     name: str  # its seed, or the file that it came from
     table: pd.DataFrame  # `step`, perhaps `seconds`, and a column per metric; NaN where absent
     status: str = "finished"
-    eval_return: float | None = None  # of the final policy
+    scores: Mapping[str, float] = field(default_factory=dict)  # of the whole run: eval_return
 
     def series(self, metric: str, x: str = "step") -> tuple[np.ndarray, np.ndarray]:
         """The points where both are finite, with x rising. Points that share an x are averaged."""
@@ -49,6 +49,7 @@ class Arm:
     facts: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     command: str | None = None
+    study: tuple[str, str] | None = None  # the name and text of the file that declared it
     notes: Sequence[str] = ()  # how a foreign file was understood
 
     @property
@@ -59,7 +60,19 @@ class Arm:
     def count(self, status: str) -> int:
         return sum(record.status == status for record in self.records)
 
+    def budget(self) -> float:
+        """The last step of the longest run; 0 if no steps are logged."""
+        return max((run.table["step"].max() for run in self.records if len(run.table)), default=0)
+
+    def metrics(self) -> list[str]:
+        return sorted({name for run in self.records for name in run.table} - set(NOT_METRICS))
+
     def require(self, metric: str) -> None:
-        known = {name for record in self.records for name in record.table} - set(NOT_METRICS)
-        if metric not in known:
-            raise unknown(f"metric in {self.source}:", metric, sorted(known))
+        if not self.metrics():
+            raise UsageError(f"{self.source} holds no curves, only a score for each run.")
+        if metric not in self.metrics():
+            raise unknown(f"metric in {self.source}:", metric, self.metrics())
+
+
+def labels_of(arms: Sequence[Arm]) -> list[str]:
+    return list(dict.fromkeys(arm.label for arm in arms))

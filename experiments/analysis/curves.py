@@ -24,7 +24,9 @@ class Curve:
 
 def curve_of(arm: Arm, metric: str, x: str = "step", smooth: int = 1) -> Curve:
     """Runs are aligned by x, never by row, and are not extrapolated."""
-    series = [record.series(metric, x) for record in arm.records]
+    series = [record.series(metric.removeprefix("log:"), x) for record in arm.records]
+    if metric.startswith("log:"):
+        series = [(xs[ys > 0], np.log10(ys[ys > 0])) for xs, ys in series]
     grid = np.unique(np.concatenate([xs[: MAX_POINTS + 1] for xs, _ in series]))
     if len(grid) > MAX_POINTS:
         grid = np.linspace(grid[0], max(xs[-1] for xs, _ in series if len(xs)), MAX_POINTS)

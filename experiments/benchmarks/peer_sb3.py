@@ -10,6 +10,20 @@ from collections.abc import Mapping
 from typing import Any
 
 _SAME_NAME = ("n_steps", "gamma", "gae_lambda", "ent_coef", "vf_coef", "normalize_advantage")
+_FOR_BOTH = (
+    *(*_SAME_NAME, "max_grad_norm", "n_envs", "learning_rate", "lr_schedule"),
+    *("policy_layers", "value_layers", "activation"),
+)
+_FOR_PPO = (
+    "clip_range",
+    "clip_schedule",
+    "minibatch_size",
+    "n_epochs",
+    "clip_range_vf",
+    "optimizer",
+)
+# The settings that `make_model` passes on.
+TRANSLATED = {"a2c": _FOR_BOTH, "ppo": (*_FOR_BOTH, *_FOR_PPO)}
 
 
 def make_model(algorithm: str, env_id: str, settings: Mapping[str, Any], seed: int) -> Any:
@@ -25,15 +39,21 @@ def make_model(algorithm: str, env_id: str, settings: Mapping[str, Any], seed: i
         first = settings[name]
         return (lambda left: first * max(left, 0)) if settings[schedule] == "linear" else first
 
-    policy = {
+    policy: dict[str, Any] = {
         "net_arch": {"pi": [*settings["policy_layers"]], "vf": [*settings["value_layers"]]},
         "activation_fn": {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[settings["activation"]],
     }
-    options = {name: settings[name] for name in (*_SAME_NAME, "max_grad_norm")}
+    options = {name: settings[name] for name in _SAME_NAME}
+    options["max_grad_norm"] = settings["max_grad_norm"] or float("inf")
     options["learning_rate"] = scheduled("learning_rate", "lr_schedule")
     if algorithm == "ppo":
         options["clip_range"] = scheduled("clip_range", "clip_schedule")
-        options["batch_size"] = settings["minibatch_size"]
+        options["batch_size"] = (
+            settings["minibatch_size"] or settings["n_envs"] * settings["n_steps"]
+        )
+        if settings["optimizer"] == "rmsprop":
+            policy["optimizer_class"] = torch.optim.RMSprop
+            policy["optimizer_kwargs"] = {"alpha": 0.99, "eps": settings["optimizer_eps"]}
         options |= {name: settings[name] for name in ("n_epochs", "clip_range_vf")}
     # SB3 seeds env k with seed + k, so neighbouring seeds would share envs.
     first_env = seed * settings["n_envs"]

@@ -1,19 +1,78 @@
 """Options that several commands share."""
 
 import ast
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterable
 from typing import Any
 
+from seedbed.agents.settings import SETTINGS
+from seedbed.agents.values import SWITCH
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.presets import PRESETS
+
+MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+_REPEATED: dict[str, Any] = {"action": "append", "default": []}
+METRICS = "eval_return, train_return, auc, or final:, mean: or max: and a logged column"
+
+
+def add_task(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s ALGORITHM ENV [options] [settings]"
+    add = parser.add_argument
+    add("algorithm", metavar="ALGORITHM", help="see `seedbed list`; or file.py:NAME")
+    add("env", metavar="ENV", help="a Gymnasium id, file.py:name or module:name")
+    add("--preset", default="default", help=f"the settings to start from: {', '.join(PRESETS)}")
+    add("--env-kwargs", metavar="NAME=VALUE", help="arguments for the env", **MANY)
+    add("--backend", default="auto", help="auto (the default), native or gymnasium")
+
+
+def add_settings(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("settings (`seedbed list settings` shows their defaults)")
+    for name, setting in SETTINGS.items():
+        kind = setting.metadata["kind"]
+        shape: dict[str, Any] = {"metavar": "|".join(kind.choices) or "X"}
+        if kind is SWITCH:
+            shape = {"metavar": "true|false", "nargs": "?", "const": True}
+        flag = f"--{name.replace('_', '-')}"
+        group.add_argument(flag, default=SUPPRESS, help=setting.metadata["help"], **shape)
 
 
 def add_machine_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--workers", metavar="N", help="processes to train in (default: one a core)"
-    )
-    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
-    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    add = parser.add_argument
+    add("--workers", metavar="N", help="processes to train in (default: one per core)")
+    add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    add("--quiet", action="store_true", help="show no progress")
+
+
+def add_sources(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="PATH", help="run folders, studies, or other tools' logs")
+    add("--labels", metavar="NAME", help="one for each PATH; equal ones are merged", **MANY)
+    add("--arms", metavar="NAME", help="use only these arms, in this order", **MANY)
+    add("--format", help="read only monitor, progress, evaluations, tensorboard or csv files")
+    add("--floor", metavar="[ENV=]X", help="the score of a run that failed", **_REPEATED)
+    add("--anchors", metavar="ENV=LOW:HIGH", help="scores that count as 0 and 1", **_REPEATED)
+
+
+def add_question(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--metric", help=f"{METRICS} (default: eval_return if every run has one)")
+    add("--test", default="beats", help="beats (the default), beats-by-margin or matches")
+    add("--margin", metavar="[ENV=]X", help="the smallest difference that matters", **_REPEATED)
+    add("--level", default=0.95, metavar="X", help="confidence of all intervals (default: 0.95)")
+    add("--lower-is-better", action="store_true", help="for a metric such as a loss")
+    add("--paired", action="store_true", help="compare the arms seed by seed")
+    add("--each-env", action="store_true", help="require the claim on every env, not on the whole")
+
+
+def read_question(arguments: Namespace) -> dict[str, Any]:
+    switches = ("test", "lower_is_better", "paired", "each_env")
+    question = {name: getattr(arguments, name) for name in switches}
+    return question | {n: by_env(getattr(arguments, n)) for n in ("margin", "floor", "anchors")}
+
+
+def by_env(words: Iterable[str]) -> dict[str, str]:
+    """ENV=VALUE for one env, or VALUE for all."""
+    return {env or "*": value for env, _, value in (word.rpartition("=") for word in words)}
 
 
 def read_pairs(flag: str, words: Iterable[str]) -> dict[str, str]:
@@ -29,7 +88,11 @@ def read_pairs(flag: str, words: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
-def read_literal(text: str) -> Any:
+def read_env_kwargs(words: Iterable[str]) -> dict[str, Any]:
+    return {name: _literal(text) for name, text in read_pairs("--env-kwargs", words).items()}
+
+
+def _literal(text: str) -> Any:
     """A number, list, true, false or none if the text is one; otherwise the text."""
     try:
         return ast.literal_eval(text.title() if text in ("true", "false", "none") else text)

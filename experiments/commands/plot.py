@@ -1,28 +1,60 @@
-"""Draw learning curves.
+"""Draw learning curves, score intervals or performance profiles.
+
+The plotted numbers are saved beside the figure as CSV.
 
 examples:
   seedbed plot runs/ppo runs/spo --out fig.pdf
   seedbed plot runs/ppo --metric approx_kl --x time --smooth 5
+  seedbed plot runs/study --kind intervals --metric auc --table scores.tex
 """
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from seedbed.envs.errors import UsageError, unknown
+from seedbed.experiments.commands import options
+
+_KINDS = ("curves", "intervals", "profile")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
+    options.add_sources(parser)
     add = parser.add_argument
-    add("sources", nargs="+", metavar="DIR", help="run folders")
     add("--out", type=Path, default="plot.png", help="a .png, .pdf or .svg (default: plot.png)")
-    add("--metric", default="episode_return", help="any logged column (default: episode_return)")
+    add("--kind", default="curves", help="curves (the default), intervals or profile")
+    add("--metric", help=f"for curves, any logged column; otherwise {options.METRICS}")
     add("--x", default="steps", help="steps (the default) or time")
     add("--smooth", default=1, metavar="N", help="average each run over its last N points")
+    add("--table", type=Path, metavar="FILE", help="also write the scores as .md, .csv or .tex")
 
 
 def run(arguments: Namespace) -> None:
+    from seedbed.experiments.figures import score_plots
     from seedbed.experiments.figures.learning_curves import draw_curves
-    from seedbed.experiments.readers.seedbed_runs import read_run_folder
-    from seedbed.experiments.run_folder import RunFolder
+    from seedbed.experiments.figures.tables import one_line, save_table
+    from seedbed.experiments.readers.sources import notes_of, read_sources
 
-    arms = [arm for path in arguments.sources for arm in read_run_folder(RunFolder(Path(path)))]
-    draw_curves(arms, arguments.metric, arguments.x, arguments.smooth).save(arguments.out)
-    print(f"Wrote {arguments.out} and {arguments.out.with_suffix('.csv')}")
+    if arguments.kind not in _KINDS:
+        raise unknown("kind", arguments.kind, _KINDS)
+    files = [arguments.out, arguments.out.with_suffix(".csv") if arguments.out.name else None]
+    if arguments.table and arguments.table in files:
+        raise UsageError(
+            f"{arguments.table} is for the figure's numbers. Name the table otherwise."
+        )
+    arms = read_sources(arguments.sources, arguments.labels, arguments.arms, arguments.format)
+    floors, anchors = options.by_env(arguments.floor), options.by_env(arguments.anchors)
+    scoring = score_plots.Scoring.read(arms, arguments.metric, floors, anchors)
+    if arguments.kind == "curves":
+        drawing = draw_curves(arms, arguments.metric, arguments.x, arguments.smooth)
+    else:
+        draw = (
+            score_plots.draw_profiles if arguments.kind == "profile" else score_plots.draw_intervals
+        )
+        drawing = draw(arms, scoring)
+    drawing.save(arguments.out)
+    if arguments.table:
+        tables = (score_plots.score_table(arms, scoring), score_plots.score_numbers(arms, scoring))
+        save_table(arguments.table, *tables)
+    for note in notes_of(arms):
+        print(one_line(note))
+    print("Wrote " + ", ".join(str(file) for file in (*files, arguments.table) if file))

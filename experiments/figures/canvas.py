@@ -14,12 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.analysis.arms import Arm
-from seedbed.experiments.figures.tables import Table, one_line
+from seedbed.experiments.analysis.arms import Arm, labels_of
+from seedbed.experiments.figures.tables import Table, one_line, refuse_unless_ours
 from seedbed.experiments.files import write_atomically
 
 # Okabe and Ito's palette, which people with each common colour blindness can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("solid", "dashed", "dotted", "dashdot")
 
 _STYLE: Any = {
@@ -54,13 +54,7 @@ class Drawing:
         if path.suffix.lower() not in _NO_DATES:
             raise UsageError(f"A figure's file must end in .png, .pdf or .svg, unlike {path}.")
         numbers = path.with_suffix(".csv")
-        if numbers.is_file():
-            with numbers.open("rb") as file:
-                if not file.readline(1000).rstrip().endswith(b",ci95_low,ci95_high,n"):
-                    raise UsageError(
-                        f"The figure's numbers would overwrite {numbers}, which is not from a "
-                        "figure. Choose another name."
-                    )
+        refuse_unless_ours(numbers, b",ci95_low,ci95_high,n")
         write_atomically(path, self.image(path.suffix.lower()))
         write_atomically(numbers, self.numbers.csv())
 
@@ -90,10 +84,10 @@ def pens(arms: Sequence[Arm]) -> dict[str, dict[str, Any]]:
     """A colour and a dash for each label, the same in every panel."""
     return {
         label: {
-            "color": _COLOURS[k % len(_COLOURS)],
-            "linestyle": _DASHES[k // len(_COLOURS) % len(_DASHES)],
+            "color": COLOURS[k % len(COLOURS)],
+            "linestyle": _DASHES[k // len(COLOURS) % len(_DASHES)],
         }
-        for k, label in enumerate(dict.fromkeys(arm.label for arm in arms))
+        for k, label in enumerate(labels_of(arms))
     }
 
 

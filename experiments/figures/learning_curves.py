@@ -20,13 +20,15 @@ _MAX_THIN_LINES = 128
 
 
 def draw_curves(
-    arms: Sequence[Arm], metric: str = "episode_return", x: str = "steps", smooth: int = 1
+    arms: Sequence[Arm], metric: str | None = None, x: str = "steps", smooth: int = 1
 ) -> canvas.Drawing:
+    """`metric` is a logged column. With `log:` in front, each run's logarithm is drawn."""
+    metric = metric or default_curve(arms) or "episode_return"
     if x not in _AXES:
         raise unknown("x axis", x, _AXES)
     (column, x_label), smooth = _AXES[x], COUNT.read("smooth", smooth)
     for arm in arms:
-        arm.require(metric)
+        arm.require(metric.removeprefix("log:"))
         if not any(column in record.table for record in arm.records):
             raise UsageError(f"{arm.source} does not record {x_label.lower()}.")
     if x == "steps":
@@ -47,7 +49,7 @@ def draw_curves(
             if not any(len(curve.x) for curve in curves):
                 axes.text(0.5, 0.5, "Nothing logged yet", ha="center", transform=axes.transAxes)
             axes.set(title=canvas.fold(env), xlabel=x_label)
-            axes.set_ylabel(canvas.fold(_NAMES.get(metric, metric)))
+            axes.set_ylabel(canvas.fold(_NAMES.get(metric, metric.replace("log:", "log10 of "))))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
             if x == "steps":
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -63,6 +65,10 @@ def draw_curves(
         canvas.add_caption(figure, " ".join(caption))
     header = ("env", "arm", "metric", column, "mean", "ci95_low", "ci95_high", "n")
     return canvas.Drawing(figure, Table(header, rows))
+
+
+def default_curve(arms: Sequence[Arm]) -> str | None:
+    return next((name for name in _NAMES if all(name in arm.metrics() for arm in arms)), None)
 
 
 def _draw(axes: Axes, curve: Curve, pen: dict[str, Any], with_runs: bool) -> None:

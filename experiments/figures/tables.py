@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.files import write_atomically
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -66,11 +67,28 @@ class Table:
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
         return "\n".join([*lines, *filter(None, [self.caption])])
 
-    def in_format_of(self, path: Path) -> str:
-        formats = {".md": self.markdown, ".csv": self.csv, ".tex": self.latex}
-        if path.suffix.lower() not in formats:
-            raise UsageError(f"A table's file must end in .md, .csv or .tex, unlike {path}.")
-        return formats[path.suffix.lower()]()
+
+def save_table(path: Path, table: Table, numbers: Table) -> None:
+    """As Markdown or LaTeX; or as CSV, for which `numbers` has one number to a cell."""
+    formats = {".md": table.markdown, ".tex": table.latex, ".csv": numbers.csv}
+    if path.suffix.lower() not in formats:
+        raise UsageError(f"A table's file must end in .md, .csv or .tex, unlike {path}.")
+    content = formats[path.suffix.lower()]()
+    first_line = content.partition("\n")[0]
+    # Later columns of a Markdown table name the arms, which may have changed.
+    refuse_unless_ours(path, first_line[: 7 if first_line[0] == "|" else None].encode())
+    write_atomically(path, content)
+
+
+def refuse_unless_ours(path: Path, sign: bytes) -> None:
+    """A file of the same kind is replaced. Anything else may be somebody's data or paper."""
+    if path.is_file():
+        with path.open("rb") as file:
+            first = file.readline(1000)
+        if first and sign not in first:
+            raise UsageError(
+                f"{path} exists and is not what this command writes. Choose another name."
+            )
 
 
 def one_line(cell: Any) -> str:

@@ -8,27 +8,28 @@ import pandas as pd
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.files import read_limited
 from seedbed.experiments.run_folder import RunFolder
+
+MAX_BYTES = 2**32  # above what the most runs that a folder may hold write by default
 
 
 def read_metrics(folder: Path) -> pd.DataFrame:
     """metrics.csv, with the wall time of each row as `seconds`."""
-    metrics = _read_own_csv(folder / "metrics.csv", ("run", "seed", "step", "episode_return"))
+    metrics = read_own_csv(folder / "metrics.csv", ("run", "seed", "step", "episode_return"))
     if not (folder / "times.csv").exists():
         return metrics
-    times = _read_own_csv(folder / "times.csv", ("run", "step", "seconds"))
+    times = read_own_csv(folder / "times.csv", ("run", "step", "seconds"))
     return metrics.merge(times, how="left", on=["run", "step"])
 
 
-def _read_own_csv(file: Path, needed: tuple[str, ...]) -> pd.DataFrame:
+def read_own_csv(file: Path, needed: tuple[str, ...]) -> pd.DataFrame:
+    content = read_limited(file, MAX_BYTES)
     try:
-        content = file.read_bytes()
         # A last line with no end was cut off, or is still being written.
         table = pd.read_csv(io.BytesIO(content[: content.rfind(b"\n") + 1]), index_col=False)
         whole = {name: "int64" for name in ("run", "seed", "step", "episodes") if name in table}
         table = table.astype(dict.fromkeys(table, "float64") | whole)
-    except OSError as error:
-        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
     except ValueError as error:
         raise UsageError(f"{file} is damaged: {error}") from None
     if missing := [name for name in needed if name not in table]:
@@ -47,7 +48,7 @@ def read_run_folder(folder: RunFolder) -> list[Arm]:
                 str(run["seed"]),
                 tables.get(run["run"], metrics[:0]),
                 run["status"],
-                run["eval_return"],
+                {} if run["eval_return"] is None else {"eval_return": run["eval_return"]},
             )
             for run in runs
         ]

@@ -63,6 +63,7 @@ def train(
         backend=backend,
     )
     path = _free_folder(job) if out is None else Path(out).expanduser()
+    cut_shards([job], workers, device)  # refuses a job that is too large before anything is written
     refuse_if_taken(path)
     train_jobs({path: job}, workers, device, quiet)
     return Result(path)
@@ -70,7 +71,6 @@ def train(
 
 def train_jobs(jobs: Mapping[Path, Job], workers: int | None, device: str, quiet: bool) -> None:
     """Train each job into its folder. A folder that exists gets only the seeds that it lacks."""
-    cut_shards(list(jobs.values()), workers, device)  # refuses before anything is written
     writers: list[RunWriter] = []
 
     def record(shard: Shard, news: Progress | Ending) -> None:

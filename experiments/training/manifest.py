@@ -32,6 +32,7 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "backend": env.backend,
         "preset": job.preset,
         "command": job.command,
+        "code": job.code,
         **describe_software(device),
         "settings": asdict(job.runs[0].settings),
         "spaces": asdict(env.spaces),

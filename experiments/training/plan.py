@@ -1,10 +1,12 @@
 """Check a request and turn it into a list of runs, before anything is trained or written."""
 
+import hashlib
 import itertools
 import math
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from seedbed.agents.algorithms import ALGORITHMS, Algorithm
@@ -36,6 +38,7 @@ class Job:
     runs: Sequence[Run]
     swept: Sequence[str]
     command: str  # trains the same runs
+    code: dict[str, str]  # a hash of each of the user's files that the algorithm or env comes from
 
 
 def find_algorithm(algorithm: str | Algorithm) -> Algorithm:
@@ -141,7 +144,9 @@ def plan_job(
         words += ["--sweep", f"{name}={','.join(map(spell, values))}"]
     for name, value in source.kwargs.items():
         words += ["--env-kwargs", f"{name}={value!r}"]
-    return Job(found, source, preset, runs, list(swept), shlex.join(words))
+    files = [x.rpartition(":")[0] for x in (algorithm, env) if isinstance(x, str) and ".py:" in x]
+    code = {file: hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16] for file in files}
+    return Job(found, source, preset, runs, list(swept), shlex.join(words), code)
 
 
 def _seed_flags(seeds: Sequence[int]) -> list[str]:

@@ -55,6 +55,7 @@ class RunWriter:
     @staticmethod
     def create(path: Path, job: Job, device: str) -> "RunWriter":
         refuse_if_taken(path)
+        job = replace(job, runs=[replace(run, number=k) for k, run in enumerate(job.runs)])
         manifest = describe_job(job, device)
         make_folder(path)
         try:
@@ -77,7 +78,7 @@ class RunWriter:
                 runs.append(replace(run, number=len(added) - 1))
             elif known[run.seed]["status"] == "interrupted":
                 runs.append(replace(run, number=known[run.seed]["run"]))
-        addition = {"runs": [run.number for run in runs], "command": job.command}
+        addition = {"runs": [run.number for run in runs], "command": job.command, "code": job.code}
         additions = [*manifest.get("additions", []), addition | describe_software(device)]
         manifest |= {"runs": added, "additions": additions}
         return RunWriter(folder.path, replace(job, runs=runs), manifest, folder)

@@ -44,12 +44,16 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def read_workers(workers: int | None, device: str) -> int:
+    if workers is None:
+        return usable_cores() if device == "cpu" else 1
+    return COUNT.read("workers", workers)
+
+
 def cut_shards(jobs: Sequence[Job], workers: int | None, device: str) -> tuple[list[Shard], int]:
     """The shards, and how many of them can train at once. Runs of different jobs may share one."""
     device = read_device(device)
-    if workers is None:
-        workers = usable_cores() if device == "cpu" else 1
-    workers = COUNT.read("workers", workers)
+    workers = read_workers(workers, device)
 
     batches: dict[Any, list[tuple[int, Run]]] = defaultdict(list)
     for index, job in enumerate(jobs):

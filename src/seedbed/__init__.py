@@ -9,18 +9,31 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from seedbed.agents.algorithms import A2C, PPO
     from seedbed.envs.errors import TrainingError, UsageError
+    from seedbed.experiments.comparison import Comparison, compare
     from seedbed.experiments.result import Result, load
     from seedbed.experiments.training.jobs import train
 
-__all__ = ["A2C", "PPO", "Result", "TrainingError", "UsageError", "load", "train"]
+__all__ = [
+    "A2C",
+    "PPO",
+    "Comparison",
+    "Result",
+    "TrainingError",
+    "UsageError",
+    "compare",
+    "load",
+    "train",
+]
 
 # Imported on first use, so that `seedbed --help` does not wait for torch.
 _HOMES = {
     "A2C": "agents.algorithms",
+    "Comparison": "experiments.comparison",
     "PPO": "agents.algorithms",
     "Result": "experiments.result",
     "TrainingError": "envs.errors",
     "UsageError": "envs.errors",
+    "compare": "experiments.comparison",
     "load": "experiments.result",
     "train": "experiments.training.jobs",
 }

@@ -1,0 +1,157 @@
+"""One number for each run. The best checkpoint is never that number."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from seedbed.envs.errors import unknown
+from seedbed.experiments.analysis.arms import Arm, Record
+
+_BINS = 100
+
+# The returns of a random and of a good policy, which normalise to 0 and 1; then the worst possible.
+KNOWN_RETURNS = {
+    "CartPole-v1": (22.0, 500.0, 0.0),
+    "Acrobot-v1": (-499.0, -80.0, -500.0),
+    "Pendulum-v1": (-1230.0, -145.0, -3255.0),
+    "MountainCar-v0": (-200.0, -110.0, -200.0),
+    "MountainCarContinuous-v0": (-33.0, 93.0, -100.0),
+}
+
+
+def _mean_between(record: Record, column: str, start: float) -> float:
+    """The mean of the points past the share `start` of the run, by episode where that is known."""
+    steps, values, weights = _points(record, column)
+    late = steps > start * record.table["step"].max()
+    return float(np.average(values[late], weights=weights[late])) if late.any() else np.nan
+
+
+def _mean_of_curve(record: Record, column: str) -> float:
+    """The area under the curve, divided by its length.
+
+    Points are first averaged within each hundredth of the run. A log of single episodes then
+    scores the same as a log of their means, which weighing each episode by its length would not.
+    """
+    steps, values, weights = _points(record, column)
+    if len(steps) < 2 or steps.max() <= 0:
+        return float(values.mean()) if len(values) else np.nan
+    bins = np.ceil(steps.clip(0) / steps.max() * _BINS).astype(np.int64)
+    counts = np.bincount(bins, weights)
+    used = np.flatnonzero(counts)
+    means = np.bincount(bins, weights * values)[used] / counts[used]
+    return float(np.average(means, weights=np.diff(used, prepend=0)))
+
+
+def _largest(record: Record, column: str) -> float:
+    values = _points(record, column)[1]
+    return float(values.max()) if len(values) else np.nan
+
+
+def _points(record: Record, column: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    table = record.table
+    steps, values = (table[name].to_numpy(np.float64) for name in ("step", column))
+    weights = np.ones(len(table))
+    if column in ("episode_return", "episode_length") and "episodes" in table:
+        weights = table["episodes"].fillna(1).to_numpy(np.float64)
+    kept = np.isfinite(steps) & np.isfinite(values) & (weights > 0)
+    return steps[kept], values[kept], weights[kept]
+
+
+_SUMMARIES: dict[str, tuple[Callable[[Record, str], float], str]] = {
+    "final": (lambda record, column: _mean_between(record, column, 0.9), "{} over the last tenth"),
+    "mean": (_mean_of_curve, "mean {} over training"),
+    "max": (_largest, "largest {}"),
+}
+_SHORT_NAMES = {"train_return": "final:episode_return", "auc": "mean:episode_return"}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`eval_return`, `train_return`, `auc`, or `final:`, `mean:` or `max:` and a logged column.
+
+    `log:` in front takes the base-10 logarithm, for quantities that differ by factors.
+    """
+
+    name: str
+
+    @staticmethod
+    def choose(name: str | None, arms: Sequence[Arm]) -> "Metric":
+        if name is None:
+            given = [{key for record in arm.records for key in record.scores} for arm in arms]
+            shared = set.intersection(*(keys for keys in given if keys)) if any(given) else set()
+            scored = all(
+                keys or not arm.count("finished") for keys, arm in zip(given, arms, strict=True)
+            )
+            if scored and shared:
+                name = "eval_return" if "eval_return" in shared else min(shared)
+        return Metric(name or "train_return")
+
+    @property
+    def is_log(self) -> bool:
+        return self.name.startswith("log:")
+
+    @property
+    def is_return(self) -> bool:
+        return not self.is_log and self._parts()[1] in ("eval_return", "episode_return")
+
+    def title(self, arms: Sequence[Arm] = ()) -> str:
+        summary, column = self._parts()
+        if not summary and column == "eval_return":
+            modes = {arm.facts.get("evaluation") for arm in arms}
+            mode = modes.pop() if len(modes) == 1 else None
+            text = f"final evaluation return ({mode})" if mode else "final evaluation return"
+        elif summary == "mean" and column == "episode_return":
+            text = "area under the training curve"
+        elif self.name in {key for arm in arms for run in arm.records for key in run.scores}:
+            return self.name
+        else:
+            template = _SUMMARIES.get(summary or "final", (None, "{}"))[1]
+            text = template.format("training return" if column == "episode_return" else column)
+        return f"log10 of {text}" if self.is_log else text
+
+    def scores(self, arm: Arm, floor: float | None = None) -> np.ndarray:
+        """NaN for a run without a score. A run that failed scores `floor`, if there is one.
+
+        A diverged run on a known env scores the worst possible return by default.
+        """
+        known = self.known_returns(arm)
+        floors = {"interrupted": floor, "diverged": known[2] if known and floor is None else floor}
+        score = self._scorer(arm) if arm.count("finished") else None
+        values = [
+            score(record) if score and record.status == "finished" else floors[record.status]
+            for record in arm.records
+        ]
+        return np.array(values, np.float64)
+
+    def check_logged(self) -> None:
+        """Refuse, before any training, a metric that seedbed's runs would not have."""
+        from seedbed.agents.diagnostics import COLUMNS
+
+        blank = Record("", pd.DataFrame(columns=["step", *COLUMNS]), scores={"eval_return": 0})
+        self._scorer(Arm("", "", [blank], "seedbed's runs"))
+
+    def known_returns(self, arm: Arm) -> tuple[float, float, float] | None:
+        return KNOWN_RETURNS.get(arm.env_title) if self.is_return else None
+
+    def _parts(self) -> tuple[str, str]:
+        name = self.name.removeprefix("log:")
+        summary, _, column = _SHORT_NAMES.get(name, name).rpartition(":")
+        return summary, column
+
+    def _scorer(self, arm: Arm) -> Callable[[Record], float]:
+        given = sorted({name for record in arm.records for name in record.scores})
+        if self.name in given:
+            return lambda record: record.scores.get(self.name, np.nan)
+        if self.is_log:
+            inner = Metric(self.name.removeprefix("log:"))._scorer(arm)
+            return lambda record: np.log10(x) if (x := inner(record)) > 0 else np.nan
+        summary, column = self._parts()
+        if summary and summary not in _SUMMARIES:
+            raise unknown("summary of a curve", summary, _SUMMARIES)
+        if column not in arm.metrics():
+            short = [*_SHORT_NAMES] if "episode_return" in arm.metrics() else []
+            raise unknown(f"metric in {arm.source}:", self.name, [*given, *short, *arm.metrics()])
+        summarize = _SUMMARIES[summary or "final"][0]
+        return lambda record: summarize(record, column) if column in record.table else np.nan

@@ -1,0 +1,1 @@
+"""Claims from papers, each declared in a TOML file here, and the code that tests them."""

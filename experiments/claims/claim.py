@@ -1,0 +1,131 @@
+"""A claim: a paper's statement, the study that tests it, and the checks that decide it."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from seedbed.agents.settings import ELSEWHERE, SETTINGS, Settings
+from seedbed.agents.values import FINITE, POSITIVE, SWITCH
+from seedbed.envs.errors import UsageError, unknown
+from seedbed.experiments.analysis.question import LEVEL, Question, ask
+from seedbed.experiments.analysis.scores import Metric
+from seedbed.experiments.analysis.verdicts import TESTS
+from seedbed.experiments.files import plain
+from seedbed.experiments.studies.study import KEYS, Study, plan_study
+from seedbed.experiments.studies.toml_file import check_keys, read_toml, take, within
+
+BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.toml"))}
+WEIGHT_TESTS = ("same-weights", "different-weights")
+
+_TEXTS = ("statement", "source", "differences")
+_OPTIONS = ("test", "margin", "floor", "anchors", "lower_is_better", "paired", "each_env")
+_QUICK = {"steps": 1, "n_eval_episodes": 2}  # one rollout
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Whether two arms end with the same weights, seed by seed. That needs no statistics."""
+
+    a: str
+    b: str
+    same: bool
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Check:
+    says: str
+    asks: Question | Identity
+    decides: bool  # if not, it is only reported beside the verdict
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    texts: Mapping[str, str]  # statement, source and differences
+    study: Study
+    checks: Sequence[Check]
+    level: float
+    figures: Sequence[str]  # the metrics whose curves are drawn
+    declaration: Mapping[str, Any]
+
+    @property
+    def training_hash(self) -> str:
+        """Of what is trained, the presets' part included; seeds and wording aside."""
+        usual, cells = asdict(Settings()), []
+        for cell, job in self.study.cells:
+            settings = {k: v for k, v in asdict(job.runs[0].settings).items() if v != usual[k]}
+            env = (job.env.name, dict(job.env.kwargs), job.env.backend)
+            cells.append(
+                (cell.arm, cell.library, job.algorithm.name, env, settings, dict(job.code))
+            )
+        return _hash(cells)
+
+    @property
+    def hash(self) -> str:
+        return _hash((self.declaration, self.training_hash))
+
+
+def find_claim(name: str, quick: bool = False) -> Claim:
+    """A built-in claim by name, or the user's by the path of its file."""
+    if name not in BUILT_IN and not name.lower().endswith(".toml"):
+        raise unknown("claim", name, BUILT_IN)
+    file = BUILT_IN.get(name, Path(name))
+    declaration, text = read_toml(file)
+    rest = {"seeds": 32} | declaration
+    with within(file):
+        check_keys(rest, (*_TEXTS, "checks", "level", "figures", *KEYS, *SETTINGS), ELSEWHERE)
+        texts = {key: " ".join(take(rest, key, str).split()) for key in _TEXTS}
+        level = LEVEL.read("level", rest.pop("level", 0.95))
+        figures = take(rest, "figures", list, ["episode_return"])
+        for figure in figures:
+            Metric("mean:" + str(figure).removeprefix("log:")).check_logged()
+        tables = take(rest, "checks", list)
+    study = plan_study(
+        file, text, rest | {"seeds": 2} if quick else rest, _QUICK if quick else None
+    )
+
+    checks = []
+    for number, table in enumerate(tables, 1):
+        with within(f"{file}, check {number}"):
+            checks.append(_read_check(take({"checks": table}, "checks", dict), study))
+    if not any(check.decides for check in checks):
+        raise UsageError(f"{file}: at least one of the checks must decide the claim.")
+    return Claim(file.stem, texts, study, checks, level, figures, declaration)
+
+
+def _read_check(table: dict[str, Any], study: Study) -> Check:
+    check_keys(table, ("says", "a", "b", "metric", "decides", *_OPTIONS), {})
+    says, decides = take(table, "says", str), SWITCH.read("decides", table.pop("decides", True))
+    libraries = {cell.arm: cell.library for cell, _ in study.cells}
+    a = take(table, "a", str)
+    is_number = type(table.get("b")) in (int, float)
+    b = FINITE.read("b", table.pop("b")) if is_number else take(table, "b", str)
+    for arm in (a,) if is_number else (a, b):
+        if arm not in libraries:
+            raise unknown("arm", arm, libraries)
+    test = table.get("test", "beats")
+    if test not in (*TESTS, *WEIGHT_TESTS):
+        raise unknown("test", test, (*TESTS, *WEIGHT_TESTS))
+
+    if test in WEIGHT_TESTS:
+        check_keys(table, ("test", "margin"), {})
+        seeds = {tuple(cell.seeds) for cell, _ in study.cells if cell.arm in (a, b)}
+        if libraries[a] != libraries.get(b) or len(seeds) > 1:
+            raise UsageError("Weights can be compared between arms of one library and equal seeds.")
+        tolerance = POSITIVE.read("margin", table.get("margin"))
+        return Check(says, Identity(a, b, test == "same-weights", tolerance), decides)
+    metric = Metric(take(table, "metric", str))
+    metric.check_logged()
+    if is_number and metric.is_log:
+        POSITIVE.read("b, for a logarithm,", b)
+    question = ask(a, b, metric, **table)
+    question.check_envs(dict.fromkeys(cell.env for cell, _ in study.cells))
+    return Check(says, question, decides)
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,86 @@
+"""Compare the final weights of two arms, seed by seed."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seedbed.agents.checkpoints import read_checkpoint
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.analysis.verdicts import CONTRADICTED, SUPPORTED
+from seedbed.experiments.claims.claim import Identity
+from seedbed.experiments.figures import canvas
+from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.run_folder import checkpoint_path
+from seedbed.experiments.study_folder import SB3, Cell
+
+_ZERO = 1e-17  # where a difference of exactly 0 is drawn
+
+Gaps = Mapping[tuple[str, int], float]  # by env and seed
+
+
+def weight_gaps(identity: Identity, root: Path, cells: Sequence[Cell]) -> Gaps:
+    """The largest absolute difference of any weight. NaN if either run did not finish."""
+    gaps = {}
+    for ours in (cell for cell in cells if cell.arm == identity.a):
+        theirs = next(cell for cell in cells if (cell.arm, cell.env) == (identity.b, ours.env))
+        first, second = _final_weights(root, ours), _final_weights(root, theirs)
+        for seed in ours.seeds:
+            if seed not in first or seed not in second:
+                gaps[ours.env, seed] = np.nan
+            elif first[seed].shape != second[seed].shape:
+                raise UsageError(f"{identity.a} and {identity.b} have networks of different sizes.")
+            else:
+                gaps[ours.env, seed] = float(np.abs(first[seed] - second[seed]).max())
+    return gaps
+
+
+def _final_weights(root: Path, cell: Cell) -> dict[int, np.ndarray]:
+    weights = {}
+    for seed, run in cell.outcomes(root).items():
+        if cell.library == SB3:
+            weights[seed] = np.load(cell.sb3_run(root, seed) / "weights.npy", allow_pickle=False)
+        elif run["status"] == "finished":
+            state = read_checkpoint(checkpoint_path(root / cell.folder, run["run"]))
+            parts = [x for name, x in state.items() if name.endswith((".weights", ".log_std"))]
+            weights[seed] = np.concatenate([part.numpy().ravel() for part in parts])
+    return weights
+
+
+def identity_as_data(identity: Identity, gaps: Gaps) -> dict[str, Any]:
+    """Equality must hold on every seed, and so must a control's difference."""
+    values = np.array(list(gaps.values()))
+    worst = float(values.max() if identity.same else values.min())
+    verdict = SUPPORTED if (worst <= identity.tolerance) == identity.same else CONTRADICTED
+    return {
+        "a": identity.a,
+        "b": identity.b,
+        "metric_title": "largest weight difference",
+        "tolerance": identity.tolerance,
+        "worst_seed": worst,
+        "effect": f"at {'most' if identity.same else 'least'} {worst:.1e}",
+        "verdict": verdict if np.isfinite(worst) else None,
+    }
+
+
+def draw_gaps(results: Sequence[tuple[Identity, Gaps]]) -> canvas.Drawing:
+    names, rows = [f"{identity.a} vs {identity.b}" for identity, _ in results], []
+    with canvas.style():
+        figure, [axes] = canvas.panels(1, 0.9 + 0.35 * len(results))
+        figure.set_figwidth(7.5)
+        for place, (identity, gaps) in enumerate(results):
+            values, colour = np.array(list(gaps.values())), canvas.COLOURS[not identity.same]
+            axes.plot(values.clip(_ZERO), np.full(len(values), -place), "|", color=colour)
+            axes.plot(identity.tolerance, -place, "k^", markersize=4)
+            rows.append((names[place], values.min(), values.max(), None, None, len(values)))
+        axes.set_yticks(-np.arange(len(names)), [canvas.fold(name, 45) for name in names])
+        axes.set(xscale="log", xlabel="Largest absolute difference of any weight")
+        axes.xaxis.set_major_formatter("{x:.0e}")
+        canvas.add_caption(
+            figure,
+            f"One tick per seed (n = {rows[0][-1]}). Blue pairs should be equal, orange ones are "
+            f"controls. Triangles mark the tolerance. Exact equality is drawn at {_ZERO}.",
+        )
+    header = ("pair", "smallest", "largest", "ci95_low", "ci95_high", "n")
+    return canvas.Drawing(figure, Table(header, rows))

@@ -1,0 +1,90 @@
+"""Turn a claim's runs into its verdict, figures and per-seed scores."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from seedbed.experiments.analysis.arms import Arm
+from seedbed.experiments.analysis.findings import Finding, answer
+from seedbed.experiments.analysis.question import Question, for_env
+from seedbed.experiments.analysis.verdicts import all_of
+from seedbed.experiments.claims import identity
+from seedbed.experiments.claims.claim import Claim, Identity
+from seedbed.experiments.figures.learning_curves import draw_curves
+from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.figures.verdict_tables import finding_as_data, verdict_table
+from seedbed.experiments.files import plain, to_json, write_atomically
+from seedbed.experiments.readers.seedbed_studies import read_study_folder
+from seedbed.experiments.training.manifest import describe_software
+
+FORMAT_VERSION = 1
+
+
+def judge(
+    claim: Claim, runs: Path, out: Path, command: str, device: str, quick: bool
+) -> dict[str, Any]:
+    """Write the results into `out`, and return the content of verdict.json."""
+    arms, cells = read_study_folder(runs), [cell for cell, _ in claim.study.cells]
+    questions = [check.asks for check in claim.checks if isinstance(check.asks, Question)]
+    findings = (
+        answer([(question, arms) for question in questions], claim.level) if questions else []
+    )
+    identities = [check.asks for check in claim.checks if isinstance(check.asks, Identity)]
+    gaps = [(pair, identity.weight_gaps(pair, runs, cells)) for pair in identities]
+
+    answers = {id(finding.question): _as_data(finding) for finding in findings}
+    answers |= {id(pair): identity.identity_as_data(pair, found) for pair, found in gaps}
+    checks = [{"says": c.says, "decides": c.decides, **answers[id(c.asks)]} for c in claim.checks]
+    for check in checks if quick else ():
+        check["verdict"] = None
+
+    drawings = {f"{m.replace('log:', 'log_')}.png": draw_curves(arms, m) for m in claim.figures}
+    if gaps:
+        drawings = {"weights.png": identity.draw_gaps(gaps)} | drawings
+    for name, drawing in drawings.items():
+        drawing.save(out / name)
+    write_atomically(out / "scores.csv", _scores(arms, questions, gaps).csv())
+
+    software = describe_software(device)
+    for arm in arms:
+        if "SB3 version" in arm.facts:
+            software["versions"]["stable-baselines3"] = arm.facts["SB3 version"]
+    result = {
+        "format_version": FORMAT_VERSION,
+        "name": claim.name,
+        "verdict": all_of(check["verdict"] for check in checks if check["decides"]),
+        **claim.texts,
+        "seeds": min(len(cell.seeds) for cell in cells),
+        "command": command,
+        "hash": claim.hash,
+        "figures": list(drawings),
+        "checks": checks,
+        "table": vars(verdict_table(findings)) if findings else None,
+        **software,
+        "declaration": claim.declaration,
+    }
+    write_atomically(out / "verdict.json", to_json(result))
+    return plain(result)
+
+
+def _as_data(finding: Finding) -> dict[str, Any]:
+    rows = finding.deciding
+    effects = (f"{row.env}: {row.difference}" for row in rows)
+    return finding_as_data(finding) | {"effect": "; ".join(effects)}
+
+
+def _scores(
+    arms: Sequence[Arm], questions: Sequence[Question], gaps: Sequence[tuple[Identity, Mapping]]
+) -> Table:
+    """One row per run. `seedbed compare` reads this file."""
+    asked = {question.metric.name: question for question in questions}
+    names = [*asked, *dict.fromkeys(f"weight gap to {pair.b}" for pair, _ in gaps)]
+    rows = []
+    for arm in arms:
+        columns = {n: q.metric.scores(arm, for_env(q.floors, arm.env)) for n, q in asked.items()}
+        for place, record in enumerate(arm.records):
+            scores = {name: column[place] for name, column in columns.items()}
+            for pair, found in (gap for gap in gaps if gap[0].a == arm.label):
+                scores[f"weight gap to {pair.b}"] = found[arm.env, int(record.name)]
+            rows.append((arm.label, arm.env, record.name, record.status, *map(scores.get, names)))
+    return Table(("arm", "env", "seed", "status", *names), rows)

@@ -1,0 +1,123 @@
+"""Stored verdicts as text, and as the page results/README.md."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from seedbed.experiments.analysis.verdicts import CONTRADICTED, INCONCLUSIVE, MAX_SEEDS
+from seedbed.experiments.claims.judge import FORMAT_VERSION
+from seedbed.experiments.figures.tables import Table, markdown, one_line
+from seedbed.experiments.figures.verdict_tables import NO_VERDICT
+from seedbed.experiments.files import write_atomically
+from seedbed.experiments.run_folder import checked, read_versioned
+
+Verdict = Mapping[str, Any]  # the content of verdict.json
+
+_MARK = "<!-- `seedbed claim` writes this page from the files beside it. -->"
+_INTRODUCTION = """\
+Each claim's arms, budget, metric, margin and seeds were fixed before it ran. A claim is supported
+only if all of its deciding checks are. A verdict speaks for the envs and the budget used here:
+"contradicted" means "not seen at this scale", never that a paper is wrong.
+"""
+_BENCHMARKS = {"learning.md": "How well the presets learn", "speed.md": "Speed and memory"}
+_STORED = {
+    **dict.fromkeys(("name", "statement", "source", "differences", "command", "hash"), str),
+    **{"verdict": str | None, "seeds": int, "figures": list, "checks": list, "table": dict | None},
+}
+
+
+def stored_verdicts(results: Path) -> list[Verdict]:
+    files = sorted(results.glob("claims/*/verdict.json"))
+    return [checked(file, read_versioned(file, FORMAT_VERSION), _STORED) for file in files]
+
+
+def overview(verdicts: Sequence[Verdict]) -> Table:
+    rows = []
+    for result in verdicts:
+        deciding = [check["verdict"] for check in result["checks"] if check["decides"]]
+        passed = f"{deciding.count('supported')} of {len(deciding)}"
+        rows.append((result["name"], result["statement"], _word(result), passed, result["seeds"]))
+    return Table(("Claim", "Statement", "Verdict", "Checks supported", "Seeds"), rows)
+
+
+def verdict_as_text(result: Verdict) -> str:
+    lines = [one_line(f"{result['name']}: {_word(result)}"), one_line(result["statement"])]
+    for says, metric, effect, verdict in _checks(result).rows:
+        lines += ["", one_line(f"{says}: {verdict}"), one_line(f"  {metric}; {effect}")]
+    return "\n".join([*lines, "", *_remarks(result)]).rstrip()
+
+
+def results_page(results: Path) -> str:
+    verdicts = stored_verdicts(results)
+    parts = [f"{_MARK}\n# Results\n", _INTRODUCTION, overview(verdicts).markdown()]
+    if links := [
+        f"- [{t}]({name})\n" for name, t in _BENCHMARKS.items() if (results / name).exists()
+    ]:
+        parts.append("Benchmarks:\n\n" + "".join(links))
+    for result in verdicts:
+        folder = f"claims/{quote(result['name'])}"
+        parts += [
+            f"## {markdown(result['name'])}: {_word(result)}\n",
+            f"**Claim.** {markdown(result['statement'])} ({markdown(result['source'])})\n",
+            f"**This test.** {markdown(result['differences'])}\n",
+            _checks(result).markdown(),
+            "".join(f"- {markdown(remark)}\n" for remark in _remarks(result)),
+            *(f"![{markdown(name)}]({folder}/{quote(name)})\n" for name in result["figures"]),
+        ]
+        if result["table"]:
+            table = Table(**result["table"]).markdown()
+            parts.append(
+                f"<details><summary>Every env's numbers</summary>\n\n{table}\n</details>\n"
+            )
+        parts += [
+            f"{result['seeds']} seeds per arm and env. [Scores]({folder}/scores.csv), "
+            f"[declaration and verdict]({folder}/verdict.json), hash {markdown(result['hash'])}.\n",
+            f"    {one_line(result['command'])}\n",
+        ]
+    return "\n".join(filter(None, parts))
+
+
+def write_results_page(results: Path) -> bool:
+    """False, with nothing written, if the README there is somebody's own."""
+    page = results / "README.md"
+    if page.exists() and not page.read_bytes().startswith(_MARK.encode()):
+        return False
+    write_atomically(page, results_page(results))
+    return True
+
+
+def _word(result: Verdict) -> str:
+    return (
+        f"{CONTRADICTED} at this scale"
+        if result["verdict"] == CONTRADICTED
+        else result["verdict"] or NO_VERDICT
+    )
+
+
+def _checks(result: Verdict) -> Table:
+    rows = [
+        (
+            check["says"] + " (reported only)" * (not check["decides"]),
+            *(check["metric_title"], check["effect"], check["verdict"] or NO_VERDICT),
+        )
+        for check in result["checks"]
+    ]
+    caption = "A positive effect favours the arm that is named first." if result["table"] else ""
+    return Table(("Check", "Metric", "Effect [interval]", "Verdict"), rows, caption)
+
+
+def _remarks(result: Verdict) -> list[str]:
+    remarks = []
+    for check in result["checks"]:
+        rows = check.get("rows", [])
+        for row in (row for row in rows if f"{row['env']}: " in check["effect"]):
+            if row["reason"]:
+                remarks.append(f"No verdict: {row['reason']}.")
+            elif row["verdict"] == check["verdict"] == INCONCLUSIVE:
+                count = (
+                    f"about {row['seeds_needed']}" if row["seeds_needed"] else f"over {MAX_SEEDS:,}"
+                )
+                remarks.append(f'"{check["says"]}", {row["env"]}: {count} seeds would settle it.')
+        remarks += check.get("warnings", [])
+    return [one_line(remark) for remark in dict.fromkeys(remarks)]

@@ -1,0 +1,40 @@
+"""Write one HTML page with verdicts, figures, settings and commands.
+
+The first arm is tested against each of the others, as by `seedbed compare`.
+
+example:
+  seedbed report runs/study --metric auc --out report.html
+"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.commands import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_sources(parser)
+    options.add_question(parser)
+    parser.add_argument("--out", type=Path, default="report.html", help="default: report.html")
+    parser.add_argument("--title", default="seedbed report", help="the page's heading")
+
+
+def run(arguments: Namespace) -> None:
+    from seedbed.experiments.analysis.arms import labels_of
+    from seedbed.experiments.comparison import first_against_the_rest
+    from seedbed.experiments.figures.report import report_page
+    from seedbed.experiments.figures.score_plots import Scoring
+    from seedbed.experiments.files import write_atomically
+    from seedbed.experiments.readers.sources import read_sources
+
+    if arguments.out.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"A report's file must end in .html, unlike {arguments.out}.")
+    arms = read_sources(arguments.sources, arguments.labels, arguments.arms, arguments.format)
+    question, findings = options.read_question(arguments), []
+    scoring = Scoring.read(arms, arguments.metric, question["floor"], question["anchors"])
+    if len(labels_of(arms)) > 1:
+        findings = first_against_the_rest(arms, arguments.metric, arguments.level, question)
+    page = report_page(arguments.title, arms, findings, scoring, arguments.command)
+    write_atomically(arguments.out, page)
+    print(f"Wrote {arguments.out}")

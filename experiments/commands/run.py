@@ -1,0 +1,46 @@
+"""Train a study: a grid of algorithms, envs, settings and seeds.
+
+Running it again trains only what is missing. A study is a TOML file such as:
+
+  algorithms = ["ppo", "spo"]
+  envs = ["CartPole-v1", "Acrobot-v1"]
+  seeds = 10
+  steps = "100k"
+
+  [sweep]
+  learning_rate = [3e-4, 1e-3]
+"""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from seedbed.experiments.commands.options import add_machine_options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="STUDY.toml")
+    add(
+        "--out", type=Path, metavar="DIR", help="default: the file's `out`, or runs/STUDY beside it"
+    )
+    add("--status", action="store_true", help="only show what is finished, diverged and missing")
+    add_machine_options(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from seedbed.experiments.studies.runner import run_study, status_text
+    from seedbed.experiments.studies.study import plan_study
+    from seedbed.experiments.studies.toml_file import read_toml, take, within
+
+    file = arguments.file
+    declared, text = read_toml(file)
+    with within(file):
+        own = file.parent / Path(take(declared, "out", str, f"runs/{file.stem}")).expanduser()
+    root, study = arguments.out or own, plan_study(file, text, declared)
+    if not arguments.status:
+        command = shlex.join(["seedbed", "run", file.name])
+        run_study(study, root, command, arguments.workers, arguments.device, arguments.quiet)
+    print(status_text(study, root))
+    if not arguments.status:
+        print(f"\nResults: {root}    Next: seedbed report {shlex.quote(str(root))}")

@@ -1,0 +1,61 @@
+"""Search for good settings with Optuna, on seeds that reported runs do not use.
+
+Running it again continues the search. Without --search it tries learning_rate, gamma and ent_coef.
+
+example:
+  seedbed tune ppo Acrobot-v1 --steps 100k --search learning_rate=1e-4:1e-2:log n_epochs=2,4,8
+"""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
+
+from seedbed.agents.settings import SETTINGS, read_settings
+from seedbed.agents.values import COUNT
+from seedbed.experiments.commands import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_task(parser)
+    add = parser.add_argument
+    add("--search", metavar="SETTING=RANGE", help="LOW:HIGH, LOW:HIGH:log or A,B,C", **options.MANY)
+    add("--trials", default=32, metavar="N", help="settings to try (default: 32)")
+    add("--batch", default=8, metavar="N", help="trials that train together (default: 8)")
+    add("--seeds", default=4, metavar="N", help="per trial, from seed 1,000,000 (default: 4)")
+    add("--metric", default="auc", help="as for `seedbed compare` (default: auc)")
+    add("--lower-is-better", action="store_true", help="minimise the metric")
+    add("--out", type=Path, metavar="DIR", help="default: runs/tune-ALGORITHM-ENV")
+    options.add_machine_options(parser)
+    options.add_settings(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from seedbed.experiments.analysis.scores import Metric
+    from seedbed.experiments.studies import tuning
+    from seedbed.experiments.studies.runner import run_study
+    from seedbed.experiments.training.jobs import folder_name
+
+    given = read_settings({k: v for k, v in vars(arguments).items() if k in SETTINGS})
+    base = {
+        "algorithms": [arguments.algorithm],
+        "envs": [arguments.env],
+        "env_kwargs": options.read_env_kwargs(arguments.env_kwargs),
+        "preset": arguments.preset,
+        "backend": arguments.backend,
+        "seeds": COUNT.read("seeds", arguments.seeds),
+        "first_seed": tuning.FIRST_SEED,
+        **given,
+    }
+    default = {name: text for name, text in tuning.DEFAULT_SPACE.items() if name not in given}
+    search = tuning.Search(
+        base,
+        options.read_pairs("--search", arguments.search) or default,
+        Metric(arguments.metric),
+        arguments.lower_is_better,
+        COUNT.read("trials", arguments.trials),
+        COUNT.read("batch", arguments.batch),
+    )
+    root = arguments.out or Path("runs", folder_name(f"tune-{arguments.algorithm}-{arguments.env}"))
+    machine = {name: getattr(arguments, name) for name in ("workers", "device", "quiet")}
+    train = partial(run_study, root=root, command=arguments.command, **machine)
+    print(tuning.tune(search, root, train))

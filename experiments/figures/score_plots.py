@@ -1,0 +1,161 @@
+"""Figures and a table of one score per run: intervals and performance profiles."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.analysis import statistics
+from seedbed.experiments.analysis.arms import Arm, labels_of
+from seedbed.experiments.analysis.intervals import Interval, mean_interval
+from seedbed.experiments.analysis.question import Anchors, anchors_for, ask, for_env
+from seedbed.experiments.analysis.scores import Metric
+from seedbed.experiments.figures import canvas
+from seedbed.experiments.figures.tables import Bold, Table
+
+_ALL = "All envs"
+_THRESHOLDS = 200
+_PROFILE_DRAWS = 2000
+
+
+@dataclass(frozen=True)
+class Scoring:
+    metric: Metric
+    floors: Mapping[str, float]
+    anchors: Anchors
+
+    @staticmethod
+    def read(arms: Sequence[Arm], metric: str | None, floor: Any, anchors: Any) -> "Scoring":
+        asked = ask("", "", Metric.choose(metric, arms), floor=floor, anchors=anchors)
+        asked.check_envs(dict.fromkeys(arm.env for arm in arms))
+        return Scoring(asked.metric, asked.floors, asked.anchors)
+
+    def scores(self, arm: Arm) -> np.ndarray:
+        scores = self.metric.scores(arm, for_env(self.floors, arm.env))
+        return scores[np.isfinite(scores)]
+
+    def normalized(self, arms: Sequence[Arm]) -> dict[str, list[np.ndarray]] | None:
+        """Each label's scores by env, if every env has anchors and every label has every env."""
+        strata: dict[str, list[np.ndarray]] = {label: [] for label in labels_of(arms)}
+        for arm in arms:
+            anchors, scores = anchors_for(arm, self.metric, self.anchors), self.scores(arm)
+            if not anchors or not len(scores):
+                return None
+            strata[arm.label].append((scores - anchors[0]) / (anchors[1] - anchors[0]))
+        n_envs = len(canvas.by_env(arms))
+        return strata if all(len(found) == n_envs for found in strata.values()) else None
+
+    def title(self, arms: Sequence[Arm]) -> str:
+        title = self.metric.title(arms)
+        return title[0].upper() + title[1:]
+
+    def failures(self, arms: Sequence[Arm]) -> str:
+        left_out = sum(len(arm.records) - len(self.scores(arm)) for arm in arms)
+        floored = sum(len(self.scores(arm)) - arm.count("finished") for arm in arms)
+        return f" {left_out} runs have no score and are left out." * bool(left_out) + (
+            " Failed runs count at the floor score." * (floored > 0)
+        )
+
+
+def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
+    groups, pens, rows = canvas.by_env(arms), canvas.pens(arms), []
+    overall = scoring.normalized(arms) if len(groups) > 1 else None
+    places = {label: -place for place, label in enumerate(pens)}
+
+    def mark(axes: Axes, env: str, label: str, interval: Interval, count: int) -> None:
+        colour, y = pens[label]["color"], places[label]
+        axes.plot([interval.low, interval.high], [y, y], color=colour, linewidth=2.5)
+        axes.plot(interval.estimate, y, "o", color=colour, markeredgecolor="white")
+        numbers = (interval.estimate, interval.low, interval.high, count)
+        rows.append((env, label, scoring.metric.name, *numbers))
+
+    with canvas.style():
+        figure, panels = canvas.panels(len(groups) + bool(overall), 0.9 + 0.4 * len(pens))
+        for axes, (env, group) in zip(panels, groups.items(), strict=False):
+            for arm in group:
+                scores = scoring.scores(arm)
+                below = np.full(len(scores), places[arm.label] - 0.25)
+                axes.plot(scores, below, "|", color=pens[arm.label]["color"], alpha=0.5)
+                mark(axes, env, arm.label, mean_interval(scores), len(scores))
+            axes.set(title=canvas.fold(env), xlabel=canvas.fold(scoring.title(arms)))
+        for label, strata in (overall or {}).items():
+            mark(panels[-1], _ALL, label, statistics.iqm_interval(strata), sum(map(len, strata)))
+            panels[-1].set(title=_ALL, xlabel="Normalised IQM")
+        for axes in panels:
+            axes.set_yticks(list(places.values()), [canvas.fold(label, 18) for label in places])
+            axes.set_ylim(0.4 - len(places), 0.5)
+            axes.grid(False, axis="y")
+        canvas.add_legend(figure, arms)
+        caption = "Dot and bar: mean over runs and 95% t interval. Ticks: single runs."
+        caption += " All envs: interquartile mean, 95% stratified bootstrap." * bool(overall)
+        canvas.add_caption(figure, caption + scoring.failures(arms))
+    header = ("env", "arm", "metric", "estimate", "ci95_low", "ci95_high", "n")
+    return canvas.Drawing(figure, Table(header, rows))
+
+
+def draw_profiles(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
+    """The share of runs above each score (Agarwal et al., 2021), with envs weighing the same."""
+    envs, x_label = list(canvas.by_env(arms)), scoring.title(arms)
+    strata: dict[str, list[np.ndarray]] | None = {a.label: [scoring.scores(a)] for a in arms}
+    if len(envs) > 1:
+        strata, x_label = scoring.normalized(arms), f"{x_label}, normalised"
+    if not strata or not all(len(scores) for found in strata.values() for scores in found):
+        raise UsageError(
+            "A profile needs scores for every arm on every env, and with several envs their "
+            "anchors: --anchors ENV=LOW:HIGH."
+        )
+    everything = np.concatenate([scores for found in strata.values() for scores in found])
+    pad = 0.03 * (np.ptp(everything) or 1)
+    thresholds = np.linspace(everything.min() - pad, everything.max() + pad, _THRESHOLDS)
+
+    def profile(found: statistics.Strata) -> np.ndarray:
+        shares = [[(scores > t).mean(-1) for t in thresholds] for scores in found]
+        return np.mean(shares, axis=0).T
+
+    rows = []
+    with canvas.style():
+        figure, [axes] = canvas.panels(1)
+        for label, pen in canvas.pens(arms).items():
+            found = strata[label]
+            draws = statistics.bootstrap(profile, found, 0, _PROFILE_DRAWS)
+            low, high = statistics.widened_percentiles(draws, 0.95, min(map(len, found)))
+            axes.plot(thresholds, shares := profile(found), **pen)
+            axes.fill_between(thresholds, low, high, color=pen["color"], alpha=0.2, linewidth=0)
+            points = zip(thresholds, shares, low, high, strict=True)
+            rows += [(label, scoring.metric.name, *p, sum(map(len, found))) for p in points]
+        title = envs[0] if len(envs) == 1 else f"{len(envs)} envs"
+        axes.set(title=canvas.fold(title), xlabel=x_label, ylabel="Share of runs above this score")
+        canvas.add_legend(figure, arms)
+        caption = "Band: pointwise 95% stratified bootstrap interval. n is per env."
+        canvas.add_caption(figure, caption + scoring.failures(arms))
+    header = ("arm", "metric", "threshold", "share", "ci95_low", "ci95_high", "n")
+    return canvas.Drawing(figure, Table(header, rows))
+
+
+def score_table(arms: Sequence[Arm], scoring: Scoring) -> Table:
+    labels, rows = labels_of(arms), []
+    for env, group in canvas.by_env(arms).items():
+        means = {arm.label: mean_interval(scoring.scores(arm)) for arm in group}
+        cells = {arm.label: f"{means[arm.label]}, {canvas.run_counts([arm])}" for arm in group}
+        best = np.fmax.reduce([mean.estimate for mean in means.values()])
+        for label, mean in means.items():
+            if len(means) > 1 and scoring.metric.is_return and mean.estimate == best:
+                cells[label] = Bold(cells[label])
+        rows.append((env, *(cells.get(label, "") for label in labels)))
+    caption = f"{scoring.title(arms)}: mean over runs [95% t interval]."
+    if any(isinstance(cell, Bold) for row in rows for cell in row):
+        caption += " Bold is the highest mean in a row, which is not a test."
+    return Table(("Env", *labels), rows, caption + scoring.failures(arms))
+
+
+def score_numbers(arms: Sequence[Arm], scoring: Scoring) -> Table:
+    """The score table with one number to a cell, for a spreadsheet."""
+    rows = []
+    for arm in arms:
+        mean, failed = mean_interval(scoring.scores(arm)), len(arm.records) - arm.count("finished")
+        numbers = (failed, mean.estimate, mean.low, mean.high, len(scoring.scores(arm)))
+        rows.append((arm.env_title, arm.label, scoring.metric.name, *numbers))
+    return Table(("env", "arm", "metric", "failed", "mean", "ci95_low", "ci95_high", "n"), rows)

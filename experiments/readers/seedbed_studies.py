@@ -1,0 +1,42 @@
+"""A study folder as arms. A run that is planned but has not ended counts as interrupted."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.files import read_json
+from seedbed.experiments.readers.seedbed_runs import read_own_csv, read_run_folder
+from seedbed.experiments.run_folder import RunFolder, checked
+from seedbed.experiments.study_folder import SB3, Cell, read_index
+
+
+def read_study_folder(root: Path) -> list[Arm]:
+    index, cells = read_index(root)
+    nothing = pd.DataFrame({"step": [], "seconds": [], "episode_return": []})
+    arms = []
+    for cell in cells:
+        arm = Arm(cell.arm, cell.env, [], str(root))
+        if cell.library == SB3:
+            arm = _with_sb3_runs(arm, root, cell)
+        elif (root / cell.folder / "run.json").exists():
+            arm = read_run_folder(RunFolder(root / cell.folder))[0]
+        found = {record.name: record for record in arm.records}
+        records = [found.get(str(s)) or Record(str(s), nothing, "interrupted") for s in cell.seeds]
+        own = {"command": index["command"], "study": (index["file"], index["text"])}
+        arms.append(replace(arm, label=cell.arm, records=records, source=str(root), **own))
+    return arms
+
+
+def _with_sb3_runs(arm: Arm, root: Path, cell: Cell) -> Arm:
+    for seed in cell.outcomes(root):
+        folder = cell.sb3_run(root, seed)
+        expected = {"settings": dict, "version": str, "eval_return": float}
+        run = checked(folder / "result.json", read_json(folder / "result.json"), expected)
+        table = read_own_csv(folder / "episodes.csv", ("step", "episode_return"))
+        record = Record(str(seed), table, scores={"eval_return": run["eval_return"]})
+        greedy = run["settings"].get("eval_deterministic")
+        facts = {"SB3 version": run["version"], "evaluation": "greedy" if greedy else "sampled"}
+        arm = replace(arm, records=[*arm.records, record], settings=run["settings"], facts=facts)
+    return arm

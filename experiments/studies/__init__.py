@@ -1,0 +1,1 @@
+"""Studies: grids of algorithms, envs, settings and seeds, declared in a file."""

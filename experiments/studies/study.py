@@ -1,0 +1,146 @@
+"""Turn a study's declaration into one job for each arm and env."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seedbed.agents.settings import ELSEWHERE, SETTINGS, read_settings
+from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.registry import find_env
+from seedbed.experiments.run_folder import name_values
+from seedbed.experiments.studies.sb3_arm import check_sb3_job
+from seedbed.experiments.studies.toml_file import check_keys, take, within
+from seedbed.experiments.study_folder import SB3, SEEDBED, Cell
+from seedbed.experiments.training import plan
+from seedbed.experiments.training.jobs import folder_name
+
+KEYS = (
+    *("algorithms", "arms", "envs", "per_env", "seeds", "first_seed"),
+    *("preset", "backend", "env_kwargs", "settings", "sweep"),
+)
+_ARM_KEYS = ("algorithm", "library", "preset", "first_seed")
+_ENV_KEYS = ("env_kwargs", "backend")
+
+
+@dataclass(frozen=True)
+class Study:
+    file: Path
+    text: str
+    cells: Sequence[tuple[Cell, plan.Job]]
+
+
+def plan_study(
+    file: Path, text: str, declared: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Study:
+    """Later layers win: shared settings, the env's, the swept value, the arm's, `overrides`.
+
+    Paths are relative to the study's file.
+    """
+    with within(file), chdir(file.parent):
+        cells = _plan_cells(dict(declared), overrides or {})
+        if len({cell.folder.lower() for cell, _ in cells}) < len(cells):
+            raise UsageError("Two arms or envs have the same name, apart from letter case.")
+    return Study(file, text, cells)
+
+
+def _plan_cells(top: dict[str, Any], overrides: Mapping[str, Any]) -> list[tuple[Cell, plan.Job]]:
+    check_keys(top, (*KEYS, *SETTINGS), ELSEWHERE | {"seed": "seeds", "env": "envs"})
+    arms, envs = _read_arms(top), _read_envs(top)
+    sweep = plan.read_sweep(take(top, "sweep", dict, {}))
+    listed = take(top, "settings", dict, {})
+    if twice := listed.keys() & top.keys():
+        raise UsageError(f"{min(twice)} is given both at the top and under [settings].")
+    shared = _settings(listed | {key: value for key, value in top.items() if key in SETTINGS})
+    points = plan.grid(sweep)
+    seeds = plan.read_seeds(top.get("seeds", 10), top.get("first_seed", 0))
+    if len(arms) * len(envs) * len(points) * len(seeds) > plan.MAX_RUNS:
+        raise UsageError(f"The study has more than the limit of {plan.MAX_RUNS:,} runs.")
+
+    cells, idle = {}, {*shared, *sweep}
+    for env, for_env in envs.items():
+        backend = take(for_env, "backend", str, top.get("backend", "auto"))
+        kwargs = take(dict(top), "env_kwargs", dict, {}) | take(for_env, "env_kwargs", dict, {})
+        source, common = find_env(env, kwargs, backend), shared | _settings(for_env)
+        if both := common.keys() & sweep.keys():
+            raise UsageError(f"{min(both)} is both set and swept; choose one.")
+        for name, arm in arms.items():
+            with within(f"{name} on {env}"):
+                arm = dict(arm)
+                algorithm, library = take(arm, "algorithm", str, name), arm.pop("library", SEEDBED)
+                if library not in (SEEDBED, SB3):
+                    raise unknown("library", library, (SEEDBED, SB3))
+                preset = take(arm, "preset", str, top.get("preset", "default"))
+                first = arm.pop("first_seed", None)
+                own_seeds = seeds if first is None else plan.read_seeds(len(seeds), first)
+                found, own = plan.find_algorithm(algorithm), _settings(arm)
+                for point in points:
+                    # What this arm has no use for is meant for another, and makes no new cell.
+                    unused = found.unused(plan.resolve(found, source, preset, common | point | own))
+                    idle &= unused
+                    point = {k: v for k, v in point.items() if k not in {*unused, *own}}
+                    settings = {k: v for k, v in common.items() if k not in unused}
+                    job = plan.plan_job(
+                        algorithm,
+                        env,
+                        seeds=own_seeds,
+                        settings=settings | point | own | dict(overrides),
+                        preset=preset,
+                        env_kwargs=kwargs,
+                        backend="gymnasium" if library == SB3 else backend,
+                    )
+                    if library == SB3:
+                        check_sb3_job(job)
+                    label = f"{name} {name_values(point)}".strip()
+                    folder = f"{_folder(env)}/{_folder(label)}"
+                    cells[env, label] = (Cell(label, env, library, folder, list(own_seeds)), job)
+    if idle:
+        raise UsageError(f"{min(idle)} would have no effect on any of the algorithms.")
+    return list(cells.values())
+
+
+def _read_arms(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    named = [
+        (plan.find_algorithm(a).name, {"algorithm": a}) for a in take(top, "algorithms", list, [])
+    ]
+    tables = take(top, "arms", dict, {})
+    for name in list(tables):
+        named.append((name, take(tables, name, dict)))
+        with within(f"[arms.{name}]"):
+            check_keys(named[-1][1], (*_ARM_KEYS, *SETTINGS), ELSEWHERE)
+    if not named:
+        raise UsageError('Name what to train, as in: algorithms = ["ppo", "spo"]')
+    if len(dict(named)) < len(named):
+        raise UsageError("An algorithm or arm is named twice.")
+    return dict(named)
+
+
+def _read_envs(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    names, tables = take(top, "envs", list), take(top, "per_env", dict, {})
+    if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        raise UsageError('envs must name each env once, as in: envs = ["CartPole-v1"]')
+    for name in tables:
+        if name not in names:
+            raise unknown("env under [per_env]:", name, names)
+    envs = {name: take(tables, name, dict, {}) for name in names}
+    for name, table in envs.items():
+        with within(f"[per_env.{name}]"):
+            check_keys(table, (*_ENV_KEYS, *SETTINGS), ELSEWHERE)
+    return envs
+
+
+def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in values.items():
+        if isinstance(value, list) and name in SETTINGS and not name.endswith("_layers"):
+            raise UsageError(f"{name} has a list of values. To try each, move it under [sweep].")
+    return read_settings(values)
+
+
+def _folder(name: str) -> str:
+    """Names that differ only in what a file name cannot hold still get folders of their own."""
+    safe = folder_name(name)
+    if safe == name.replace(" ", "_") and len(safe) <= 100:
+        return safe
+    return f"{safe[:100]}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

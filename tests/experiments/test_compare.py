@@ -1,0 +1,177 @@
+import json
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import seedbed
+from helpers import QUICK, cli, write_scores
+from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.analysis.scores import KNOWN_RETURNS, Metric
+
+NOISE = np.random.default_rng(0).normal(size=(4, 12))
+
+
+def rows(comparison, index=0):
+    return comparison.to_dict()["comparisons"][index]["rows"]
+
+
+def train(out, env="CartPole-v1", **options):
+    options = {"seeds": 10, "workers": 1, "quiet": True, "n_eval_episodes": 3, **QUICK} | options
+    return seedbed.train("ppo", env, out=out, **options)
+
+
+def test_the_command_gives_the_difference_and_its_verdict(capsys):
+    a, b = NOISE[0] + 3, NOISE[1]
+    write_scores("s.csv", new=a, old=b)
+    status, out, _ = cli(capsys, "compare", "s.csv", "--json")
+    result = json.loads(out)
+    [row] = result["comparisons"][0]["rows"]
+    low, high = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
+    assert (status, result["verdict"]) == (0, "supported")
+    assert row["difference"] == pytest.approx(
+        {"estimate": np.mean(a - b), "low": low, "high": high}
+    )
+    assert row["a"]["iqm"] == pytest.approx(stats.trim_mean(a, 0.25))
+    assert row["probability_of_improvement"] == pytest.approx((a[:, None] > b).mean())
+    assert cli(capsys, "compare", "s.csv")[1].startswith("new beats old: supported")
+    assert seedbed.compare("s.csv", arms=["old", "new"]).verdict == "contradicted"
+    assert seedbed.compare("s.csv", lower_is_better=True).verdict == "contradicted"
+
+
+def test_equivalence_needs_a_margin_and_an_unsettled_claim_names_its_seeds():
+    write_scores("s.csv", a=NOISE[0] - NOISE[0].mean() + 0.3, b=NOISE[1] - NOISE[1].mean())
+    with pytest.raises(seedbed.UsageError, match="needs a margin"):
+        seedbed.compare("s.csv", test="matches")
+    assert seedbed.compare("s.csv", test="matches", margin=2).verdict == "supported"
+    unsettled = seedbed.compare("s.csv")
+    spread = NOISE[:2].var(1, ddof=1).sum()
+    assert unsettled.verdict == "inconclusive" and "seeds per arm would settle it" in str(unsettled)
+    assert rows(unsettled)[0]["seeds_needed"] == pytest.approx(2.8**2 * spread / 0.3**2, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "reason"),
+    [
+        (NOISE[0, :9] + 99, NOISE[1], "at least 10 seeds"),
+        ([5], [1], "at least 10 seeds"),
+        ([500] * 10, [500] * 10, "do not vary"),
+        ([0.1] * 12, [0.3] * 10, "do not vary"),
+    ],
+)
+def test_no_verdict_is_given_on_few_seeds_or_at_a_ceiling(a, b, reason):
+    comparison = seedbed.compare(write_scores("s.csv", a=a, b=b))
+    assert comparison.verdict is None and reason in str(comparison)
+
+
+def test_several_comparisons_are_corrected():
+    write_scores("s.csv", a=NOISE[0], b=NOISE[1], c=NOISE[2])
+    expected = stats.ttest_ind(NOISE[0], NOISE[2], equal_var=False).confidence_interval(0.975)
+    assert rows(seedbed.compare("s.csv"), 1)[0]["difference"]["low"] == pytest.approx(expected.low)
+
+
+def test_pairing_matches_seeds_by_name():
+    lines = [f"a,{k},{100 * k + 1 + 0.1 * NOISE[0, k]}" for k in range(12)]
+    lines += [f"b,{k},{100 * k}" for k in reversed(range(12))]
+    Path("s.csv").write_text("\n".join(["arm,seed,score", *lines, ""]))
+    assert seedbed.compare("s.csv").verdict == "inconclusive"
+    assert seedbed.compare("s.csv", paired=True).verdict == "supported"
+
+
+def test_envs_are_aggregated_by_fixed_anchors_or_not_at_all():
+    write_scores(
+        "s.csv",
+        a={"Big": 1000 * NOISE[0] + 9000, "Small": NOISE[1], "Lonely": NOISE[0]},
+        b={"Big": 1000 * NOISE[2], "Small": NOISE[3]},
+    )
+    apart = seedbed.compare("s.csv")
+    assert [row["env"] for row in rows(apart)] == ["Big", "Small"] and apart.verdict != "supported"
+    assert "No anchors" in str(apart) and "Only a was run on Lonely" in str(apart)
+
+    whole = seedbed.compare("s.csv", anchors={"Big": (0, 1000), "Small": (0, 1)})
+    a, b = np.r_[NOISE[0] + 9, NOISE[1]], np.r_[NOISE[2], NOISE[3]]
+    expected = stats.trim_mean(a, 0.25) - stats.trim_mean(b, 0.25)
+    assert rows(whole)[-1]["difference"]["estimate"] == pytest.approx(expected)
+    assert whole.verdict == "supported"
+    with pytest.raises(seedbed.UsageError, match="Did you mean 'Small'"):
+        seedbed.compare("s.csv", margin={"Smal": 1})
+
+
+def test_g7_failed_runs_are_counted_and_never_dropped_in_silence():
+    lines = [f"a,{k},finished,{10 + NOISE[0, k]}" for k in range(10)] + ["a,10,diverged,"]
+    lines += [f"b,{k},finished,{NOISE[1, k]}" for k in range(10)]
+    Path("s.csv").write_text("\n".join(["arm,seed,status,score", *lines, ""]))
+    comparison = seedbed.compare("s.csv")
+    assert comparison.verdict is None and "11 (1 diverged)" in str(comparison)
+    [row] = rows(seedbed.compare("s.csv", floor=-100))
+    assert row["a"]["mean"] == pytest.approx((100 + NOISE[0, :10].sum() - 100) / 11)
+    assert row["verdict"] == "inconclusive"
+
+
+def test_run_folders_are_compared_by_their_final_evaluation():
+    good = train("good", "Pendulum-v1")
+    bad = train("bad", "Pendulum-v1", learning_rate=1e30)
+    [row] = rows(seedbed.compare(good, bad))
+    assert row["a"]["mean"] == pytest.approx(good.scores.mean())
+    assert (row["b"]["diverged"], row["b"]["mean"], row["verdict"]) == (10, -3255, "supported")
+    assert str(seedbed.compare(good, bad)).startswith("ppo (good) beats ppo (bad)")
+
+
+def test_g6_g8_g15_unlike_runs_are_flagged():
+    usual = train("usual")
+    rounded = train("rounded", steps=650, first_seed=10)
+    assert "Warning" not in str(seedbed.compare(usual, rounded))
+    [row] = rows(seedbed.compare(usual, rounded, metric="train_return"))
+    assert row["a"]["mean"] == pytest.approx(
+        np.nanmean([float(r["train_return"] or "nan") for r in usual.runs])
+    )
+
+    other = train("other", steps=2000, backend="gymnasium", eval_deterministic=False)
+    text = str(seedbed.compare(usual, other))
+    assert all(f"differ in {what}" in text for what in ("steps", "backend", "evaluation"))
+
+    gymnasium.register("MyCartPole-v1", "gymnasium.envs.classic_control:CartPoleEnv")
+    renamed = seedbed.compare(usual, train("renamed", "MyCartPole-v1"))
+    assert renamed.verdict is None and "the envs differ" in str(renamed)
+
+    merged = seedbed.compare(usual, train("more", first_seed=10), other, labels=["x", "x", "y"])
+    assert rows(merged)[0]["a"]["planned"] == 20
+    with pytest.raises(seedbed.UsageError, match="both hold seed 0"):
+        seedbed.compare(usual, usual, other, labels=["x", "x", "y"])
+
+
+def score(metric, **columns):
+    return Metric(metric).scores(Arm("", "", [Record("", pd.DataFrame(columns))], "here")).item()
+
+
+def test_summaries_of_a_curve():
+    steps = np.arange(1, 101) * 10
+    curve = {"step": steps, "episode_return": np.arange(1.0, 101), "episodes": [1] * 99 + [11]}
+    assert score("auc", **curve) == 50.5
+    assert score("train_return", **curve) == (sum(range(91, 100)) + 1100) / 20
+    assert score("log:max:episode_return", **curve) == 2
+    with pytest.raises(seedbed.UsageError, match="Did you mean 'train_return'"):
+        score("training_return", **curve)
+
+
+def test_the_area_is_the_same_for_single_episodes_and_for_their_means():
+    lengths = np.tile([10, 90], 500)  # weighing by length would give 82
+    assert score("auc", step=lengths.cumsum(), episode_return=lengths) == 50
+
+
+@pytest.mark.parametrize("name", KNOWN_RETURNS)
+def test_the_low_anchor_is_a_random_policys_return(name):
+    env, (low, high, worst), returns = gymnasium.make(name), KNOWN_RETURNS[name], []
+    env.action_space.seed(0)
+    for seed in range(30):
+        env.reset(seed=seed)
+        returns.append(0)
+        ended = False
+        while not ended:
+            _, reward, *flags, _ = env.step(env.action_space.sample())
+            returns[-1] += reward
+            ended = any(flags)
+    assert np.mean(returns) == pytest.approx(low, abs=0.08 * (high - low)) and worst <= min(returns)
