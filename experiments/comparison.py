@@ -1,6 +1,7 @@
 """Compare results, from Python."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,8 @@ def compare(
         format: which files to read in another tool's folder.
     """
     found = read_sources(sources, labels, arms, format)
+    if len(labels_of(found)) == 1 and len(sources) > 1 and not labels:  # on unlike envs
+        found = [replace(arm, label=f"{arm.label} ({Path(arm.source).name})") for arm in found]
     options = {"test": test, "margin": margin, "floor": floor, "anchors": anchors}
     options |= {"lower_is_better": lower_is_better, "paired": paired, "each_env": each_env}
     return Comparison(first_against_the_rest(found, metric, level, options), notes_of(found))

@@ -146,7 +146,18 @@ def _scatter_add(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, ne
 
 
 def _argmax(p: Program, out: Tensor, x: Tensor, dim: Any = None, keepdim: bool = False) -> None:
-    p.call(partial(x.numpy().argmax, dim, out.numpy(), keepdims=keepdim))
+    if dim not in (-1, x.ndim - 1) or not x.ndim or x.shape[-1] > 8:
+        return p.call(partial(x.numpy().argmax, dim, out.numpy(), keepdims=keepdim))
+    # Among a few actions, instructions are cheaper than leaving the interpreter.
+    best, hit, is_nan = x.new_empty(*x.shape[:-1], 1), torch.empty_like(x), torch.empty_like(x)
+    p.reduce(vm.MAX, best, x, [-1])
+    p.map(vm.EQ, x.dtype, hit, x, best)
+    p.map(vm.NE, x.dtype, is_nan, x, x)  # torch ranks NaN highest
+    p.map(vm.MAX, x.dtype, hit, hit, is_nan)
+    out = out.view(x.shape[:-1])
+    p.map(vm.COPY, out.dtype, out, x.shape[-1] - 1)
+    for index in reversed(range(x.shape[-1] - 1)):
+        p.map(vm.WHERE, out.dtype, out, hit[..., index], index, out)
 
 
 def _index_select(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor) -> Any:

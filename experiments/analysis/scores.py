@@ -37,11 +37,13 @@ def _mean_of_curve(record: Record, column: str) -> float:
     steps, values, weights = _points(record, column)
     if len(steps) < 2 or steps.max() <= 0:
         return float(values.mean()) if len(values) else np.nan
-    bins = np.ceil(steps.clip(0) / steps.max() * _BINS).astype(np.int64)
+    bins = np.ceil(steps.clip(0) * _BINS / steps.max()).astype(np.int64)
     counts = np.bincount(bins, weights)
     used = np.flatnonzero(counts)
     means = np.bincount(bins, weights * values)[used] / counts[used]
-    return float(np.average(means, weights=np.diff(used, prepend=0)))
+    ends = np.zeros(len(counts))
+    np.maximum.at(ends, bins, steps)
+    return float(np.average(means, weights=np.diff(ends[used], prepend=0)))
 
 
 def _largest(record: Record, column: str) -> float:

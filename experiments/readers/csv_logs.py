@@ -1,6 +1,7 @@
 """Runs from a CSV file: plain tables, SB3's progress.csv and W&B's exports."""
 
 import re
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def _plain(file: Path, table: pd.DataFrame) -> list[Log]:
                 continue  # W&B's history has rows that were logged without it
             raise UsageError(f"{file}, line {empty.idxmax()}: the column {name!r} is empty.")
     table = table.dropna(subset=[name for name in (step, *keys.values()) if name])
-    labels = {role: _stripped(table[name]) for role, name in keys.items()}
+    labels = {role: _one_spelling(table[name]) for role, name in keys.items()}
     if step is None:
         return _scores_only(file, table[metrics], labels)
     if (odd := (table[step] % 1 != 0) | (table[step] < 0)).any():
@@ -106,8 +107,14 @@ def _scores_only(file: Path, table: pd.DataFrame, labels: dict[str, pd.Series]) 
     ]
 
 
-def _stripped(column: pd.Series) -> pd.Series:
-    return column.map({label: str(label).strip() for label in column.cat.categories})
+def _one_spelling(column: pd.Series) -> pd.Series:
+    """Labels that differ only in case, spacing or form get their most common spelling."""
+    spellings, by_key = {}, dict[str, str]()
+    for label in column.value_counts().index:
+        text = re.sub(r"^(\d+)[.,]0+$", r"\1", str(label).strip())  # a seed saved as 3.0
+        key = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+        spellings[label] = by_key.setdefault(key, text)
+    return column.map(spellings)
 
 
 def _groups(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
@@ -144,4 +145,6 @@ def _arm(label: str, env: str, logs: Sequence[Log], source: Path) -> Arm:
     count = f"{len(logs)} run{'s' * (len(logs) != 1)}"
     notes = [f"{source}: {count} of {label}" + f" on {env}" * (env != UNKNOWN_ENV) + "."]
     notes += dict.fromkeys(note for log in logs for note in log.notes)
+    if any(np.isinf(log.table.get("episode_return", 0.0)).any() for log in logs):
+        notes.append("Infinite returns are left out.")
     return Arm(label, env, records, str(source), logs[0].facts, notes=notes)

@@ -32,7 +32,9 @@ def monitor_log(sheets: Sequence[Sheet]) -> Log:
     """Episodes in the order in which they ended. The step is the sum of their lengths."""
     parts, starts, env = [], [], None
     for sheet in sheets:
-        table = sheet.table.rename(columns=str.lower)[["r", "l", "t"]].dropna(subset=["l", "t"])
+        table = sheet.table.rename(columns=str.lower)[["r", "l", "t"]]
+        if (empty := table[["l", "t"]].isna().any(axis=1)).any():
+            raise UsageError(f"{sheet.file}, line {empty.idxmax()}: the episode lacks l or t.")
         # Searched for, not parsed as JSON, since a spreadsheet splits and quotes this line.
         start = re.search(r"t_start\D*(\d+(?:[.,]\d+)?)", sheet.preamble)
         starts.append(float(start[1].replace(",", ".")) if start else 0.0)

@@ -26,6 +26,7 @@ _MISSING = [form for text in ABSENT for form in (text, text.upper(), text.title(
 
 @dataclass(frozen=True)
 class Sheet:
+    file: Path
     table: pd.DataFrame  # indexed by line number. Labels are text; other text is left out
     preamble: str  # what stands above the header
     notes: list[str]
@@ -74,7 +75,7 @@ def read_sheet(file: Path) -> Sheet:
             if simplify(name) in KNOWN:
                 raise UsageError(f"{file}: the column {name!r} holds text, not numbers.")
         table = text.drop(columns=others).astype("category").assign(**numbers)
-    return Sheet(table.dropna(how="all"), b"".join(preamble).decode(errors="replace"), notes)
+    return Sheet(file, table.dropna(how="all"), b"".join(preamble).decode(errors="replace"), notes)
 
 
 def _find_header(file: Path, content: bytes) -> tuple[list[bytes], list[str], str]:

@@ -212,6 +212,13 @@ def comma(cell):
         resave([[*row, "comment" if row is PLAIN[0] else "fine, I think"] for row in PLAIN]),
         resave([*PLAIN[:3], PLAIN[0], *PLAIN[3:]]),
         resave([PLAIN[k] for k in (0, 2, 4, 1, 3)]),
+        resave(
+            [
+                ["arm", *PLAIN[0]],
+                *zip(["ppo", "PPO ", "ppo.", "ppo"], *zip(*PLAIN[1:], strict=True), strict=True),
+            ]
+        ),
+        resave().replace("\n0,", "\n0.0,", 1),
         "sep=;\n" + resave(delimiter=";", change=comma),
         resave().rstrip(),
         resave() + "1,3000",
@@ -260,6 +267,7 @@ def test_a_resaved_monitor_file_gives_the_same_result(sb3_logs):
         ("seed,return\n0,1\n0,2\n", "not separate samples"),
         ("episode,return\n0,1\n1,2\n", "needs a column named step"),
         ("run,seed,step,return\n0,0,1,1\n1,0,1,2\n", "as in a sweep"),
+        ("r,l,t\n1,2,\n1,2,3\n", "line 2: the episode lacks"),
         ("PK\x03\x04", "workbook"),
         ("\x00\x01\x02", "not text"),
     ],

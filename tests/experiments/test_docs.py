@@ -1,0 +1,52 @@
+"""The manual's examples run as written, and its tables match the code."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from helpers import cli
+from seedbed.experiments.analysis.scores import KNOWN_RETURNS
+from seedbed.experiments.commands.list import settings_table
+from seedbed.experiments.figures.tables import Table
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", ["quick-start", "algorithms", "studies", "claims"])
+def test_examples_run(page, capsys):
+    blocks = re.findall(
+        r"```(sh|python|toml)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S
+    )
+    assert blocks
+    for kind, code in blocks:
+        if file := re.match(r"# (\S+\.(py|toml))\n", code):
+            Path(file[1]).write_text(code)
+        elif kind == "python":
+            exec(code, {})
+        else:
+            for line in code.splitlines():
+                words = shlex.split(line)[1:]
+                trains = words[0] in ("train", "run", "tune", "claim")
+                status, _, err = cli(capsys, *words, *["--workers", 1] * trains)
+                assert status == 0, err
+
+
+def test_tables_match_the_code():
+    table = settings_table()
+    assert Table(table.header, table.rows).markdown() in (ROOT / "docs/settings.md").read_text()
+    for env, numbers in KNOWN_RETURNS.items():
+        row = " | ".join([env, *(f"{number:g}" for number in numbers)])
+        assert row in (ROOT / "docs/statistics.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
