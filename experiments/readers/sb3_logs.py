@@ -33,8 +33,10 @@ def monitor_log(sheets: Sequence[Sheet]) -> Log:
     parts, starts, env = [], [], None
     for sheet in sheets:
         table = sheet.table.rename(columns=str.lower)[["r", "l", "t"]]
-        if (empty := table[["l", "t"]].isna().any(axis=1)).any():
+        empty = table[["l", "t"]].isna().any(axis=1)
+        if empty[:-1].any():  # the last line may have been cut off
             raise UsageError(f"{sheet.file}, line {empty.idxmax()}: the episode lacks l or t.")
+        table = table[~empty]
         # Searched for, not parsed as JSON, since a spreadsheet splits and quotes this line.
         start = re.search(r"t_start\D*(\d+(?:[.,]\d+)?)", sheet.preamble)
         starts.append(float(start[1].replace(",", ".")) if start else 0.0)
