@@ -23,6 +23,7 @@ class Batch:
 
     obs: Tensor
     memory: Tensor | None
+    forgets: Tensor | None  # where the memory is cleared after the step
     action_mask: Tensor | None
     action: Tensor
     old_dist: Distribution
@@ -37,6 +38,7 @@ class Batch:
         batch = Batch(
             obs=rollout.obs,
             memory=rollout.memory,
+            forgets=None if rollout.memory is None else rollout.forgets,
             action_mask=rollout.action_mask,
             action=rollout.action,
             old_dist=rollout.dist,

@@ -3,6 +3,7 @@
 import io
 import pickle
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -11,33 +12,66 @@ from torch import Tensor
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.errors import UsageError
 
+State = dict[str, Tensor]
 
-def checkpoints_of(trainer: Trainer) -> list[bytes]:
+# What belongs to the episodes under way, and starts afresh if they cannot be continued.
+_OF_EPISODES = ("collector.memory", "episodes.unfinished", "estimator.reward_scaler.running_return")
+
+
+class DamagedCheckpoint(UsageError):
+    pass
+
+
+def checkpoints_of(trainer: Trainer, iteration: int) -> list[bytes]:
     """One file's content per run: networks, statistics, optimiser, streams and simulator.
 
-    Each tensor keeps a run axis of length 1, so that any checkpoints can form a batch again.
+    Each tensor keeps a run axis of length 1, so that checkpoints can form a batch again.
     """
     simulator = trainer.collector.env.state_dict()
     state = trainer.state_dict() | {f"env.{name}": x for name, x in simulator.items()}
     files = []
     for run in range(len(trainer.health.alive)):
-        file = io.BytesIO()
         # Cloned, since saving a view would save every run.
-        torch.save({name: x[run : run + 1].cpu().clone() for name, x in state.items()}, file)
+        own = {name: x[run : run + 1].cpu().clone() for name, x in state.items()}
+        torch.save(own | {"iteration": torch.tensor([iteration])}, file := io.BytesIO())
         files.append(file.getvalue())
     return files
 
 
-def read_checkpoint(path: Path) -> dict[str, Tensor]:
+def restore(trainer: Trainer, states: Sequence[State]) -> None:
+    state, simulator = joined(states), joined(states, "env.")
+    own = {k: x for k, x in state.items() if not k.startswith("env.") and k != "iteration"}
+    if not simulator:
+        own |= {name: torch.zeros_like(own[name]) for name in _OF_EPISODES if name in own}
     try:
-        with zipfile.ZipFile(path) as archive:
+        trainer.load_state_dict(own)
+        if simulator:
+            trainer.collector.env.load_state_dict(simulator)
+    except (RuntimeError, KeyError):
+        raise UsageError("The checkpoints do not fit the settings in run.json.") from None
+
+
+def joined(states: Sequence[State], prefix: str = "") -> State:
+    """The tensors whose names have the prefix, as one batch and without it."""
+    names = [name for name in states[0] if name.startswith(prefix)]
+    return {name.removeprefix(prefix): torch.cat([s[name] for s in states]) for name in names}
+
+
+def read_checkpoint(path: Path) -> State:
+    if not path.is_file():
+        raise DamagedCheckpoint(f"There is no checkpoint {path}.")
+    return decode_checkpoint(path.read_bytes(), path)
+
+
+def decode_checkpoint(content: bytes, name: object) -> State:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if archive.testzip():  # torch checks no checksum, and would load damaged weights
                 raise zipfile.BadZipFile
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except FileNotFoundError:
-        raise UsageError(f"There is no checkpoint {path}.") from None
+        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, ValueError, EOFError, pickle.PickleError, zipfile.BadZipFile):
         state = None
-    if not isinstance(state, dict) or not all(isinstance(x, Tensor) for x in state.values()):
-        raise UsageError(f"The checkpoint {path} is damaged, or holds more than tensors.")
+    is_whole = isinstance(state, dict) and all(isinstance(x, Tensor) for x in state.values())
+    if not is_whole or "iteration" not in state:
+        raise DamagedCheckpoint(f"The checkpoint {name} is damaged, or holds more than tensors.")
     return state

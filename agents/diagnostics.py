@@ -22,7 +22,7 @@ COLUMNS = (
     *_PER_MINIBATCH,
     *("max_ratio_deviation", "gradient_steps", "explained_variance"),
     *("surrogate_variance", "kept_surrogate_variance", "kept_fraction"),
-    *("learning_rate", "clip_range", "kl_coef"),
+    *("learning_rate", "clip_range", "kl_coef", "clipped_actions", "nan_resets"),
 )
 
 
@@ -31,18 +31,21 @@ class Episodes(nn.Module):
 
     unfinished: Tensor  # [run, env, agent, (return, length)]
     totals: Tensor  # [run, (returns, lengths, episodes)] since the last read
+    idle_steps: Tensor  # [run]: steps in which no agent acted, which do not count as steps
 
     def __init__(self, shape: torch.Size, fused: bool) -> None:
         super().__init__()
         self.fused = fused
         self.register_buffer("unfinished", torch.zeros(*shape, 2, dtype=torch.float64))
         self.register_buffer("totals", torch.zeros(shape[0], 3, dtype=torch.float64))
+        self.register_buffer("idle_steps", torch.zeros(shape[0], dtype=torch.int64))
 
     def add(self, rollout: Rollout) -> None:
         reward, ended = rollout.reward.double(), rollout.ended
         acted = torch.ones_like(reward)
         if rollout.active is not None:
             reward, acted, ended = (x * rollout.active for x in (reward, acted, ended))
+            self.idle_steps += (~rollout.active.any(-1)).flatten(1).sum(1)
         for column, x in enumerate((reward, acted)):
             sums = running_sums(x, ended, x.new_ones(()), self.unfinished[..., column], self.fused)
             self.totals[:, column] += (sums * ended).flatten(1).sum(1)
@@ -56,6 +59,7 @@ class Episodes(nn.Module):
             "episode_return": returns / count,
             "episode_length": lengths / count,
             "episodes": count.long(),
+            "idle_steps": self.idle_steps,
         }
 
 

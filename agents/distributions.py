@@ -82,4 +82,37 @@ class Gaussian:
         return (0.5 * ((2 * log_ratio).exp() + z.square() - 1) - log_ratio).sum(-1)
 
 
-Distribution = Categorical | Gaussian
+@dataclass(frozen=True)
+class Product:
+    """Independent choices and real numbers. An action is every index, then every number."""
+
+    choices: Categorical  # [..., choice, class]
+    reals: Gaussian
+
+    @staticmethod
+    def noise(uniform: Tensor) -> Tensor:
+        return uniform  # each part shapes its own share
+
+    def sample(self, noise: Tensor) -> Tensor:
+        shape = self.choices.logits.shape[-2:]
+        gumbel = Categorical.noise(noise[..., : shape.numel()]).unflatten(-1, shape)
+        reals = self.reals.sample(Gaussian.noise(noise[..., shape.numel() :]))
+        return torch.cat([self.choices.sample(gumbel).to(reals.dtype), reals], -1)
+
+    def mode(self) -> Tensor:
+        return torch.cat([self.choices.mode().to(self.reals.mean.dtype), self.reals.mean], -1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        count = self.choices.logits.shape[-2]
+        indices, numbers = action[..., :count].long(), action[..., count:]
+        return self.choices.log_prob(indices).sum(-1) + self.reals.log_prob(numbers)
+
+    def entropy(self) -> Tensor:
+        return self.choices.entropy().sum(-1) + self.reals.entropy()
+
+    def kl(self, other: "Product") -> Tensor:
+        """KL(self || other)"""
+        return self.choices.kl(other.choices).sum(-1) + self.reals.kl(other.reals)
+
+
+Distribution = Categorical | Gaussian | Product

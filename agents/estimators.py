@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seedbed.agents.batch import Batch, Estimate
+from seedbed.agents.features import Features
 from seedbed.agents.networks import MLP
 from seedbed.agents.normalizers import RewardScaler
 from seedbed.agents.policy import Policy
@@ -14,7 +15,7 @@ from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
 from seedbed.agents.scan import scan
 from seedbed.agents.settings import Settings
-from seedbed.agents.tensors import align
+from seedbed.agents.tensors import align, map_tensors
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import Stream
 
@@ -63,25 +64,35 @@ class ValueEstimator(nn.Module):
     ) -> None:
         super().__init__()
         self.advantages, self.settings = advantages, settings
-        sizes = (spaces.observations.size, *settings.value_layers, 1)
-        self.critic = MLP(sizes, 1.0, settings, Stream(seeds, "critic"))
+        stream = Stream(seeds, "critic")
+        self.features = Features(spaces.observations, settings, stream)
+        sizes = (self.features.size + (settings.memory_size or 0), *settings.value_layers, 1)
+        self.critic = MLP(sizes, 1.0, settings, stream)
         self.reward_scaler = None
         if settings.normalize_reward:
             shape = torch.Size((len(seeds), settings.n_envs, spaces.n_agents))
             self.reward_scaler = RewardScaler(shape, settings.clip_reward, settings.fused)
 
-    def value(self, obs: Tensor) -> Tensor:
-        return self.critic(obs).squeeze(-1)
+    def value(self, obs: Tensor, memory: Tensor | None = None) -> Tensor:
+        """The critic has no memory of its own. It reads the policy's, as it was when acting."""
+        features = self.features(obs)
+        if self.settings.memory_size and memory is not None:
+            features = torch.cat([features, memory], -1)
+        return self.critic(features).squeeze(-1)
 
     def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
-        value, ended = self.value(rollout.obs), rollout.ended
+        value, ended = self.value(rollout.obs, rollout.memory), rollout.ended
         reward = rollout.reward.to(value.dtype)
+        if self.settings.sign_reward:
+            reward = reward.sign()
         if self.reward_scaler is not None:
             reward = self.reward_scaler(reward, ended, rollout.active, scalars.gamma)
 
         # After a reset the next row belongs to a new episode, so a time limit needs the final obs.
         bootstrap = self.settings.bootstrap_timeouts
-        final_value = self.value(policy.prepare(rollout.final_obs[:, 0 if bootstrap else -1 :]))
+        finals = (rollout.final_obs, rollout.next_memory)
+        obs, memory = map_tensors(lambda x: x[:, 0 if bootstrap else -1 :], finals)
+        final_value = self.value(policy.prepare(obs), memory)
         next_value = torch.cat([value[:, 1:], final_value[:, -1:]], dim=1)
         if bootstrap:
             next_value = torch.where(rollout.truncated, final_value, next_value)
@@ -93,7 +104,8 @@ class ValueEstimator(nn.Module):
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
         """The squared error per sample [run, sample], with no factor of a half."""
-        value, old, target = self.value(batch.obs), batch.estimate.value, batch.estimate.target
+        value = self.value(batch.obs, batch.memory)
+        old, target = batch.estimate.value, batch.estimate.target
         limit = scalars.clip_range_vf
         if limit is None:
             return (value - target).square()

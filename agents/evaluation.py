@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from seedbed.agents.policy import Policy, forget
+from seedbed.agents.policy import Policy
 from seedbed.agents.settings import Settings
 from seedbed.envs.contract import Env
 from seedbed.envs.streams import Stream
@@ -42,14 +42,14 @@ def evaluate(
         if settings.eval_deterministic:
             action = dist.mode()
         else:
-            uniform = stream.uniform(*shape[1:], env.spaces.actions.size)
+            uniform = stream.uniform(*shape[1:], policy.noise_size)
             action = dist.sample(policy.family.noise(uniform).to(returns.device))
         env.step(policy.to_env(action))
         # An observation that is not finite spoils the score as surely as a reward would.
         reward = step.reward + (step.final_obs * 0).sum(-1)
         returns += torch.where(playing, reward, 0.0)
         playing &= ~(step.terminated | step.truncated)
-        memory = forget(memory, step)
         if not playing.any():
             break
+    env.check()
     return Evaluation(returns.mean(-1), playing.any(-1))

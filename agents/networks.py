@@ -32,7 +32,7 @@ class MLP(nn.Module):
         gains = [math.sqrt(2)] * (len(shapes) - 1) + [output_gain]
         for (matrix, bias), gain in zip(self.layers(weights), gains, strict=True):
             if settings.ortho_init:
-                matrix.copy_(gain * _orthogonal(stream.normal(*matrix.shape[1:])))
+                matrix.copy_(gain * orthogonal(stream.normal(*matrix.shape[1:])))
             else:
                 for part in (matrix, bias):
                     part.copy_((2 * stream.uniform(*part.shape[1:]) - 1) / matrix.shape[1] ** 0.5)
@@ -66,10 +66,10 @@ class MLP(nn.Module):
         return torch.baddbmm(output_bias, h, output_matrix).view(*x.shape[:-1], -1)
 
 
-def _orthogonal(gaussian: Tensor) -> Tensor:
+def orthogonal(gaussian: Tensor) -> Tensor:
     """A uniformly random orthogonal matrix per run (Saxe et al., 2014): [run, rows, columns]."""
     if gaussian.shape[1] < gaussian.shape[2]:
-        return _orthogonal(gaussian.mT).mT
+        return orthogonal(gaussian.mT).mT
     # In float64, so that the result hardly depends on the batch or the thread count.
     q, r = torch.linalg.qr(gaussian.double())
     return q * r.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)

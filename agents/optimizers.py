@@ -19,7 +19,7 @@ class Optimizer(nn.Module):
 
     def __init__(self, parameters: Iterable[Tensor], settings: Settings) -> None:
         super().__init__()
-        self.targets = tuple(parameters)  # each [run, ...]
+        self.targets = tuple(p for p in parameters if p.numel())  # each [run, ...]
         self.beta1, self.beta2, self.corrected = _RULES[settings.optimizer]
         self.fused = settings.fused
         self.register_buffer("count", torch.zeros(len(self.targets[0]), 1, dtype=torch.int64))

@@ -1,66 +1,89 @@
 """The policy: everything between an env's observation and its action."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents.distributions import Categorical, Distribution, Gaussian
+from seedbed.agents.distributions import Categorical, Distribution, Gaussian, Product
+from seedbed.agents.features import Features
 from seedbed.agents.networks import MLP
 from seedbed.agents.normalizers import RunningMoments
+from seedbed.agents.recurrent import GRU
 from seedbed.agents.settings import Settings
-from seedbed.envs.contract import Step
-from seedbed.envs.spaces import Continuous, Spaces
+from seedbed.envs.spaces import Continuous, Discrete, Mixed, Spaces
 from seedbed.envs.streams import Stream
 
 
 class Policy(nn.Module):
-    """An MLP policy. It owns the observation statistics, so its saved state acts as it trained."""
+    """Features, perhaps a GRU beside them, then an MLP.
+
+    It owns the observation statistics, so its saved state acts as it trained.
+    """
 
     low: Tensor
     high: Tensor
     centre: Tensor
     reach: Tensor
+    slots: Tensor  # [choice, class]: the output that is each logit
+    exists: Tensor  # false where a choice with fewer classes is padded
 
     def __init__(self, spaces: Spaces, runs: Sequence[Settings], seeds: Sequence[int]) -> None:
         super().__init__()
-        settings, actions = runs[0], spaces.actions
-        sizes = (spaces.observations.size, *settings.policy_layers, actions.size)
-        self.net = MLP(sizes, 0.01, settings, Stream(seeds, "policy"))
-        self.clip_obs = settings.clip_obs
-        self.obs_moments = RunningMoments(len(runs), sizes[0]) if settings.normalize_obs else None
+        self.settings = settings = runs[0]
+        observations, actions, stream = spaces.observations, spaces.actions, Stream(seeds, "policy")
+        self.features = Features(observations, settings, stream, settings.critic_only)
+        size, memory_size = self.features.size, settings.memory_size
+        self.gru = GRU(size, memory_size, stream) if memory_size else None
+        sizes = (size + (memory_size or 0), *settings.policy_layers, actions.size)
+        self.net = MLP(sizes, 0.01, settings, stream)
+        self.obs_moments = None
+        if settings.normalize_obs:
+            self.obs_moments = RunningMoments(len(runs), observations.size)
+
         self.family: type[Distribution] = Categorical
-        if isinstance(actions, Continuous):
+        self.noise_size = actions.size
+        if not isinstance(actions, Discrete):
             self.family = Gaussian
-            start = [[run.log_std_init] * actions.size for run in runs]
+            start = [[run.log_std_init] * len(actions.low) for run in runs]
             self.log_std = nn.Parameter(torch.tensor(start, dtype=torch.float32))
-            low, high = torch.tensor(actions.low), torch.tensor(actions.high)
-            # Some envs write "unbounded" as the largest float.
-            rescale = (high - low < 1e30) & settings.rescale_actions
-            centre = torch.where(rescale, (high + low) / 2, 0.0)
-            reach = torch.where(rescale, (high - low) / 2, 1.0)
-            for name, value in {"low": low, "high": high, "centre": centre, "reach": reach}.items():
-                self.register_buffer(name, value, persistent=False)
+            self._set_bounds(actions)
+        if isinstance(actions, Mixed):
+            self.family = Product
+            self._set_slots(actions.classes)
+            self.noise_size = self.slots.numel() + len(actions.low)
 
     def initial_memory(self, shape: torch.Size) -> Tensor | None:
-        """Zeros [*shape, size] for a policy that remembers; this one does not."""
-        return None
+        size = self.settings.memory_size
+        return self.net.weights.new_zeros(*shape, size) if size else None
 
     def prepare(self, obs: Tensor) -> Tensor:
         """A raw observation [run, ..., feature] as the networks see it."""
         if self.obs_moments is not None:
-            obs = self.obs_moments.standardize(obs).clamp(-self.clip_obs, self.clip_obs)
+            limit = self.settings.clip_obs
+            obs = self.obs_moments.standardize(obs).clamp(-limit, limit)
         return obs.to(self.net.weights.dtype)
 
     def forward(
         self, obs: Tensor, memory: Tensor | None = None, mask: Tensor | None = None
     ) -> tuple[Distribution, Tensor | None]:
         """A prepared observation and the memory, to a distribution and the next memory."""
-        output = self.net(obs)
-        if self.family is Categorical:
-            return Categorical.masked(output, mask), memory
-        log_std = self.log_std.view(len(output), *[1] * (output.ndim - 2), -1)
-        return Gaussian(output, log_std.expand_as(output)), memory
+        features = self.features(obs)
+        if self.gru is not None:
+            memory = self.gru(features, memory)
+            features = torch.cat([features, memory], -1)
+        return self._distribution(self.net(features), mask), memory
+
+    def replay(
+        self, obs: Tensor, memory: Tensor | None, forgets: Tensor | None, mask: Tensor | None
+    ) -> Distribution:
+        """For a minibatch [run, sample]. With a GRU, gradients flow back through each chunk."""
+        if self.gru is None or memory is None or forgets is None:
+            return self(obs, memory, mask)[0]
+        features = self.features(obs)
+        memory = self.gru.unroll(features, memory, forgets, self.settings.steps_per_chunk)
+        return self._distribution(self.net(torch.cat([features, memory], -1)), mask)
 
     def to_env(self, action: Tensor) -> Tensor:
         """Scale and clip an action. The update uses the action as it was sampled."""
@@ -69,7 +92,45 @@ class Policy(nn.Module):
         # A diverged run keeps stepping its envs, which must not see NaN.
         return (self.centre + self.reach * action.nan_to_num()).clamp(self.low, self.high)
 
+    def clipped_share(self, action: Tensor) -> Tensor:
+        """Of each action's real numbers, the share that lay outside the bounds."""
+        if self.family is Categorical:
+            return torch.zeros_like(action, dtype=torch.float32)
+        outside = self.to_env(action) != self.centre + self.reach * action
+        return outside.sum(-1) / max(1, self.log_std.shape[1])
 
-def forget(memory: Tensor | None, step: Step) -> Tensor | None:
-    """Zero the memory [run, env, agent, size] wherever an episode has just ended."""
-    return None if memory is None else memory * ~(step.terminated | step.truncated).unsqueeze(-1)
+    def _distribution(self, output: Tensor, mask: Tensor | None) -> Distribution:
+        mask = mask if self.settings.use_masks else None
+        if self.family is Categorical:
+            return Categorical.masked(output, mask)
+        log_std = self.log_std.view(
+            output.shape[0], *[1] * (output.ndim - 2), self.log_std.shape[1]
+        )
+        if self.family is Gaussian:
+            return Gaussian(output, log_std.expand_as(output))
+        mean = output[..., output.shape[-1] - log_std.shape[-1] :]
+        legal = self.exists if mask is None else self.exists & self._by_choice(mask)
+        choices = Categorical.masked(self._by_choice(output), legal)
+        return Product(choices, Gaussian(mean, log_std.expand_as(mean)))
+
+    def _by_choice(self, flat: Tensor) -> Tensor:
+        return flat.index_select(-1, self.slots.flatten()).unflatten(-1, self.slots.shape)
+
+    def _set_bounds(self, actions: Continuous | Mixed) -> None:
+        """Choices come first in the vector, and pass through unchanged."""
+        free = [torch.inf] * len(actions.classes)
+        low = torch.tensor([*(-x for x in free), *actions.low])
+        high = torch.tensor([*free, *actions.high])
+        # Some envs write "unbounded" as the largest float.
+        rescale = (high - low < 1e30) & self.settings.rescale_actions
+        centre = torch.where(rescale, (high + low) / 2, 0.0)
+        reach = torch.where(rescale, (high - low) / 2, 1.0)
+        for name, value in {"low": low, "high": high, "centre": centre, "reach": reach}.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def _set_slots(self, classes: Sequence[int]) -> None:
+        counts, places = torch.tensor(classes).long(), torch.arange(max(classes, default=1))
+        firsts = torch.tensor([0, *itertools.accumulate(classes)][:-1]).long()
+        exists = places < counts.unsqueeze(1)
+        self.register_buffer("exists", exists, persistent=False)
+        self.register_buffer("slots", (firsts.unsqueeze(1) + places) * exists, persistent=False)

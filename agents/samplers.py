@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from seedbed.agents.batch import Batch
 from seedbed.agents.scalars import Scalars
@@ -18,7 +19,10 @@ from seedbed.envs.streams import Stream
 
 
 class Shuffle(nn.Module):
-    """Every valid sample once per epoch, in an order of the run's own."""
+    """Every valid sample once per epoch, in an order of the run's own.
+
+    For a policy with memory, chunks of successive steps stay together.
+    """
 
     kept: Tensor
 
@@ -26,6 +30,7 @@ class Shuffle(nn.Module):
         super().__init__()
         self.size = min(settings.minibatch_size or n_samples, n_samples)
         self.stream = Stream(seeds, "shuffle")
+        self.length, self.n_steps = settings.steps_per_chunk, settings.n_steps
         kept = torch.ones(len(seeds), n_samples, dtype=torch.bool)
         self.register_buffer("kept", kept, persistent=False)
 
@@ -38,6 +43,8 @@ class Shuffle(nn.Module):
         """
         if first_epoch:
             self.kept.copy_(batch.valid > 0)
+        if self.length > 1:
+            return self._in_chunks()
         n_runs, n_samples = self.kept.shape
         positions = torch.arange(n_samples + -n_samples % self.size, device=self.kept.device)
         indices = _random_order(self.kept, self.stream)
@@ -46,6 +53,27 @@ class Shuffle(nn.Module):
         weights = (positions < self.kept.sum(1, keepdim=True)).to(batch.valid.dtype)
         shape = (n_runs, -1, self.size)
         return indices.view(shape).transpose(0, 1), weights.view(shape).transpose(0, 1)
+
+    def _in_chunks(self) -> tuple[Tensor, Tensor]:
+        (n_runs, n_samples), device = self.kept.shape, self.kept.device
+        # Each env's steps are cut up on their own. A short last chunk repeats its last step.
+        times = torch.arange(self.n_steps + -self.n_steps % self.length, device=device)
+        n_sequences = n_samples // self.n_steps
+        firsts = torch.arange(n_sequences, device=device).unsqueeze(1)
+        chunks = firsts + times.clamp(max=self.n_steps - 1) * n_sequences
+        counts = (self.kept[:, chunks] & (times < self.n_steps)).view(n_runs, -1, self.length)
+        order = _random_order(counts.any(2), self.stream).unsqueeze(2).expand_as(counts)
+        indices = chunks.view(1, -1, self.length).expand_as(counts).gather(1, order)
+
+        size = -(-self.size // self.length) * self.length
+        if self.size == n_samples:
+            size = chunks.numel()
+
+        def deal(x: Tensor) -> Tensor:
+            padded = functional.pad(x.flatten(1), (0, -chunks.numel() % size))
+            return padded.view(n_runs, -1, size).transpose(0, 1)
+
+        return deal(indices), deal(counts.gather(1, order).float())
 
 
 def _random_order(first: Tensor, stream: Stream) -> Tensor:

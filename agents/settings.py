@@ -9,6 +9,7 @@ from seedbed.agents.values import (
     COUNT,
     FINITE,
     FRACTION,
+    NAMES,
     NON_NEGATIVE,
     POSITIVE,
     SWITCH,
@@ -41,6 +42,11 @@ class Settings:
     clip_obs: float = _shared(10.0, POSITIVE, "limit on a standardised observation")
     normalize_reward: bool = _shared(False, SWITCH, "divide rewards by the std of the return")
     clip_reward: float = _shared(10.0, POSITIVE, "limit on a scaled reward")
+    sign_reward: bool = _shared(False, SWITCH, "learn from the sign of each reward, as on Atari")
+    use_masks: bool = _shared(True, SWITCH, "obey the env's action masks")
+    reset_on_nan: bool = _shared(
+        False, SWITCH, "end and count an episode that turns NaN, instead of freezing its run"
+    )
     rescale_actions: bool = _shared(True, SWITCH, "map -1..1 onto the bounds of a Box action")
     noise_correlation: float | None = _per_run(
         None, BELOW_ONE.or_none(), "correlation of the exploration noise between successive steps"
@@ -50,6 +56,12 @@ class Settings:
     policy_layers: tuple[int, ...] = _shared((64, 64), WIDTHS, "hidden layers of the policy")
     value_layers: tuple[int, ...] = _shared((64, 64), WIDTHS, "hidden layers of the critic")
     activation: str = _shared("tanh", one_of("tanh", "relu"), "of the hidden layers")
+    cnn: bool = _shared(True, SWITCH, "convolve images; false flattens them")
+    memory_size: int | None = _shared(None, COUNT.or_none(), "width of a GRU in the policy")
+    chunk_length: int = _shared(16, COUNT, "steps through which the GRU's gradient flows")
+    critic_only: tuple[str, ...] = _shared(
+        (), NAMES, "entries of a Dict observation that the policy does not see"
+    )
     ortho_init: bool = _shared(True, SWITCH, "orthogonal weights; otherwise PyTorch's default")
     log_std_init: float = _per_run(0.0, FINITE, "first log std of a Gaussian policy")
 
@@ -108,6 +120,7 @@ class Settings:
     eval_max_steps: int = _shared(10_000, COUNT, "cut an evaluation episode off at this length")
 
     # Computing
+    checkpoint_seconds: float = _shared(60.0, NON_NEGATIVE, "time between checkpoints")
     precision: str = _shared("float32", one_of("float32", "float64"), "of the learner, not the env")
     fused: bool = _shared(True, SWITCH, "use the CPU fast path; false runs plain torch")
 
@@ -118,6 +131,10 @@ class Settings:
     @property
     def n_iterations(self) -> int:
         return -(-self.steps // self.steps_per_iteration)
+
+    @property
+    def steps_per_chunk(self) -> int:
+        return min(self.chunk_length, self.n_steps) if self.memory_size else 1
 
     @property
     def total_steps(self) -> int:

@@ -1,50 +1,86 @@
 """A saved policy, behind the interface that Stable-Baselines3's tools expect."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from seedbed.agents.checkpoints import read_checkpoint
+from seedbed.agents.checkpoints import State, joined
+from seedbed.agents.features import visible_fields
 from seedbed.agents.policy import Policy
 from seedbed.agents.settings import Settings
 from seedbed.envs.errors import UsageError
-from seedbed.envs.spaces import Spaces
+from seedbed.envs.gymnasium_spaces import MASK, flatten_mask
+from seedbed.envs.spaces import Spaces, unbatch
 from seedbed.envs.streams import Stream
+
+
+def load_policy(states: Sequence[State], spaces: Spaces, settings: Settings) -> Policy:
+    """The policies of several checkpoints as one batch."""
+    policy = Policy(spaces, [settings] * len(states), range(len(states)))
+    if settings.precision == "float64":
+        policy.double()
+    try:
+        policy.load_state_dict(joined(states, "policy."))
+    except (RuntimeError, KeyError):
+        raise UsageError("The checkpoint does not fit the settings in run.json.") from None
+    return policy.requires_grad_(False)
 
 
 class TrainedPolicy:
     """One run's policy with its observation statistics. It needs neither the env nor a GPU."""
 
-    def __init__(self, checkpoint: Path, spaces: Spaces, settings: Settings, seed: int) -> None:
-        self._spaces = spaces
-        self._stream = Stream([seed], "predict")
-        self._policy = Policy(spaces, [replace(settings, fused=False)], [seed])
-        state = read_checkpoint(checkpoint)
-        own = {k.removeprefix("policy."): x for k, x in state.items() if k.startswith("policy.")}
-        try:
-            self._policy.load_state_dict(own)
-        except RuntimeError:
-            raise UsageError(f"{checkpoint} does not fit the settings in run.json.") from None
+    def __init__(self, state: State, spaces: Spaces, settings: Settings, seed: int) -> None:
+        self._spaces, self._stream = spaces, Stream([seed], "predict")
+        self._policy = load_policy([state], spaces, replace(settings, fused=False))
+        self._fields = visible_fields(spaces.observations, settings.critic_only)
 
-    @torch.no_grad()
     def predict(
         self,
         observation: Any,
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = False,
-    ) -> tuple[np.ndarray, Any]:
-        """The action for a raw observation, or for a batch of them, and the policy's memory."""
-        observations, actions = self._spaces.observations, self._spaces.actions
-        obs = torch.from_numpy(observations.flatten(observation)).unsqueeze(0)
-        dist, _ = self._policy(self._policy.prepare(obs))
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """The action for a raw observation, or for a batch of them, and the policy's memory.
+
+        For a policy with memory, pass the returned `state` to the next call; `episode_start` marks
+        the envs whose memory is to be cleared. A policy that was trained with masks needs
+        `action_masks`, unless they are in the observation. The critic's entries may be left out.
+        """
+        policy, first = self._policy, self._fields[0]
+        obs = self._flatten(observation)
+        memory = policy.initial_memory(obs.shape[:2])
+        if memory is not None and state is not None:
+            starts = np.array(False if episode_start is None else episode_start, bool)
+            memory[0] = torch.from_numpy(state * ~starts.reshape(-1, 1))
+        mask = self._mask(observation, action_masks, obs.shape[1])
+        dist, memory = policy(policy.prepare(obs), memory, mask)
         if deterministic:
             action = dist.mode()
         else:
-            uniform = self._stream.uniform(obs.shape[1], actions.size)
-            action = dist.sample(self._policy.family.noise(uniform))
-        batch = actions.to_env(self._policy.to_env(action)[0].numpy())
-        return batch if observations.is_batch(observation) else batch[0], state
+            uniform = self._stream.uniform(obs.shape[1], policy.noise_size)
+            action = dist.sample(policy.family.noise(uniform))
+        actions = self._spaces.actions.to_env(policy.to_env(action)[0].numpy())
+        is_batch = np.ndim(first.find(observation)) > len(first.shape)
+        next_state = None if memory is None else memory[0].numpy()
+        return actions if is_batch else unbatch(actions, 0), next_state
+
+    def _flatten(self, observation: Any) -> torch.Tensor:
+        observations = self._spaces.observations
+        seen = {field: field.flatten(observation) for field in self._fields}
+        count = len(seen[self._fields[0]])
+        parts = [seen.get(field, np.zeros((count, field.size))) for field in observations.fields]
+        return torch.from_numpy(np.concatenate(parts, 1, dtype=observations.dtype)).unsqueeze(0)
+
+    def _mask(self, observation: Any, given: Any, count: int) -> torch.Tensor | None:
+        if given is None and self._spaces.mask == "obs" and isinstance(observation, Mapping):
+            given = observation.get(MASK)
+        if given is not None:
+            return torch.from_numpy(flatten_mask(given, self._spaces.actions, count)).unsqueeze(0)
+        if self._spaces.mask and self._policy.settings.use_masks:
+            raise UsageError("This policy was trained with action masks; pass action_masks=.")
+        return None

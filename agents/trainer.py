@@ -19,7 +19,6 @@ from seedbed.agents.scalars import Scalars
 from seedbed.agents.settings import Settings
 from seedbed.agents.tensors import standardize, weighted_mean
 from seedbed.envs.contract import Env
-from seedbed.envs.errors import UsageError
 
 
 class Trainer(nn.Module):
@@ -55,6 +54,8 @@ class Trainer(nn.Module):
         if settings.fused and self.updating.is_cpu:
             for phase in ("collect", "estimate", "minibatches", "learn", "adapt_kl", "describe"):
                 setattr(self, phase, Replayed(getattr(self, phase)))
+            self.collector.play = Replayed(self.collector.play)  # type: ignore[method-assign]
+            env.accelerate(Replayed)
 
     def iterate(self, measure: bool = False) -> None:
         """One rollout and its update. With `measure`, `metrics` can describe it afterwards."""
@@ -102,7 +103,7 @@ class Trainer(nn.Module):
             advantage = standardize(self.batch.estimate.advantage, self.batch.valid)
             advantage = advantage.gather(1, indices)
 
-        dist = self._distribution(batch)
+        dist = self.policy.replay(batch.obs, batch.memory, batch.forgets, batch.action_mask)
         log_prob = dist.log_prob(batch.action)
         # Weighted, or a sample that does not count could still overflow into a NaN gradient.
         log_ratio = (log_prob - batch.old_log_prob) * weights
@@ -151,16 +152,20 @@ class Trainer(nn.Module):
 
     @torch.no_grad()
     def describe(self) -> dict[str, Tensor]:
-        return describe_batch(self.batch, self._ratio(), self.sampler.kept)
+        clipped = weighted_mean(self.policy.clipped_share(self.batch.action), self.batch.valid)
+        row = describe_batch(self.batch, self._ratio(), self.sampler.kept)
+        return row | {"clipped_actions": clipped}
 
     def metrics(self) -> dict[str, list[float]]:
         """A row for each run, after `iterate(measure=True)`. Reading it restarts the counts."""
         row = self.episodes.read() | self.updates.read() | self.describe()
         for name in ("learning_rate", "clip_range", "kl_coef"):
             row[name] = getattr(self.scalars, name)
+        row["nan_resets"] = self.collector.faults
         return {name: values.flatten().tolist() for name, values in row.items()}
 
     def _distribution(self, batch: Batch) -> Distribution:
+        """One step on from each stored memory."""
         return self.policy(batch.obs, batch.memory, batch.action_mask)[0]
 
     def _ratio(self) -> Tensor:
@@ -171,11 +176,4 @@ class Trainer(nn.Module):
         def find(name: str) -> Any:
             return inputs[name] if name in inputs else getattr(self.scalars, name)
 
-        result = self.objective(**{name: find(name) for name in inputs_of(self.objective)})
-        shape, expected = getattr(result, "shape", None), inputs["ratio"].shape
-        if shape != expected:
-            raise UsageError(
-                f"An objective must return one value per run and sample, shape {[*expected]}, not "
-                f"{result if shape is None else [*shape]}. A mean would mix the runs."
-            )
-        return result
+        return self.objective(**{name: find(name) for name in inputs_of(self.objective)})

@@ -79,10 +79,15 @@ def _widths(value: Any) -> tuple[int, ...]:
     return tuple(COUNT.convert(part) for part in ([value] if isinstance(value, int) else value))
 
 
+def _names(value: Any) -> tuple[str, ...]:
+    names = value.strip("[] ").replace("+", ",").split(",") if isinstance(value, str) else value
+    return tuple(str(name) for name in names if name != "")
+
+
 def spell(value: Any) -> str:
     """A setting's value as one would type it on the command line."""
     if isinstance(value, tuple | list):
-        return "x".join(map(str, value)) or "[]"
+        return ("+" if str in map(type, value) else "x").join(map(str, value)) or "[]"
     return str(value).lower() if isinstance(value, bool | None) else str(value)
 
 
@@ -95,3 +100,4 @@ FRACTION = number("a number from 0 to 1", lambda x: 0 <= x <= 1)
 BELOW_ONE = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 SWITCH = Kind("true or false", _switch)
 WIDTHS = Kind("layer widths such as 64x64", _widths)
+NAMES = Kind("names such as a+b", _names)

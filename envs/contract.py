@@ -1,7 +1,9 @@
 """What the loop asks of an env."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,10 +32,11 @@ class Step:
         flag = torch.zeros(n_runs, n_envs, spaces.n_agents, dtype=torch.bool, device=device)
         dtype = getattr(torch, spaces.observations.dtype)
         obs = torch.zeros(*flag.shape, spaces.observations.size, dtype=dtype, device=device)
-        return Step(obs, obs.clone(), flag.float(), flag, flag.clone())
+        mask = flag.new_ones(*flag.shape, sum(spaces.actions.classes)) if spaces.mask else None
+        return Step(obs, obs.clone(), flag.float(), flag, flag.clone(), mask)
 
 
-class Env(Protocol):
+class Env(ABC):
     """All envs of all runs, stepped together.
 
     Every call returns the same `Step`, overwritten in place. Fixed addresses let the loop
@@ -42,14 +45,26 @@ class Env(Protocol):
 
     spaces: Spaces
 
+    @abstractmethod
     def reset(self) -> Step: ...
 
+    @abstractmethod
     def step(self, action: Tensor) -> Step:
         """`action` is [run, env, agent] indices, or [run, env, agent, size] within the bounds."""
 
     def state_dict(self) -> dict[str, Tensor]:
         """The simulator's state, each tensor with a leading run axis; empty if it is hidden."""
+        return {}
 
-    def load_state_dict(self, state: dict[str, Tensor]) -> None: ...
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(state[name])
 
-    def close(self) -> None: ...
+    def check(self) -> None:
+        """Called after each rollout, to raise if the simulation cannot be trusted."""
+
+    def accelerate(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        """An offer: `wrap` speeds up a function of tensors that has fixed shapes."""
+
+    def close(self) -> None:
+        """Release whatever the envs hold."""

@@ -1,5 +1,6 @@
 """Observation and action spaces as plain data, so that a saved policy needs no env."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,19 +19,23 @@ class Field:
     path: tuple[str | int, ...] = ()  # the keys that lead to it in a Dict or Tuple
     classes: tuple[int, ...] = ()  # per element, if the elements are categories
     starts: tuple[int, ...] = ()  # per element, the first category
+    white: float = 0.0  # if it is an image, the value of a pixel at full brightness
 
     @property
     def size(self) -> int:
         return sum(self.classes) or math.prod(self.shape)
 
-    def pick(self, obs: Any) -> np.ndarray:
-        for key in self.path:
-            obs = obs[key]
-        return np.asarray(obs)
+    def find(self, obs: Any) -> Any:
+        try:
+            for key in self.path:
+                obs = obs[key]
+        except (KeyError, IndexError, TypeError):
+            raise UsageError(f"The observation lacks the entry {list(self.path)}.") from None
+        return obs
 
     def flatten(self, obs: Any) -> np.ndarray:
         """[..., *shape] to [batch, size], with categories one-hot."""
-        array = self.pick(obs)
+        array = np.asarray(self.find(obs))
         if array.ndim > len(self.shape) + 1 or (
             array.shape[array.ndim - len(self.shape) :] != self.shape
         ):
@@ -64,14 +69,20 @@ class Observations:
         """One observation or a batch of them, to a new array [batch, size]."""
         return np.concatenate([field.flatten(obs) for field in self.fields], 1, dtype=self.dtype)
 
-    def is_batch(self, obs: Any) -> bool:
-        return self.fields[0].pick(obs).ndim > len(self.fields[0].shape)
+    def columns(self) -> list[slice]:
+        """Where each field lies in the vector."""
+        ends = list(itertools.accumulate(field.size for field in self.fields))
+        return [slice(end - field.size, end) for field, end in zip(self.fields, ends, strict=True)]
 
 
 @dataclass(frozen=True)
 class Discrete:
     size: int
     start: int = 0
+
+    @property
+    def classes(self) -> tuple[int, ...]:
+        return (self.size,)
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         """Indices [...] to the env's own numbering."""
@@ -89,6 +100,10 @@ class Continuous:
     def size(self) -> int:
         return len(self.low)
 
+    @property
+    def classes(self) -> tuple[int, ...]:
+        return ()
+
     def to_env(self, action: np.ndarray) -> np.ndarray:
         """[..., size] to a new array with the env's shape and dtype."""
         # A float32 bound can lie just outside the float64 bound that it stands for.
@@ -97,22 +112,100 @@ class Continuous:
 
 
 @dataclass(frozen=True)
+class Choices:
+    """An array of discrete actions."""
+
+    classes: tuple[int, ...]  # per element
+    starts: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: str = "int64"
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        values = action.astype(np.int64) + self.starts
+        return values.astype(self.dtype).reshape(*action.shape[:-1], *self.shape)
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """Any other action. As a vector it holds every choice's index, then every real number."""
+
+    paths: tuple[tuple[str | int, ...], ...]  # a name leads into a Dict, a number into a Tuple
+    parts: tuple[Choices | Continuous, ...]
+
+    @property
+    def classes(self) -> tuple[int, ...]:
+        return tuple(n for part in self.parts for n in part.classes)
+
+    @property
+    def low(self) -> tuple[float, ...]:
+        return tuple(x for part in self.parts if isinstance(part, Continuous) for x in part.low)
+
+    @property
+    def high(self) -> tuple[float, ...]:
+        return tuple(x for part in self.parts if isinstance(part, Continuous) for x in part.high)
+
+    @property
+    def size(self) -> int:
+        """The numbers that a policy puts out: every logit, then every mean."""
+        return sum(self.classes) + len(self.low)
+
+    def to_env(self, action: np.ndarray) -> Any:
+        """[batch, choice + real] to the env's nested arrays, each with the batch axis."""
+        next_column, leaves = {Choices: 0, Continuous: len(self.classes)}, {}
+        for path, part in zip(self.paths, self.parts, strict=True):
+            first = next_column[type(part)]
+            next_column[type(part)] += math.prod(part.shape)
+            leaves[path] = part.to_env(action[..., first : next_column[type(part)]])
+        return _nest(leaves)
+
+
+Actions = Discrete | Continuous | Mixed
+
+
+def _nest(leaves: Mapping[tuple, np.ndarray]) -> Any:
+    if () in leaves:
+        return leaves[()]
+    keys = dict.fromkeys(path[0] for path in leaves)
+    nested = {k: _nest({p[1:]: x for p, x in leaves.items() if p[0] == k}) for k in keys}
+    return nested if isinstance(next(iter(keys)), str) else tuple(nested.values())
+
+
+def unbatch(actions: Any, index: int) -> Any:
+    """One env's action out of what `to_env` returns."""
+    if isinstance(actions, dict):
+        return {key: unbatch(value, index) for key, value in actions.items()}
+    if isinstance(actions, tuple):
+        return tuple(unbatch(value, index) for value in actions)
+    return actions[index]
+
+
+@dataclass(frozen=True)
 class Spaces:
     observations: Observations
-    actions: Discrete | Continuous
+    actions: Actions
     n_agents: int = 1
+    mask: str = ""  # where the env says which actions are legal: "info", "obs" or "method"
+
+    @property
+    def has_image(self) -> bool:
+        return any(field.white for field in self.observations.fields)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Spaces":
         """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
-        fields = (
-            Field(**{key: tuple(value) for key, value in field.items()})
-            for field in data["observations"]["fields"]
-        )
-        observations = Observations(tuple(fields), data["observations"]["dtype"])
-        actions = data["actions"]
-        if "low" not in actions:
-            return Spaces(observations, Discrete(**actions), data["n_agents"])
-        low, high = (tuple(map(float, actions[bound])) for bound in ("low", "high"))
-        box = Continuous(low, high, tuple(actions["shape"]), actions["dtype"])
-        return Spaces(observations, box, data["n_agents"])
+        fields = tuple(Field(**_with_tuples(field)) for field in data["observations"]["fields"])
+        observations = Observations(fields, data["observations"]["dtype"])
+        return Spaces(observations, _actions(data["actions"]), data["n_agents"], data["mask"])
+
+
+def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(x) if isinstance(x, list | tuple) else x for key, x in data.items()}
+
+
+def _actions(data: Mapping[str, Any]) -> Any:
+    if "parts" in data:
+        return Mixed(tuple(map(tuple, data["paths"])), tuple(map(_actions, data["parts"])))
+    if "low" in data:
+        bounds = {bound: tuple(map(float, data[bound])) for bound in ("low", "high")}
+        return Continuous(**_with_tuples(data) | bounds)
+    return Choices(**_with_tuples(data)) if "classes" in data else Discrete(**data)

@@ -12,19 +12,42 @@ import cloudpickle
 
 from seedbed.envs.errors import UsageError, unknown
 
+_FILES: dict[str, list[Path]] = {}  # by module
+
 
 def is_import_path(text: str) -> bool:
     return text.endswith(".py") or (":" in text and text.rpartition(":")[2].isidentifier())
 
 
 def load_object(path: str) -> Any:
+    module, name = _load(path)
+    return getattr(module, name)
+
+
+def code_hashes(path: str) -> dict[str, str]:
+    """By file name, a hash of the user's file and of their modules that it imported."""
+    files = _FILES[_load(path)[0].__name__]
+    return {file.name: hashlib.sha256(file.read_bytes()).hexdigest()[:16] for file in files}
+
+
+def _own_files(modules: list[ModuleType]) -> list[Path]:
+    files = (vars(m).get("__file__") for m in modules if not m.__name__.startswith("seedbed"))
+    installed = (sys.prefix, sys.base_prefix)
+    found = [f for f in files if f and "site-packages" not in f and not f.startswith(installed)]
+    return sorted({Path(file) for file in found if Path(file).is_file()})
+
+
+def _load(path: str) -> tuple[ModuleType, str]:
     where, _, name = path.rpartition(":")
     if path.endswith(".py"):
         raise UsageError(f"Say what to take from the file, as in {path}:NAME.")
+    before = set(sys.modules)
     module = _load_file(Path(where)) if where.endswith(".py") else _load_module(where)
+    imported = [m for n, m in sys.modules.items() if n not in before and isinstance(m, ModuleType)]
+    _FILES.setdefault(module.__name__, _own_files([module, *imported]))
     if not hasattr(module, name):
         raise unknown(f"name in {where}:", name, [n for n in vars(module) if n[0] != "_"])
-    return getattr(module, name)
+    return module, name
 
 
 def _load_module(name: str) -> ModuleType:

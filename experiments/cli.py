@@ -14,7 +14,10 @@ from seedbed.agents.settings import ELSEWHERE
 from seedbed.envs.errors import TrainingError, UsageError, unknown
 
 # Each is a module in `commands`, with `add_arguments` and `run`. Its docstring is its help.
-COMMANDS = ("train", "run", "tune", "plot", "compare", "report", "claim", "list", "bench")
+COMMANDS = (
+    *("train", "resume", "eval", "record", "export", "check"),
+    *("run", "tune", "plot", "compare", "report", "claim", "list", "bench"),
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,10 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except (UsageError, TrainingError) as error:
-        print(f"seedbed: {error}", file=sys.stderr)
+        print(" ".join([f"seedbed: {error}", *getattr(error, "__notes__", [])]), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
-        print("seedbed: interrupted. What had been trained is saved.", file=sys.stderr)
+        print(
+            "seedbed: interrupted. To go on, use `seedbed resume`, or run the study again.",
+            file=sys.stderr,
+        )
         return 130
     except BrokenPipeError:  # as in `seedbed list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,13 +1,18 @@
 """Write files whole or not at all, and write JSON that every reader accepts."""
 
 import codecs
+import errno
 import json
 import math
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from seedbed.envs.errors import UsageError
 
@@ -16,11 +21,38 @@ def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
         cause = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
         raise UsageError(f"Cannot create the folder {path}: {cause}.") from None
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def folder_name(text: str) -> str:
+    """The text with only such characters as every file system takes."""
+    return re.sub(r"[^A-Za-z0-9_.=,+-]+", "_", text).strip(".") or "_"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out. The system lifts the lock when its process dies."""
+    make_folder(folder)
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UsageError(f"Another process is writing to {folder}.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        for leftover in (*folder.glob(".*.partial"), *folder.glob("checkpoints/.*.partial")):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def write_atomically(path: Path, content: str | bytes, keep_as: Path | None = None) -> None:
+    """With `keep_as`, the file that is replaced lives on under that name."""
     if path.is_dir():
         raise UsageError(f"Cannot write the file {path}: a folder has that name.")
     make_folder(path.parent)
@@ -30,6 +62,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
+        if keep_as and path.exists():
+            path.replace(keep_as)
         partial.replace(path)
     except PermissionError:
         raise UsageError(f"There is no permission to write {path}.") from None

@@ -5,9 +5,12 @@ preset's values for that algorithm, and what the user gives.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seedbed.envs.errors import unknown
+
+if TYPE_CHECKING:
+    from seedbed.envs.spaces import Spaces
 
 Values = Mapping[str, Any]
 
@@ -42,6 +45,17 @@ TUNED: dict[str, Values] = {
         "gamma": 0.999,
         "noise_correlation": 0.9,
     },
+    "MinAtar/Breakout-v1": {
+        **_SHORT,
+        "steps": 1_000_000,
+        "n_envs": 32,
+        "n_steps": 32,
+        "learning_rate": 2.5e-3,
+        "ent_coef": 0.01,
+        "activation": "relu",
+        "policy_layers": (64,),
+        "value_layers": (64,),
+    },
 }
 
 _TUNED_FOR: dict[tuple[str, str], Values] = {
@@ -66,14 +80,33 @@ _CLEANRL_DISCRETE = {
     "learning_rate": 2.5e-4,
     "ent_coef": 0.01,
 }
+_IMAGES = {"n_steps": 128, "n_epochs": 4, "activation": "relu"}
+_ATARI = _IMAGES | {
+    "steps": 10_000_000,
+    "n_envs": 8,
+    "minibatch_size": 256,
+    "clip_range": 0.1,
+    "clip_range_vf": 0.1,
+    "policy_layers": (512,),
+    "value_layers": (512,),
+    "sign_reward": True,
+    "eval_deterministic": False,  # a greedy policy may never press FIRE
+}
 _ONE_ENV = {"n_envs": 1, "n_steps": 2048, "n_epochs": 10, "minibatch_size": 64}
 _SB3 = _ONE_ENV | {"lr_schedule": "constant", "value_clip": "plain", "rescale_actions": False}
 
 
-def preset_values(preset: str, env: str, continuous: bool, name: str, defaults: Values) -> Values:
+def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: Values) -> Values:
     """The layers below the user's. `name` and `defaults` are the algorithm's."""
+    continuous = not spaces.actions.classes
+    if env.startswith("ALE/") and preset in ("default", "cleanrl"):
+        return {**_CLEANRL, **_CLEANRL_DISCRETE, **_ATARI, **defaults}
     if preset == "default":
-        values = TUNED.get(env, _NORMALIZED | ({} if continuous else {"ent_coef": 0.01}))
+        # Standardising would blow up the rare values of pixels and of one-hot categories.
+        is_raw = spaces.has_image or all(field.classes for field in spaces.observations.fields)
+        sound = {"normalize_obs": not is_raw, "normalize_reward": True}
+        values = TUNED.get(env, sound | ({} if continuous else {"ent_coef": 0.01}))
+        values = {**values, **(_IMAGES if spaces.has_image and env not in TUNED else {})}
         return {**values, **defaults, **_TUNED_FOR.get((name, env), {})}
     if preset == "cleanrl":
         values = _ONE_ENV | _NORMALIZED if continuous else _CLEANRL_DISCRETE

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seedbed.envs.errors import UsageError
-from seedbed.envs.spaces import Spaces
 from seedbed.experiments.run_folder import RunFolder, checkpoint_path
 
 if TYPE_CHECKING:
@@ -64,25 +62,12 @@ class Result:
 
     def policy(self, seed: int | None = None, *, run: int | None = None) -> "TrainedPolicy":
         """The final policy of a seed. In a sweep, where seeds repeat, give the run's number."""
+        from seedbed.agents.checkpoints import read_checkpoint
         from seedbed.agents.trained_policy import TrainedPolicy
 
-        found = [r for r in self.runs if seed in (None, r["seed"]) and run in (None, r["run"])]
-        if not found:
-            key = "seed" if run is None else "run"
-            numbers = [entry[key] for entry in self.runs]
-            raise UsageError(
-                f"{self.path} has no run with seed={seed}, run={run}. "
-                f"Its {key}s go from {min(numbers)} to {max(numbers)}."
-            )
-        if len(found) > 1:
-            how = "seed=" if seed is None else f"run=, one of {[r['run'] for r in found]}"
-            raise UsageError(f"{len(found)} runs fit. Choose one with {how}.")
-        try:
-            spaces = Spaces.from_dict(self._folder.manifest["spaces"])
-        except (KeyError, TypeError, ValueError, AttributeError):
-            raise UsageError(f"{self.path / 'run.json'} is damaged in 'spaces'.") from None
-        checkpoint = checkpoint_path(self.path, found[0]["run"])
-        return TrainedPolicy(checkpoint, spaces, self._folder.settings(found[0]), found[0]["seed"])
+        folder, found = self._folder, self._folder.find_run(seed, run)
+        state = read_checkpoint(checkpoint_path(self.path, found["run"]))
+        return TrainedPolicy(state, folder.spaces(), folder.settings(found), found["seed"])
 
 
 def load(path: str | PathLike[str]) -> Result:

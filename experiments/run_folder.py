@@ -7,10 +7,12 @@ from typing import Any
 from seedbed.agents.settings import Settings, read_settings
 from seedbed.agents.values import spell
 from seedbed.envs.errors import UsageError
+from seedbed.envs.spaces import Spaces
 from seedbed.experiments.files import read_json
 
 FORMAT_VERSION = 1
 STATUSES = ("finished", "diverged", "interrupted")
+NO_OUTCOME = {"status": "interrupted", "steps": 0, "train_return": None, "eval_return": None}
 
 _NUMBER = int | float
 _MANIFEST = {
@@ -28,8 +30,8 @@ _OUTCOME = _PLANNED | {
 }
 
 
-def checkpoint_path(folder: Path, run: int) -> Path:
-    return folder / "checkpoints" / f"run-{run}.pt"
+def checkpoint_path(folder: Path, run: int, previous: bool = False) -> Path:
+    return folder / "checkpoints" / f"run-{run}{'.previous' * previous}.pt"
 
 
 def name_values(values: Mapping[str, Any]) -> str:
@@ -48,14 +50,18 @@ class RunFolder:
         manifest_file, summary_file = path / "run.json", path / "summary.json"
         if not manifest_file.is_file():
             cause = "it has no run.json" if path.is_dir() else "there is no such folder"
+            if (path / "study.json").exists():
+                cause = "it holds a study, whose run folders are ENV/ARM within it"
             raise UsageError(f"{path} is not a run folder: {cause}.")
         manifest = read_versioned(manifest_file, FORMAT_VERSION)
         self.manifest = checked(manifest_file, manifest, _MANIFEST)
-        self.summary = checked(summary_file, read_json(summary_file), _SUMMARY)
+        # run.json is written first, so a kill can leave runs that the summary does not list yet.
+        summary = {"steps_per_second": None, "training_seconds": 0, "runs": []}
+        summary = read_json(summary_file) if summary_file.exists() else summary
+        self.summary = checked(summary_file, summary, _SUMMARY)
         planned = [checked(manifest_file, run, _PLANNED)["run"] for run in manifest["runs"]]
-        # A kill between the two writes can leave the summary ahead of run.json.
-        listed = self.summary["runs"][: len(planned)]
-        self.runs = [checked(summary_file, run, _OUTCOME) for run in listed]
+        self.runs = [checked(summary_file, run, _OUTCOME) for run in self.summary["runs"]]
+        self.runs += [run | NO_OUTCOME for run in manifest["runs"][len(self.runs) :]]
         if not planned or [run["run"] for run in self.runs] != planned:
             raise UsageError(f"{summary_file} and run.json do not list the same runs.")
         if odd := {run["status"] for run in self.runs} - set(STATUSES):
@@ -67,6 +73,25 @@ class RunFolder:
         for run in self.runs:
             variants.setdefault(name_values(run["settings"]), []).append(run)
         return variants
+
+    def spaces(self) -> Spaces:
+        try:
+            return Spaces.from_dict(self.manifest["spaces"])
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise UsageError(f"{self.path / 'run.json'} is damaged in 'spaces'.") from None
+
+    def find_run(self, seed: int | None, run: int | None) -> dict[str, Any]:
+        found = [r for r in self.runs if seed in (None, r["seed"]) and run in (None, r["run"])]
+        if not found:
+            key = "seed" if run is None else "run"
+            numbers = [entry[key] for entry in self.runs]
+            raise UsageError(
+                f"{self.path} has no such run. Its {key}s go from {min(numbers)} to {max(numbers)}."
+            )
+        if len(found) > 1:
+            how = "its seed" if seed is None else f"its run, one of {[r['run'] for r in found]}"
+            raise UsageError(f"{len(found)} runs fit. Choose one by {how}.")
+        return found[0]
 
     def settings(self, run: Mapping[str, Any]) -> Settings:
         try:

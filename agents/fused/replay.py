@@ -145,12 +145,13 @@ class Replayed:
 
     def _record(self, args: tuple[Any, ...]) -> _Tape:
         args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
+        outer = getattr(_thread, "recorder", None)  # an env records within a rollout's recording
         recorder = _thread.recorder = _Recorder(self.translator)
         try:
             with _Guard(recorder), recorder:
                 result = self.function(*args)
         finally:
-            _thread.recorder = None
+            _thread.recorder = outer
         if not recorder.listening:
             return _Tape(None, [], [], result)
         return _Tape(recorder.program, recorder.program.steps(), list(args), result)

@@ -32,7 +32,7 @@ def slope(s: wp.vec4, torque: float) -> wp.vec4:
 
 
 @wp.func
-def advance(state: Floats, action: Floats) -> tuple[float, bool]:
+def advance(state: Floats, action: Floats, rng: Rng) -> tuple[float, bool]:
     torque = action[0] - 1.0
     s = wp.vec4(state[0], state[1], state[2], state[3])
     k1 = slope(s, torque)  # one Runge-Kutta step

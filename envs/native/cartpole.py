@@ -24,7 +24,7 @@ def start(state: Floats, rng: Rng) -> None:
 
 
 @wp.func
-def advance(state: Floats, action: Floats) -> tuple[float, bool]:
+def advance(state: Floats, action: Floats, rng: Rng) -> tuple[float, bool]:
     spin = state[3]
     sin, cos = wp.sin(state[2]), wp.cos(state[2])
     force = wp.where(action[0] == 1.0, FORCE, -FORCE)

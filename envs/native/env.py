@@ -10,14 +10,14 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from seedbed.envs.contract import Step
+from seedbed.envs.contract import Env, Step
 from seedbed.envs.native.kernel import Worlds
 from seedbed.envs.native.tasks import Task
 from seedbed.envs.spaces import Discrete
 from seedbed.envs.streams import Stream
 
 
-def load_kernel(task: Task) -> Any:
+def start_warp() -> None:
     wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # no banner, no load times
     # Warp's C library reports a missing CUDA driver straight to the file descriptor.
     with Path(os.devnull).open("w") as nowhere:
@@ -28,10 +28,14 @@ def load_kernel(task: Task) -> Any:
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
+
+
+def load_kernel(task: Task) -> Any:
+    start_warp()
     return importlib.import_module(f"seedbed.envs.native.{task.module}").kernel
 
 
-class NativeEnv:
+class NativeEnv(Env):
     def __init__(
         self, task: Task, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
     ) -> None:
@@ -72,10 +76,3 @@ class NativeEnv:
 
     def state_dict(self) -> dict[str, Tensor]:
         return {**self._state, "obs": self._step.obs}
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        for name, tensor in self.state_dict().items():
-            tensor.copy_(state[name])
-
-    def close(self) -> None:
-        """There is nothing to release."""

@@ -3,9 +3,9 @@
 
 A simulator is three Warp functions over the arrays of one env:
 
-    start(state, rng)                              draw a first state
-    advance(state, action) -> reward, terminated   one step of the dynamics
-    observe(state, obs)                            write the observation
+    start(state, rng)                                   draw a first state
+    advance(state, action, rng) -> reward, terminated   one step of the dynamics
+    observe(state, obs)                                 write the observation
 """
 
 from typing import Any
@@ -54,7 +54,7 @@ def make_kernel(start: Any, advance: Any, observe: Any) -> Any:
         i = wp.tid()
         state = worlds.state[i]
         if not reset_all:
-            reward, terminated = advance(state, worlds.action[i])
+            reward, terminated = advance(state, worlds.action[i], worlds.rng[i])
             worlds.age[i] = worlds.age[i] + wp.int64(1)
             worlds.reward[i] = reward
             worlds.terminated[i] = terminated

@@ -27,7 +27,7 @@ def drive(state: Floats, push: float, goal: float) -> bool:
 
 
 @wp.func
-def advance(state: Floats, action: Floats) -> tuple[float, bool]:
+def advance(state: Floats, action: Floats, rng: Rng) -> tuple[float, bool]:
     return -1.0, drive(state, 0.001 * (action[0] - 1.0), 0.5)
 
 

@@ -18,7 +18,7 @@ def start(state: Floats, rng: Rng) -> None:
 
 
 @wp.func
-def advance(state: Floats, action: Floats) -> tuple[float, bool]:
+def advance(state: Floats, action: Floats, rng: Rng) -> tuple[float, bool]:
     angle, speed = wrap_angle(state[0]), state[1]
     torque = wp.clamp(action[0], -MAX_TORQUE, MAX_TORQUE)
     cost = angle * angle + 0.1 * speed * speed + 0.001 * torque * torque

@@ -230,7 +230,9 @@ def _mismatches(pair: _Pair) -> list[str]:
     steps = [arm.budget() for arm in (a, b)]
     # Libraries round a budget to whole rollouts, some up and some down.
     rollouts = [arm.settings.get("n_envs", 0) * arm.settings.get("n_steps", 0) for arm in (a, b)]
-    if all(steps) and abs(steps[0] - steps[1]) > max(*rollouts, 0.03 * max(steps)):
+    if all(steps) and abs(steps[0] - steps[1]) > np.clip(
+        max(rollouts), 0.03 * max(steps), 0.15 * max(steps)
+    ):
         unlike["steps"] = (f"{steps[0]:,.0f}", f"{steps[1]:,.0f}")
     where = "" if pair.env == UNKNOWN_ENV else f" on {pair.env}"
     return [

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from seedbed.envs.errors import unknown
+from seedbed.agents.values import POSITIVE
+from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import Arm, Record
 
 _BINS = 100
@@ -86,6 +87,10 @@ class Metric:
             scored = all(
                 keys or not arm.count("finished") for keys, arm in zip(given, arms, strict=True)
             )
+            if scored and len(shared) > 1 and "eval_return" not in shared:
+                raise UsageError(
+                    f"Say which score to use, with --metric: {', '.join(sorted(shared))}."
+                )
             if scored and shared:
                 name = "eval_return" if "eval_return" in shared else min(shared)
         return Metric(name or "train_return")
@@ -118,6 +123,8 @@ class Metric:
 
         A diverged run on a known env scores the worst possible return by default.
         """
+        if self.is_log and floor is not None:
+            floor = np.log10(POSITIVE.read("floor, for a logarithm,", floor))
         known = self.known_returns(arm)
         floors = {"interrupted": floor, "diverged": known[2] if known and floor is None else floor}
         score = self._scorer(arm) if arm.count("finished") else None

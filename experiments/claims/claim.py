@@ -15,14 +15,14 @@ from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.analysis.verdicts import TESTS
 from seedbed.experiments.files import plain
 from seedbed.experiments.studies.study import KEYS, Study, plan_study
-from seedbed.experiments.studies.toml_file import check_keys, read_toml, take, within
+from seedbed.experiments.studies.toml_file import check_keys, check_names, read_toml, take, within
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.toml"))}
 WEIGHT_TESTS = ("same-weights", "different-weights")
 
 _TEXTS = ("statement", "source", "differences")
 _OPTIONS = ("test", "margin", "floor", "anchors", "lower_is_better", "paired", "each_env")
-_QUICK = {"steps": 1, "n_eval_episodes": 2}  # one rollout
+_QUICK = {"seeds": 2, "steps": 1, "n_eval_episodes": 2, "eval_max_steps": 100}  # one rollout
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Claim:
             settings = {k: v for k, v in asdict(job.runs[0].settings).items() if v != usual[k]}
             env = (job.env.name, dict(job.env.kwargs), job.env.backend)
             cells.append(
-                (cell.arm, cell.library, job.algorithm.name, env, settings, dict(job.code))
+                (cell.arm, cell.library, job.algorithm_source, env, settings, dict(job.code))
             )
         return _hash(cells)
 
@@ -69,14 +69,21 @@ class Claim:
         return _hash((self.declaration, self.training_hash))
 
 
-def find_claim(name: str, quick: bool = False) -> Claim:
-    """A built-in claim by name, or the user's by the path of its file."""
+def find_claim(name: str, quick: bool = False, paper: bool = False, device: str = "cpu") -> Claim:
+    """A built-in claim by name, or the user's by the path of its file.
+
+    With `paper`, the keys of its [paper] table replace those at the top.
+    """
     if name not in BUILT_IN and not name.lower().endswith(".toml"):
         raise unknown("claim", name, BUILT_IN)
     file = BUILT_IN.get(name, Path(name))
     declaration, text = read_toml(file)
-    rest = {"seeds": 32} | declaration
     with within(file):
+        larger = take(declaration, "paper", dict, {})
+        if paper and not larger:
+            raise UsageError("This claim has no [paper] table, so it has only the one scale.")
+        declaration |= larger if paper else {}
+        rest = {"seeds": 32} | declaration
         check_keys(rest, (*_TEXTS, "checks", "level", "figures", *KEYS, *SETTINGS), ELSEWHERE)
         texts = {key: " ".join(take(rest, key, str).split()) for key in _TEXTS}
         level = LEVEL.read("level", rest.pop("level", 0.95))
@@ -84,9 +91,7 @@ def find_claim(name: str, quick: bool = False) -> Claim:
         for figure in figures:
             Metric("mean:" + str(figure).removeprefix("log:")).check_logged()
         tables = take(rest, "checks", list)
-    study = plan_study(
-        file, text, rest | {"seeds": 2} if quick else rest, _QUICK if quick else None
-    )
+    study = plan_study(file, text, rest, _QUICK if quick else None, device)
 
     checks = []
     for number, table in enumerate(tables, 1):
@@ -94,7 +99,7 @@ def find_claim(name: str, quick: bool = False) -> Claim:
             checks.append(_read_check(take({"checks": table}, "checks", dict), study))
     if not any(check.decides for check in checks):
         raise UsageError(f"{file}: at least one of the checks must decide the claim.")
-    return Claim(file.stem, texts, study, checks, level, figures, declaration)
+    return Claim(file.stem + "-paper" * paper, texts, study, checks, level, figures, declaration)
 
 
 def _read_check(table: dict[str, Any], study: Study) -> Check:
@@ -104,9 +109,7 @@ def _read_check(table: dict[str, Any], study: Study) -> Check:
     a = take(table, "a", str)
     is_number = type(table.get("b")) in (int, float)
     b = FINITE.read("b", table.pop("b")) if is_number else take(table, "b", str)
-    for arm in (a,) if is_number else (a, b):
-        if arm not in libraries:
-            raise unknown("arm", arm, libraries)
+    check_names("arm", (a,) if is_number else (a, b), libraries)
     test = table.get("test", "beats")
     if test not in (*TESTS, *WEIGHT_TESTS):
         raise unknown("test", test, (*TESTS, *WEIGHT_TESTS))
@@ -123,7 +126,7 @@ def _read_check(table: dict[str, Any], study: Study) -> Check:
     if is_number and metric.is_log:
         POSITIVE.read("b, for a logarithm,", b)
     question = ask(a, b, metric, **table)
-    question.check_envs(dict.fromkeys(cell.env for cell, _ in study.cells))
+    question.check_envs(dict.fromkeys(cell.env for cell, _ in study.cells if cell.arm in (a, b)))
     return Check(says, question, decides)
 
 

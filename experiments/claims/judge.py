@@ -54,7 +54,7 @@ def judge(
         "name": claim.name,
         "verdict": all_of(check["verdict"] for check in checks if check["decides"]),
         **claim.texts,
-        "seeds": min(len(cell.seeds) for cell in cells),
+        "seeds": sorted({len(cell.seeds) for cell in cells}),
         "command": command,
         "hash": claim.hash,
         "figures": list(drawings),
@@ -68,8 +68,12 @@ def judge(
 
 
 def _as_data(finding: Finding) -> dict[str, Any]:
-    rows = finding.deciding
-    effects = (f"{row.env}: {row.difference}" for row in rows)
+    question, effects = finding.question, []
+    for row in finding.deciding:
+        effects.append(f"{row.env}: {row.difference}")
+        if question.metric.is_log:  # the geometric means say more than their logarithms
+            other = 10**row.b.mean if row.b else question.b
+            effects[-1] += f", or {10**row.a.mean:.3g} against {other:.3g}"
     return finding_as_data(finding) | {"effect": "; ".join(effects)}
 
 

@@ -23,7 +23,7 @@ only if all of its deciding checks are. A verdict speaks for the envs and the bu
 _BENCHMARKS = {"learning.md": "How well the presets learn", "speed.md": "Speed and memory"}
 _STORED = {
     **dict.fromkeys(("name", "statement", "source", "differences", "command", "hash"), str),
-    **{"verdict": str | None, "seeds": int, "figures": list, "checks": list, "table": dict | None},
+    **{"verdict": str | None, "seeds": list, "figures": list, "checks": list, "table": dict | None},
 }
 
 
@@ -37,7 +37,7 @@ def overview(verdicts: Sequence[Verdict]) -> Table:
     for result in verdicts:
         deciding = [check["verdict"] for check in result["checks"] if check["decides"]]
         passed = f"{deciding.count('supported')} of {len(deciding)}"
-        rows.append((result["name"], result["statement"], _word(result), passed, result["seeds"]))
+        rows.append((result["name"], result["statement"], _word(result), passed, _seeds(result)))
     return Table(("Claim", "Statement", "Verdict", "Checks supported", "Seeds"), rows)
 
 
@@ -71,7 +71,7 @@ def results_page(results: Path) -> str:
                 f"<details><summary>Every env's numbers</summary>\n\n{table}\n</details>\n"
             )
         parts += [
-            f"{result['seeds']} seeds per arm and env. [Scores]({folder}/scores.csv), "
+            f"{_seeds(result)} seeds per arm and env. [Scores]({folder}/scores.csv), "
             f"[declaration and verdict]({folder}/verdict.json), hash {markdown(result['hash'])}.\n",
             f"    {one_line(result['command'])}\n",
         ]
@@ -93,6 +93,10 @@ def _word(result: Verdict) -> str:
         if result["verdict"] == CONTRADICTED
         else result["verdict"] or NO_VERDICT
     )
+
+
+def _seeds(result: Verdict) -> str:
+    return " or ".join(map(str, result["seeds"]))
 
 
 def _checks(result: Verdict) -> Table:

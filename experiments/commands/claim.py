@@ -9,6 +9,7 @@ examples:
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
@@ -24,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out", type=Path, default="results", metavar="DIR", help="for verdicts (default: results)"
     )
     add("--runs", type=Path, default="runs", metavar="DIR", help="for run folders (default: runs)")
+    add("--paper", action="store_true", help="the paper's own scale, for a claim that declares it")
     add("--json", action="store_true", help="print the verdict as JSON")
     add_machine_options(parser)
 
@@ -43,13 +45,16 @@ def _list(results: Path) -> None:
     from seedbed.experiments.claims.claim import BUILT_IN, find_claim
     from seedbed.experiments.claims.pages import stored_verdicts
     from seedbed.experiments.figures.tables import Table
+    from seedbed.experiments.studies.toml_file import read_toml
 
     stored, rows = {result["name"]: result for result in stored_verdicts(results)}, []
-    for claim in map(find_claim, BUILT_IN):
-        result = stored.pop(claim.name, None)
+    for name, file in BUILT_IN.items():
+        result = stored.pop(name, None)
         verdict = "not run here" if result is None else result["verdict"] or "no verdict"
-        changed = " (of an earlier declaration)" if result and result["hash"] != claim.hash else ""
-        rows.append((claim.name, verdict + changed, claim.texts["statement"]))
+        with suppress(UsageError):  # an extra that the claim needs may be missing
+            if result and result["hash"] != find_claim(name).hash:
+                verdict += " (of an earlier declaration)"
+        rows.append((name, verdict, read_toml(file)[0]["statement"]))
     rows += [(name, r["verdict"] or "no verdict", r["statement"]) for name, r in stored.items()]
     print(Table(("Claim", f"Verdict in {results}", "Statement"), rows).text())
 
@@ -62,8 +67,17 @@ def _run(arguments: Namespace) -> None:
     from seedbed.experiments.studies.runner import run_study
 
     quick, device = arguments.quick, arguments.device
-    claim = find_claim(arguments.name, quick)
-    command = shlex.join(["seedbed", "claim", "run", arguments.name, *["--quick"] * quick])
+    claim = find_claim(arguments.name, quick, arguments.paper, device)
+    command = shlex.join(
+        [
+            "seedbed",
+            "claim",
+            "run",
+            arguments.name,
+            *["--quick"] * quick,
+            *["--paper"] * arguments.paper,
+        ]
+    )
     # Named by what is trained, so that a changed declaration never meets the old runs.
     runs = arguments.runs / "claims" / f"{claim.name}-{claim.training_hash[:8]}"
     out = runs / "quick" if quick else arguments.out / "claims" / claim.name

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from seedbed.agents.settings import PER_RUN, SETTINGS
 from seedbed.agents.values import spell
 from seedbed.envs.errors import unknown
+from seedbed.envs.mujoco import BATCHED
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.presets import PRESETS, TUNED
 
@@ -33,8 +34,9 @@ def _envs() -> Table:
     from seedbed.envs.native.tasks import TASKS
 
     rows = [(name, f"{TUNED[name]['steps']:,}") for name in TASKS]
+    rows += [(f"{name} (batched MuJoCo)", f"{SETTINGS['steps'].default:,}") for name in BATCHED]
     caption = "Any other Gymnasium env works too: by id, as file.py:name or as module:name."
-    return Table(("Native env", "Default steps"), rows, caption)
+    return Table(("Fast env", "Default steps"), rows, caption)
 
 
 def _presets() -> Table:

@@ -3,6 +3,7 @@
 import ast
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from seedbed.agents.settings import SETTINGS
@@ -22,7 +23,11 @@ def add_task(parser: ArgumentParser) -> None:
     add("env", metavar="ENV", help="a Gymnasium id, file.py:name or module:name")
     add("--preset", default="default", help=f"the settings to start from: {', '.join(PRESETS)}")
     add("--env-kwargs", metavar="NAME=VALUE", help="arguments for the env", **MANY)
-    add("--backend", default="auto", help="auto (the default), native or gymnasium")
+    add(
+        "--backend",
+        default="auto",
+        help="auto (the default), native, mujoco, mujoco-warp or gymnasium",
+    )
 
 
 def add_settings(parser: ArgumentParser) -> None:
@@ -41,6 +46,25 @@ def add_machine_options(parser: ArgumentParser) -> None:
     add("--workers", metavar="N", help="processes to train in (default: one per core)")
     add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     add("--quiet", action="store_true", help="show no progress")
+
+
+def add_folder(parser: ArgumentParser, with_env: bool = True) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="a run folder")
+    if with_env:
+        add("--env", help="the env, if the folder cannot name it")
+        add("--env-kwargs", metavar="NAME=VALUE", help="changes to the env's arguments", **MANY)
+
+
+def add_run_choice(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seed", type=int, metavar="N", help="default: that of the first run")
+    add("--run", type=int, dest="number", metavar="N", help="in a sweep, the run's number")
+
+
+def read_run_choice(arguments: Namespace) -> tuple[int | None, int | None]:
+    chosen = (arguments.seed, arguments.number)
+    return (None, 0) if chosen == (None, None) else chosen
 
 
 def add_sources(parser: ArgumentParser) -> None:

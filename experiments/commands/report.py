@@ -25,11 +25,13 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.comparison import first_against_the_rest
     from seedbed.experiments.figures.report import report_page
     from seedbed.experiments.figures.score_plots import Scoring
+    from seedbed.experiments.figures.tables import SIGN, refuse_unless_ours
     from seedbed.experiments.files import write_atomically
     from seedbed.experiments.readers.sources import read_sources
 
     if arguments.out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"A report's file must end in .html, unlike {arguments.out}.")
+    refuse_unless_ours(arguments.out, SIGN.encode())
     arms = read_sources(arguments.sources, arguments.labels, arguments.arms, arguments.format)
     question, findings = options.read_question(arguments), []
     scoring = Scoring.read(arms, arguments.metric, question["floor"], question["anchors"])

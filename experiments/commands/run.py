@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> None:
     declared, text = read_toml(file)
     with within(file):
         own = file.parent / Path(take(declared, "out", str, f"runs/{file.stem}")).expanduser()
-    root, study = arguments.out or own, plan_study(file, text, declared)
+    root, study = arguments.out or own, plan_study(file, text, declared, device=arguments.device)
     if not arguments.status:
         command = shlex.join(["seedbed", "run", file.name])
         run_study(study, root, command, arguments.workers, arguments.device, arguments.quiet)

@@ -7,6 +7,7 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from seedbed.experiments.commands import options
 
@@ -23,7 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from seedbed.experiments.figures.closing_summary import closing_summary
     from seedbed.experiments.training.jobs import train
 
     given = {k: v for k, v in vars(arguments).items() if k not in ("run", "command")}
@@ -32,7 +32,13 @@ def run(arguments: Namespace) -> int:
     given["env_kwargs"] = options.read_env_kwargs(arguments.env_kwargs)
     if "," in arguments.seeds:
         given["seeds"] = arguments.seeds.removesuffix(",").split(",")
-    result = train(**given)
+    return conclude(train(**given))
+
+
+def conclude(result: Any) -> int:
+    """Print the summary, and return the exit status."""
+    from seedbed.experiments.figures.closing_summary import closing_summary
+
     print(closing_summary(result.path))
     statuses = {run["status"] for run in result.runs}
     return 0 if "finished" in statuses and "interrupted" not in statuses else 1

@@ -31,9 +31,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from seedbed.experiments.analysis.scores import Metric
+    from seedbed.experiments.files import folder_name
     from seedbed.experiments.studies import tuning
     from seedbed.experiments.studies.runner import run_study
-    from seedbed.experiments.training.jobs import folder_name
 
     given = read_settings({k: v for k, v in vars(arguments).items() if k in SETTINGS})
     base = {

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, labels_of
-from seedbed.experiments.figures.tables import Table, one_line, refuse_unless_ours
+from seedbed.experiments.figures.tables import NUMBERS_SIGN, Table, one_line, refuse_unless_ours
 from seedbed.experiments.files import write_atomically
 
 # Okabe and Ito's palette, which people with each common colour blindness can tell apart.
@@ -54,7 +54,7 @@ class Drawing:
         if path.suffix.lower() not in _NO_DATES:
             raise UsageError(f"A figure's file must end in .png, .pdf or .svg, unlike {path}.")
         numbers = path.with_suffix(".csv")
-        refuse_unless_ours(numbers, b",ci95_low,ci95_high,n")
+        refuse_unless_ours(numbers, NUMBERS_SIGN)
         write_atomically(path, self.image(path.suffix.lower()))
         write_atomically(numbers, self.numbers.csv())
 

@@ -41,6 +41,10 @@ def closing_summary(path: Path) -> str:
     if capped := sum(run.get("eval_capped", 0) for run in folder.runs):
         lines.append(f"{capped} evaluation episodes were cut off at eval_max_steps.")
 
+    if any("episodes_restarted_at" in run for run in folder.runs):
+        lines.append("The env's state could not be saved, so its episodes restarted on resuming.")
+    lines += [f"Note: {note}" for note in folder.manifest.get("notes", [])]
+
     steps, seconds = sum(run["steps"] for run in folder.runs), folder.summary["training_seconds"]
     speed = folder.summary["steps_per_second"] or 0
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -47,6 +47,8 @@ def draw_curves(
                 points = zip(curve.x, curve.mean, *bounds, curve.count, strict=True)
                 rows += [(env, arm.label, metric, *point) for point in points]
             if not any(len(curve.x) for curve in curves):
+                if metric.startswith("log:"):
+                    raise UsageError(f"{metric[4:]} is never above 0, so it has no logarithm.")
                 axes.text(0.5, 0.5, "Nothing logged yet", ha="center", transform=axes.transAxes)
             axes.set(title=canvas.fold(env), xlabel=x_label)
             axes.set_ylabel(canvas.fold(_NAMES.get(metric, metric.replace("log:", "log10 of "))))
@@ -62,6 +64,7 @@ def draw_curves(
             caption += ["Thin lines: single runs."] * alone
             caption += ["Faint where some runs have no data."] * partial
         caption += [f"Each run is smoothed over its last {smooth} points."] * (smooth > 1)
+        caption += ["Values of 0 or less are left out."] * metric.startswith("log:")
         canvas.add_caption(figure, " ".join(caption))
     header = ("env", "arm", "metric", column, "mean", "ci95_low", "ci95_high", "n")
     return canvas.Drawing(figure, Table(header, rows))

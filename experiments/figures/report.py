@@ -15,11 +15,11 @@ from seedbed.experiments.figures.score_plots import (
     draw_profiles,
     score_table,
 )
-from seedbed.experiments.figures.tables import Bold, Table
+from seedbed.experiments.figures.tables import SIGN, Bold, Table
 from seedbed.experiments.figures.verdict_tables import explain, verdict_table
 from seedbed.experiments.readers.sources import notes_of
 
-_HEAD = """<!doctype html>
+_HEAD = """\
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -45,7 +45,7 @@ pre { background: #f5f5f5; padding: .7rem; white-space: pre-wrap }
 def report_page(
     title: str, arms: Sequence[Arm], findings: Sequence[Finding], scoring: Scoring, command: str
 ) -> str:
-    parts = [_HEAD, _tag("title", title), _tag("h1", title)]
+    parts = [f"<!doctype html>\n<!-- {SIGN} -->", _HEAD, _tag("title", title), _tag("h1", title)]
     if findings:
         parts.append(_tag("h2", "Verdicts"))
         for finding in findings:

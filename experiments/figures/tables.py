@@ -12,6 +12,9 @@ from typing import Any
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.files import write_atomically
 
+SIGN = "Written by seedbed, which replaces this file when it runs again."
+NUMBERS_SIGN = b",ci95_low,ci95_high,n"  # how the header of a figure's CSV ends
+
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -74,18 +77,17 @@ def save_table(path: Path, table: Table, numbers: Table) -> None:
     if path.suffix.lower() not in formats:
         raise UsageError(f"A table's file must end in .md, .csv or .tex, unlike {path}.")
     content = formats[path.suffix.lower()]()
-    first_line = content.partition("\n")[0]
-    # Later columns of a Markdown table name the arms, which may have changed.
-    refuse_unless_ours(path, first_line[: 7 if first_line[0] == "|" else None].encode())
-    write_atomically(path, content)
+    sign = {".md": f"<!-- {SIGN} -->\n\n", ".tex": f"% {SIGN}\n"}.get(path.suffix.lower(), "")
+    refuse_unless_ours(path, (SIGN if sign else content.partition("\n")[0]).encode())
+    write_atomically(path, sign + content)
 
 
 def refuse_unless_ours(path: Path, sign: bytes) -> None:
-    """A file of the same kind is replaced. Anything else may be somebody's data or paper."""
+    """A file that starts with the sign is replaced. Any other may be somebody's data or paper."""
     if path.is_file():
         with path.open("rb") as file:
-            first = file.readline(1000)
-        if first and sign not in first:
+            start = file.read(300)
+        if start and sign not in start:
             raise UsageError(
                 f"{path} exists and is not what this command writes. Choose another name."
             )

@@ -21,7 +21,7 @@ _METRIC_NAMES = {
         *("return", "returns", "mean_return", "reward", "mean_reward", "score", "value"),
     ),
     "episode_length": ("episode_length", "rollout/ep_len_mean", "charts/episodic_length"),
-    "eval_return": ("eval_return", "eval/mean_reward", "final_return"),
+    "eval_return": ("eval_return", "eval/mean_reward", "final_return", "test_return"),
     "policy_loss": ("policy_loss", "train/policy_gradient_loss", "losses/policy_loss"),
     "value_loss": ("value_loss", "train/value_loss", "losses/value_loss"),
     "entropy": ("entropy", "train/entropy_loss", "losses/entropy"),

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.experiments.readers.columns import KEY_NAMES, STEP_NAMES, first_of, simplify
-from seedbed.experiments.readers.logs import Log, in_our_terms, split_name
+from seedbed.experiments.readers.columns import KEY_NAMES, KNOWN, STEP_NAMES, first_of, simplify
+from seedbed.experiments.readers.logs import Log, in_our_terms
+from seedbed.experiments.readers.run_names import split_names
 from seedbed.experiments.readers.sb3_logs import is_monitor, monitor_log
 from seedbed.experiments.readers.spreadsheet import read_sheet
 from seedbed.experiments.run_folder import STATUSES
 
 MAX_RUNS = 10_000
+_MAX_KINDS = 100
 _WANDB_STEP = "W&B's own step counter"
 _WANDB_WARNING = f"The x axis is {_WANDB_STEP}, not env steps; export against global_step."
 
@@ -56,9 +58,12 @@ def _plain(file: Path, table: pd.DataFrame) -> list[Log]:
     if "run" not in keys and all(re.search(r"(seed|run)\W?_?\d+$", simplify(m)) for m in metrics):
         columns = {name: {"step": steps, "episode_return": table[name]} for name in metrics}
         return [
-            Log(pd.DataFrame(data), name, split_name([name])[0] or None)
-            for name, data in columns.items()
+            Log(pd.DataFrame(data), name, arm or None, env)
+            for (name, data), (arm, env) in zip(
+                columns.items(), split_names([[name] for name in columns]), strict=True
+            )
         ]
+    _refuse_hidden_groups(file, table, [step, *keys.values()])
     data, notes = in_our_terms(table[[name for name in metrics if name != "step"]])
     if len(metrics) == 1 and not {"episode_return", "eval_return"} & set(data):
         notes = [f"The training return is {metrics[0]!r}."]
@@ -97,9 +102,9 @@ def _scores_only(file: Path, table: pd.DataFrame, labels: dict[str, pd.Series]) 
             f"{file}, line {again.idxmax()}: this run already has a row. A curve needs a column "
             "named step; the episodes of one run are not separate samples."
         )
-    table = in_our_terms(table)[0]
-    if "eval_return" not in table:
-        table = table.rename(columns={"episode_return": "eval_return"})
+    ours = in_our_terms(table)[0]
+    if final := first_of(("eval_return", "episode_return"), ours):
+        table = table.assign(eval_return=ours[final])
     no_curve = pd.DataFrame({"step": []})
     return [
         _labelled(file, Log(no_curve, scores=row), {role: x[line] for role, x in labels.items()})
@@ -137,6 +142,20 @@ def _labelled(file: Path, log: Log, labels: dict[str, str]) -> Log:
     return replace(log, name=name, arm=labels.get("arm"), env=labels.get("env"), status=status)
 
 
+def _refuse_hidden_groups(file: Path, table: pd.DataFrame, keys: list[str]) -> None:
+    """Rows that share a step are averaged, which is wrong if some column sorts them into kinds."""
+    few = [n for n in table if n not in keys and 1 < table[n].nunique() <= _MAX_KINDS]
+    few = [name for name in few if simplify(name) not in KNOWN]
+    if not few or (repeats := table.duplicated(keys).sum()) < len(table) / 4:
+        return
+    for name in few:
+        if table.duplicated([*keys, name]).sum() < repeats / 2:
+            raise UsageError(
+                f"In {file}, rows with the same step differ in the column {name!r}. Name it arm, "
+                "seed or env; or keep the rows of one kind; or remove it to have them averaged."
+            )
+
+
 def _refuse_hidden_sweep(file: Path, table: pd.DataFrame, keys: dict[str, str]) -> None:
     """A metrics.csv out of its folder does not say which runs had which settings."""
     seed = first_of(["seed"], table)
@@ -168,14 +187,14 @@ def _wandb_chart(file: Path, table: pd.DataFrame) -> list[Log]:
 
     # Names that W&B made up, such as vivid-sun-12, say nothing about the arm.
     made_up = all(re.fullmatch(r"[a-z]+-[a-z]+-\d+", run) for run in runs)
-    made_up &= len({split_name([run]) for run in runs}) == len(runs)
+    made_up &= len({run.rpartition("-")[0] for run in runs}) == len(runs)
+    guesses = [("", None)] * len(runs) if made_up else split_names([[run] for run in runs])
     logs = []
-    for run, columns in runs.items():
+    for (run, columns), (arm, env) in zip(runs.items(), guesses, strict=True):
         own = first_of(STEP_NAMES, columns)
         steps = columns.pop(own) if own else table[x]
         data, named = in_our_terms(pd.DataFrame(columns).dropna(how="all"))
         counter = not own and simplify(x) in ("step", "_step")
-        arm, env = ("", None) if made_up else split_name([run])
         logs.append(
             Log(
                 data.assign(step=steps.reindex(data.index)),

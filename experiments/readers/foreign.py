@@ -10,8 +10,10 @@ import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, Record
+from seedbed.experiments.figures.tables import NUMBERS_SIGN
 from seedbed.experiments.readers.csv_logs import read_csv_logs
-from seedbed.experiments.readers.logs import Log, split_name
+from seedbed.experiments.readers.logs import Log
+from seedbed.experiments.readers.run_names import split_names
 from seedbed.experiments.readers.sb3_logs import read_evaluations, read_monitors
 
 # Where a run has several, a metric comes from the first that has it.
@@ -62,7 +64,7 @@ def read_foreign(path: Path, files: Sequence[Path], only: str | None) -> list[Ar
 def _read_folder(root: Path, files: Sequence[Path], only: str | None) -> list[Log]:
     by_format: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        if (kind := format_of(file)) and only in (None, kind):
+        if (kind := format_of(file)) and only in (None, kind) and not is_our_table(file):
             by_format[kind].append(file)
     if not by_format:
         raise UsageError(
@@ -70,11 +72,8 @@ def _read_folder(root: Path, files: Sequence[Path], only: str | None) -> list[Lo
             + (" files." if only else ": no run folder, CSV, .npz or TensorBoard file.")
         )
     if by_format.keys() == {"csv"}:
-        return [
-            _named(log, file.relative_to(root).with_suffix("").parts)
-            for file in by_format["csv"]
-            for log in read_csv_logs(file)
-        ]
+        paths = [file.relative_to(root).with_suffix("").parts for file in by_format["csv"]]
+        return _named([read_csv_logs(file) for file in by_format["csv"]], paths)
 
     # A run is an outermost folder with such files. Other kinds of file below it belong to it.
     runs: dict[Path, dict[str, list[Path]]] = {}
@@ -94,10 +93,20 @@ def _read_folder(root: Path, files: Sequence[Path], only: str | None) -> list[Lo
             f"The folders in {root} hold different kinds of file, and may be the same runs twice. "
             f"Choose one kind with --format: {', '.join(kinds)}."
         )
-    return [
-        _named(_read_run(runs[folder]), folder.relative_to(root).parts or [root.resolve().name])
-        for folder in sorted(runs)
-    ]
+    paths = [folder.relative_to(root).parts or (root.resolve().name,) for folder in sorted(runs)]
+    logs = _named([[_read_run(runs[folder])] for folder in sorted(runs)], paths)
+    if unread := by_format["csv"]:
+        note = f"Plain CSV files such as {unread[0]} are not read; --format csv reads only those."
+        logs[0] = replace(logs[0], notes=[*logs[0].notes, note])
+    return logs
+
+
+def is_our_table(file: Path) -> bool:
+    """The numbers of a figure, which may well have been saved among the logs."""
+    if file.suffix != ".csv" or not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return NUMBERS_SIGN in stream.readline(1000)
 
 
 def _read_run(files: Files) -> Log:
@@ -121,27 +130,45 @@ def _read_run(files: Files) -> Log:
         notes += [note for note in log.notes if not (repeats and "training return" in note)]
         taken |= set(new) - {"step", "seconds"}
     scores = {name: value for log in logs for name, value in log.scores.items()}
-    return Log(pd.concat(tables, ignore_index=True), env=logs[0].env, scores=scores, notes=notes)
+    status = next((log.status for log in logs if log.status), None)
+    table = pd.concat(tables, ignore_index=True)
+    return Log(table, env=logs[0].env, status=status, scores=scores, notes=notes)
 
 
-def _named(log: Log, parts: Sequence[str]) -> Log:
-    arm, env = split_name(parts)
-    env = log.env or env
-    arm = "/".join(part for part in arm.split("/") if part != env)
-    name = "/".join(filter(None, (*parts, log.name)))
-    return replace(log, name=name, arm=log.arm or arm, env=env)
+def _named(found: Sequence[Sequence[Log]], paths: Sequence[Sequence[str]]) -> list[Log]:
+    """What a log does not say of itself is taken from its path."""
+    return [
+        replace(
+            log,
+            name="/".join(filter(None, (*parts, log.name))),
+            arm=log.arm or arm,
+            env=log.env or env,
+        )
+        for logs, parts, (arm, env) in zip(found, paths, split_names(paths), strict=True)
+        for log in logs
+    ]
+
+
+def _statuses(records: Sequence[Record]) -> list[str]:
+    """A log that ends early was interrupted. One that goes on without its returns has diverged."""
+
+    def short(ends: list[float]) -> np.ndarray:
+        return np.array(ends) < _SHORT * max(ends)
+
+    stopped = short([run.table["step"].max() if len(run.table) else 0 for run in records])
+    silent = np.zeros(len(records), bool)
+    for metric in ("episode_return", "eval_return"):
+        ends = [max(run.series(metric)[0][-1:], default=0) for run in records]
+        silent |= short(ends) & [metric in run.table for run in records]
+    return np.select([stopped, silent], ["interrupted", "diverged"], "finished").tolist()
 
 
 def _arm(label: str, env: str, logs: Sequence[Log], source: Path) -> Arm:
-    lengths = [log.table["step"].max() if len(log.table) else 0 for log in logs]
-    records, longest = [], max(lengths)
-    for log, length in zip(logs, lengths, strict=True):
-        status = log.status or ("interrupted" if length < _SHORT * longest else "finished")
-        record = Record(log.name, log.table, status, log.scores)
-        steps, returns = record.series("eval_return")
-        if len(steps) and "eval_return" not in log.scores:
-            record = replace(record, scores={**log.scores, "eval_return": returns[-1]})
-        records.append(record)
+    records = [Record(log.name, log.table) for log in logs]
+    for place, (log, status) in enumerate(zip(logs, _statuses(records), strict=True)):
+        evaluations = records[place].series("eval_return")[1]
+        last = {"eval_return": evaluations[-1]} if len(evaluations) else {}
+        records[place] = Record(log.name, log.table, log.status or status, last | dict(log.scores))
     count = f"{len(logs)} run{'s' * (len(logs) != 1)}"
     notes = [f"{source}: {count} of {label}" + f" on {env}" * (env != UNKNOWN_ENV) + "."]
     notes += dict.fromkeys(note for log in logs for note in log.notes)

@@ -67,7 +67,8 @@ def read_evaluations(file: Path) -> Log:
             with np.load(file, allow_pickle=False) as arrays:
                 steps, returns = (arrays[k].astype(np.float64) for k in ("timesteps", "results"))
             # The second axis counts episodes of one run, which are not separate samples.
-            return Log(pd.DataFrame({"step": steps, "eval_return": returns.mean(1)}))
+            table = pd.DataFrame({"step": steps, "eval_return": returns.mean(1)})
+            return Log(table, status=None if np.isfinite(returns[-1:]).all() else "diverged")
     except KeyError:
         raise UsageError(f"{file} lacks the arrays timesteps and results.") from None
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):

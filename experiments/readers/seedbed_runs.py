@@ -40,6 +40,14 @@ def read_own_csv(file: Path, needed: tuple[str, ...]) -> pd.DataFrame:
 def read_run_folder(folder: RunFolder) -> list[Arm]:
     manifest, metrics = folder.manifest, read_metrics(folder.path)
     tables = dict(iter(metrics.groupby("run")))
+    for run in folder.runs:
+        last = tables[run["run"]]["step"].max() if run["run"] in tables else 0
+        if run["status"] == "finished" and last < run["steps"]:
+            raise UsageError(
+                f"{folder.path / 'metrics.csv'} is damaged: run {run['run']} ends at step {last}, "
+                f"but it trained for {run['steps']}."
+            )
+
     arms = []
     for variant, runs in folder.variants().items():
         settings = folder.settings(runs[0])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, labels_of
-from seedbed.experiments.readers.foreign import read_foreign
+from seedbed.experiments.readers.foreign import format_of, read_foreign
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
 from seedbed.experiments.run_folder import RunFolder
@@ -25,6 +25,8 @@ def read_sources(
     """`labels` names each source, and sources of one name are merged. `chosen` picks arms."""
     if not paths:
         raise UsageError("Name at least one folder or file of results.")
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UsageError("Give each folder, file or result as an argument of its own.")
     if isinstance(labels, str) or (labels and len(labels) != len(paths)):
         raise UsageError(f"Give a list of {len(paths)} labels, one for each source.")
     sources = [_read(Path(path).expanduser(), only) for path in paths]
@@ -69,7 +71,10 @@ def _read(path: Path, only: str | None) -> list[Arm]:
             files += [Path(folder, name) for name in sorted(names)]
         if len(files) > MAX_FILES:
             raise UsageError(f"{path} holds more than the limit of {MAX_FILES:,} files.")
-    return arms or read_foreign(path, files, only)
+    foreign = [file for file in files if format_of(file) not in (None, "csv")]
+    return arms + (
+        read_foreign(path, foreign if arms else files, only) if foreign or not arms else []
+    )
 
 
 def _relabel(arms: Sequence[Arm], label: str) -> list[Arm]:
@@ -84,6 +89,10 @@ def _merge(arms: Sequence[Arm]) -> list[Arm]:
         first = merged.setdefault((arm.label, arm.env_title), arm)
         if first is arm:
             continue
+        if Path(first.source).resolve() == Path(arm.source).resolve() and not first.settings:
+            names = {run.name for run in first.records} & {run.name for run in arm.records}
+            if names:
+                raise UsageError(f"{arm.source} is named twice, so its runs would count twice.")
         if first.settings and arm.settings:
             twice = {run.name for run in first.records} & {run.name for run in arm.records}
             if twice or first.settings != arm.settings:

@@ -27,7 +27,7 @@ _MISSING = [form for text in ABSENT for form in (text, text.upper(), text.title(
 @dataclass(frozen=True)
 class Sheet:
     file: Path
-    table: pd.DataFrame  # indexed by line number. Labels are text; other text is left out
+    table: pd.DataFrame  # indexed by line number. Text is categorical
     preamble: str  # what stands above the header
     notes: list[str]
 
@@ -62,9 +62,7 @@ def read_sheet(file: Path) -> Sheet:
     others = [name for place, name in names.items() if place not in labels]
     steps = {name for name in others if simplify(name) in STEP_NAMES}
     plain = all(table[name].dtype.kind in "iuf" for name in others)
-    if not plain or any(
-        table[name].dtype.kind == "f" and (table[name] % 1).any() for name in steps
-    ):
+    if not plain or any(_may_be_grouped(table[name]) for name in steps):
         text = parse(dtype=object, na_values=[""])
         first = next(iter(names.values()))
         text = text[text[first] != first]  # the header again, where files were joined
@@ -74,8 +72,13 @@ def read_sheet(file: Path) -> Sheet:
         for name in set(others) - set(numbers):
             if simplify(name) in KNOWN:
                 raise UsageError(f"{file}: the column {name!r} holds text, not numbers.")
-        table = text.drop(columns=others).astype("category").assign(**numbers)
+        table = text.drop(columns=list(numbers)).astype("category").assign(**numbers)
     return Sheet(file, table.dropna(how="all"), b"".join(preamble).decode(errors="replace"), notes)
+
+
+def _may_be_grouped(steps: pd.Series) -> bool:
+    """As when 1.000 stands for a thousand."""
+    return steps.dtype.kind == "f" and bool(steps.max() < 1000 or (steps % 1).any())
 
 
 def _find_header(file: Path, content: bytes) -> tuple[list[bytes], list[str], str]:

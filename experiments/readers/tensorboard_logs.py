@@ -24,11 +24,17 @@ def read_events(files: Sequence[Path]) -> Log:
     for file in files:
         refuse_if_larger(file, MAX_BYTES)
     points: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
+    superseded = False
     for file in files:
+        newer: dict[str, list[tuple[int, float, float]]] = defaultdict(list)
         for event in _events(file):
             for value in event.summary.value:
                 if (number := _scalar(value)) is not None:
-                    points[value.tag].append((event.step, event.wall_time, number))
+                    newer[value.tag].append((event.step, event.wall_time, number))
+        for tag, rows in newer.items():
+            earlier = [row for row in points[tag] if row[0] < rows[0][0]]
+            superseded |= len(earlier) < len(points[tag])
+            points[tag] = earlier + rows
     episodes = [number for *_, number in points.pop(_EPISODES, [])]
     if not points:
         raise UsageError(f"{files[0]} holds no scalars, or is not a TensorBoard file.")
@@ -41,6 +47,7 @@ def read_events(files: Sequence[Path]) -> Log:
     table = pd.concat(parts, ignore_index=True)
     table["seconds"] -= table["seconds"].min()
     table, notes = in_our_terms(table)
+    notes += ["Where event files cover the same steps, the later one is used."] * superseded
     scores = {"eval_return": float(np.mean(episodes))} if episodes else {}
     return Log(table, scores=scores, notes=notes)
 

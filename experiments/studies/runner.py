@@ -1,6 +1,5 @@
 """Train what a study still lacks, and say where it stands."""
 
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +7,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from seedbed.agents.settings import Settings, read_settings
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.figures.tables import Table, one_line
-from seedbed.experiments.files import make_folder, plain, read_json, to_json, write_atomically
+from seedbed.experiments.files import locked, plain, read_json, to_json, write_atomically
 from seedbed.experiments.run_folder import RunFolder
 from seedbed.experiments.studies.sb3_arm import require_sb3, train_sb3
 from seedbed.experiments.studies.study import Study
@@ -28,11 +25,11 @@ _MAX_REASONS = 10
 def run_study(
     study: Study, root: Path, command: str, workers: int | None, device: str, quiet: bool
 ) -> None:
-    """Finished and diverged runs are kept. One that was interrupted starts again."""
+    """Finished and diverged runs are kept. One that was interrupted goes on from its checkpoint."""
     cut_shards([job for cell, job in study.cells if cell.library != SB3], workers, device)
     if any(cell.library == SB3 for cell, _ in study.cells):
         require_sb3()
-    with _exclusive(root):
+    with _exclusive(root, study):
         jobs, sb3_runs = {}, []
         for cell, job in study.cells:
             ended = _ended_runs(root, cell, job)
@@ -49,11 +46,8 @@ def run_study(
             "cells": [asdict(cell) for cell, _ in study.cells],
         }
         write_atomically(root / "study.json", to_json(index))
-        for folder in jobs:
-            if not (folder / "run.json").exists() and not any(folder.glob("checkpoints/*")):
-                shutil.rmtree(folder, ignore_errors=True)  # killed while it was being created
         if jobs:
-            train_jobs(jobs, workers, device, quiet)
+            train_jobs(jobs, workers, device, quiet, may_exist=True)
         if sb3_runs:
             if not quiet:
                 print(f"Training {len(sb3_runs)} runs in Stable-Baselines3", file=sys.stderr)
@@ -76,29 +70,23 @@ def status_text(study: Study, root: Path) -> str:
 
 
 @contextmanager
-def _exclusive(root: Path) -> Iterator[None]:
+def _exclusive(root: Path, study: Study) -> Iterator[None]:
     if (root / "study.json").exists():
-        read_index(root)
+        index, cells = read_index(root)
+        shared = {cell.folder for cell in cells} & {cell.folder for cell, _ in study.cells}
+        if index["file"] != study.file.name and not shared:
+            raise UsageError(f"{root} holds another study, {index['file']}. Choose another folder.")
     elif root.is_dir() and any(not path.name.startswith(".") for path in root.iterdir()):
         raise UsageError(f"{root} already exists and is not a study's folder. Choose another.")
-    make_folder(root)
-    lock = FileLock(root / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UsageError(f"Another process is running the study in {root}.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot write to {root}: {error.strerror}.") from None
-    try:
+    with locked(root):
         yield
-    finally:
-        lock.release()
 
 
 def _ended_runs(root: Path, cell: Cell, job: Job, warn: bool = True) -> dict[int, Any]:
     """Refuses to take runs that were trained differently for this cell's."""
     path, ended = root / cell.folder, cell.outcomes(root)
     now = {"library": cell.library, **asdict(job.runs[0].settings)}
+    now |= {"algorithm_source": job.algorithm_source}
     now |= {"algorithm": job.algorithm.name, "env": job.env.name}
     now |= {"env_kwargs": dict(job.env.kwargs), "backend": job.env.backend}
     before: dict[str, Any] = {}

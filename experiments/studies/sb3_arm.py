@@ -28,7 +28,7 @@ from seedbed.experiments.files import to_json
 from seedbed.experiments.training.launcher import ONE_THREAD
 from seedbed.experiments.training.plan import Job, resolve
 
-_REPORTING = ("steps", "n_logs", "n_eval_episodes", "eval_deterministic")
+_REPORTING = ("steps", "n_logs", "n_eval_episodes", "eval_deterministic", "eval_max_steps")
 
 
 def check_sb3_job(job: Job) -> None:

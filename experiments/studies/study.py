@@ -10,19 +10,20 @@ from typing import Any
 from seedbed.agents.settings import ELSEWHERE, SETTINGS, read_settings
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
+from seedbed.experiments.files import folder_name
 from seedbed.experiments.run_folder import name_values
 from seedbed.experiments.studies.sb3_arm import check_sb3_job
-from seedbed.experiments.studies.toml_file import check_keys, take, within
+from seedbed.experiments.studies.toml_file import check_keys, check_names, take, within
 from seedbed.experiments.study_folder import SB3, SEEDBED, Cell
 from seedbed.experiments.training import plan
-from seedbed.experiments.training.jobs import folder_name
+from seedbed.experiments.training.shards import read_device
 
 KEYS = (
     *("algorithms", "arms", "envs", "per_env", "seeds", "first_seed"),
     *("preset", "backend", "env_kwargs", "settings", "sweep"),
 )
 _ARM_KEYS = ("algorithm", "library", "preset", "first_seed")
-_ENV_KEYS = ("env_kwargs", "backend")
+_ENV_KEYS = ("env_kwargs", "backend", "seeds", "arms")
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,26 @@ class Study:
 
 
 def plan_study(
-    file: Path, text: str, declared: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+    file: Path,
+    text: str,
+    declared: Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    device: str = "cpu",
 ) -> Study:
     """Later layers win: shared settings, the env's, the swept value, the arm's, `overrides`.
 
     Paths are relative to the study's file.
     """
     with within(file), chdir(file.parent):
-        cells = _plan_cells(dict(declared), overrides or {})
+        cells = _plan_cells(dict(declared), dict(overrides or {}), read_device(device))
         if len({cell.folder.lower() for cell, _ in cells}) < len(cells):
             raise UsageError("Two arms or envs have the same name, apart from letter case.")
     return Study(file, text, cells)
 
 
-def _plan_cells(top: dict[str, Any], overrides: Mapping[str, Any]) -> list[tuple[Cell, plan.Job]]:
+def _plan_cells(
+    top: dict[str, Any], overrides: dict[str, Any], device: str
+) -> list[tuple[Cell, plan.Job]]:
     check_keys(top, (*KEYS, *SETTINGS), ELSEWHERE | {"seed": "seeds", "env": "envs"})
     arms, envs = _read_arms(top), _read_envs(top)
     sweep = plan.read_sweep(take(top, "sweep", dict, {}))
@@ -63,18 +70,23 @@ def _plan_cells(top: dict[str, Any], overrides: Mapping[str, Any]) -> list[tuple
     for env, for_env in envs.items():
         backend = take(for_env, "backend", str, top.get("backend", "auto"))
         kwargs = take(dict(top), "env_kwargs", dict, {}) | take(for_env, "env_kwargs", dict, {})
+        chosen = take(for_env, "arms", list, list(arms))
+        check_names("arm", chosen, arms)
+        count = for_env.pop("seeds", top.get("seeds", 10))
+        count = overrides.get("seeds", count)
+        env_seeds = plan.read_seeds(count, top.get("first_seed", 0))
         source, common = find_env(env, kwargs, backend), shared | _settings(for_env)
         if both := common.keys() & sweep.keys():
             raise UsageError(f"{min(both)} is both set and swept; choose one.")
-        for name, arm in arms.items():
+        for name in chosen:
             with within(f"{name} on {env}"):
-                arm = dict(arm)
+                arm = dict(arms[name])
                 algorithm, library = take(arm, "algorithm", str, name), arm.pop("library", SEEDBED)
                 if library not in (SEEDBED, SB3):
                     raise unknown("library", library, (SEEDBED, SB3))
                 preset = take(arm, "preset", str, top.get("preset", "default"))
                 first = arm.pop("first_seed", None)
-                own_seeds = seeds if first is None else plan.read_seeds(len(seeds), first)
+                own_seeds = env_seeds if first is None else plan.read_seeds(len(env_seeds), first)
                 found, own = plan.find_algorithm(algorithm), _settings(arm)
                 for point in points:
                     # What this arm has no use for is meant for another, and makes no new cell.
@@ -86,9 +98,13 @@ def _plan_cells(top: dict[str, Any], overrides: Mapping[str, Any]) -> list[tuple
                         algorithm,
                         env,
                         seeds=own_seeds,
-                        settings=settings | point | own | dict(overrides),
+                        settings=settings
+                        | point
+                        | own
+                        | {k: v for k, v in overrides.items() if k != "seeds"},
                         preset=preset,
                         env_kwargs=kwargs,
+                        device=device,
                         backend="gymnasium" if library == SB3 else backend,
                     )
                     if library == SB3:
@@ -121,9 +137,7 @@ def _read_envs(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
     names, tables = take(top, "envs", list), take(top, "per_env", dict, {})
     if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
         raise UsageError('envs must name each env once, as in: envs = ["CartPole-v1"]')
-    for name in tables:
-        if name not in names:
-            raise unknown("env under [per_env]:", name, names)
+    check_names("env under [per_env]:", tables, names)
     envs = {name: take(tables, name, dict, {}) for name in names}
     for name, table in envs.items():
         with within(f"[per_env.{name}]"):
@@ -133,7 +147,11 @@ def _read_envs(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in values.items():
-        if isinstance(value, list) and name in SETTINGS and not name.endswith("_layers"):
+        if (
+            isinstance(value, list)
+            and name in SETTINGS
+            and not isinstance(SETTINGS[name].default, tuple)
+        ):
             raise UsageError(f"{name} has a list of values. To try each, move it under [sweep].")
     return read_settings(values)
 

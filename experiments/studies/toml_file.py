@@ -58,3 +58,10 @@ def check_keys(table: Iterable[str], known: Iterable[str], meant: dict[str, str]
     for key in table:
         if key not in known:
             raise unknown("key", key, known, meant.get(key))
+
+
+def check_names(kind: str, names: Iterable[Any], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)

@@ -1,23 +1,26 @@
 """Train jobs into their folders."""
 
+import errno
+import hashlib
 import itertools
-import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from seedbed.agents.algorithms import Algorithm
+from seedbed.envs.errors import TrainingError
+from seedbed.experiments.files import folder_name, locked
 from seedbed.experiments.result import Result
-from seedbed.experiments.run_folder import RunFolder
 from seedbed.experiments.training.launcher import run_shards
 from seedbed.experiments.training.plan import Job, plan_job, read_seeds
 from seedbed.experiments.training.progress import ProgressDisplay
 from seedbed.experiments.training.run_writer import RunWriter, refuse_if_taken
-from seedbed.experiments.training.shard_loop import Ending, Progress
-from seedbed.experiments.training.shards import Shard, cut_shards
+from seedbed.experiments.training.shard_loop import Progress, Snapshot
+from seedbed.experiments.training.shards import Shard, cut_shards, read_device
 
 
 def train(
@@ -46,7 +49,7 @@ def train(
         preset: "default", "cleanrl" or "sb3".
         sweep: values to try for some settings. Every combination gets every seed.
         env_kwargs: arguments for the env.
-        backend: "auto", "native" or "gymnasium".
+        backend: "auto", "native", "mujoco", "mujoco-warp" or "gymnasium".
         device: "cpu", "cuda" or "cuda:N".
         workers: processes to train in. The default is one per core.
         quiet: show no progress.
@@ -61,6 +64,7 @@ def train(
         sweep=sweep,
         env_kwargs=env_kwargs,
         backend=backend,
+        device=read_device(device),
     )
     path = _free_folder(job) if out is None else Path(out).expanduser()
     cut_shards([job], workers, device)  # refuses a job that is too large before anything is written
@@ -69,59 +73,97 @@ def train(
     return Result(path)
 
 
-def train_jobs(jobs: Mapping[Path, Job], workers: int | None, device: str, quiet: bool) -> None:
-    """Train each job into its folder. A folder that exists gets only the seeds that it lacks."""
-    writers: list[RunWriter] = []
-
-    def record(shard: Shard, news: Progress | Ending) -> None:
-        by_job: dict[int, list[Any]] = defaultdict(list)
-        if isinstance(news, Progress):
-            for place, row in news.rows.items():
-                by_job[shard.jobs[place]].append((shard.runs[place], row))
-            for index, rows in by_job.items():
-                writers[index].add_rows(news.step, news.seconds, rows)
-            display.update(shard, news)
-        else:
-            endings = zip(shard.runs, news.outcomes, news.checkpoints, strict=True)
-            for index, ending in zip(shard.jobs, endings, strict=True):
-                by_job[index].append(ending)
-            for index, runs in by_job.items():
-                writers[index].end_runs(news.span, runs)
-
-    with ExitStack() as stack:
+def train_jobs(
+    jobs: Mapping[Path, Job], workers: int | None, device: str, quiet: bool, may_exist: bool = False
+) -> None:
+    """Train each job into its folder. With `may_exist`, a folder gets only what it lacks."""
+    with _reporting_a_full_disk(), ExitStack() as stack:
+        writers = []
         for path, job in jobs.items():
-            if (path / "run.json").exists():
-                writer = RunWriter.extend(RunFolder(path), job, device)
-            else:
-                writer = RunWriter.create(path, job, device)
-            stack.callback(_draw_curve, writer)
-            writers.append(stack.enter_context(closing(writer)))
+            stack.enter_context(locked(path))
+            writers.append(RunWriter(path, job, device, may_exist))
+        if not (writers := [writer for writer in writers if writer.job.runs]):
+            return
         shards, workers = cut_shards([writer.job for writer in writers], workers, device)
-        display = stack.enter_context(ProgressDisplay(shards, quiet))
-        display.say(_announcement(writers, workers))
-        run_shards(shards, workers, record)
+        try:
+            _begin(writers, shards)
+            with ProgressDisplay(shards, quiet) as display:
+                display.say(_announcement(writers, workers))
+                run_shards(shards, workers, partial(_record, writers, display))
+        except (KeyboardInterrupt, OSError):
+            raise
+        except Exception:
+            for writer in writers:
+                if writer.is_empty:
+                    writer.discard()
+            raise
+        finally:
+            for writer in writers:
+                if not writer.is_empty:
+                    writer.logs.tidy({})
+                    Result(writer.path).plot(writer.path / "curve.png")
+
+
+def _begin(writers: Sequence[RunWriter], shards: Sequence[Shard]) -> None:
+    starts: dict[int, list[Any]] = defaultdict(list)
+    for shard in shards:
+        pairs = list(zip(shard.jobs, shard.runs, strict=True))
+        members = [
+            (writers[job].path.name if len(writers) > 1 else "", r.number) for job, r in pairs
+        ]
+        name = shard.runs[0].batch or hashlib.sha256(repr(members).encode()).hexdigest()[:8]
+        for job, run in pairs:
+            starts[job].append((run, shard.start, name))
+    for job, writer in enumerate(writers):
+        writer.begin(starts[job])
+
+
+def _record(
+    writers: Sequence[RunWriter], display: ProgressDisplay, shard: Shard, news: Progress | Snapshot
+) -> None:
+    by_job: dict[int, list[Any]] = defaultdict(list)
+    if isinstance(news, Progress):
+        for place, row in news.rows.items():
+            by_job[shard.jobs[place]].append((shard.runs[place], row))
+        for job, rows in by_job.items():
+            writers[job].add_rows(news.step, news.seconds, rows)
+        display.update(shard, news)
+    else:
+        states = zip(shard.runs, news.outcomes, news.checkpoints, strict=True)
+        for job, state in zip(shard.jobs, states, strict=True):
+            by_job[job].append(state)
+        for job, runs in by_job.items():
+            writers[job].save(news.span, runs)
+
+
+@contextmanager
+def _reporting_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise TrainingError(
+            f"Cannot write the results: {error.strerror}. The last checkpoints are intact. "
+            "Make room, then resume."
+        ) from None
 
 
 def _announcement(writers: Sequence[RunWriter], workers: int) -> str:
     job, count = writers[0].job, sum(len(writer.job.runs) for writer in writers)
     runs = f"{count} run{'s' * (count != 1)}"
     where = f"in {workers} worker{'s' * (workers != 1)}"
-    if len(writers) > 1:
-        return f"Training {runs} of {len(writers)} configurations {where}"
-    return (
-        f"Training {runs} of {job.algorithm.name} on {job.env.name} "
-        f"({job.env.backend} backend, {job.preset} preset) {where}"
+    what = (
+        f"{job.algorithm.name} on {job.env.name} ({job.env.backend} backend, {job.preset} preset)"
     )
-
-
-def _draw_curve(writer: RunWriter) -> None:
-    if not writer.is_empty:
-        Result(writer.path).plot(writer.path / "curve.png")
-
-
-def folder_name(text: str) -> str:
-    """The text with only such characters as every file system takes."""
-    return re.sub(r"[^A-Za-z0-9_.=,+-]+", "_", text).strip(".") or "_"
+    verb = "Continuing" if any(run.saved for w in writers for run in w.job.runs) else "Training"
+    lines = [
+        f"{verb} {runs} of {f'{len(writers)} configurations' if writers[1:] else what} {where}"
+    ]
+    lines += dict.fromkeys(f"Note: {note}" for writer in writers for note in writer.job.env.notes)
+    if any(writer.restarted_runs() for writer in writers):
+        lines.append("Note: this env's state cannot be saved, so its episodes restart here.")
+    return "\n".join(lines)
 
 
 def _free_folder(job: Job) -> Path:

@@ -17,10 +17,10 @@ from typing import Any
 import cloudpickle
 
 from seedbed.envs.errors import TrainingError, UsageError
-from seedbed.experiments.training.shard_loop import Ending, Progress, train_shard
+from seedbed.experiments.training.shard_loop import Progress, Snapshot, train_shard
 from seedbed.experiments.training.shards import Shard
 
-Listener = Callable[[Shard, Progress | Ending], None]
+Listener = Callable[[Shard, Progress | Snapshot], None]
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -111,15 +111,15 @@ def _run_in_workers(
                 continue
             if not (shard := worker.shard):
                 continue
-            if isinstance(message, Progress | Ending):
+            if isinstance(message, Progress | Snapshot):
                 listener(shard, message)
-            elif isinstance(message, UsageError):
+            elif isinstance(message, UsageError | TrainingError):
                 failure = failure or message
             else:
                 seeds = ", ".join(dict.fromkeys(str(run.seed) for run in shard.runs))
                 cause = worker.obituary() if message is None else f"failed:\n{message.rstrip()}"
                 failure = failure or TrainingError(f"The worker for seeds {seeds} {cause}")
-            if not isinstance(message, Progress):
+            if getattr(message, "is_last", not isinstance(message, Progress)):
                 worker.shard = None
     finally:
         for worker in workers:

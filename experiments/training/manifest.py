@@ -10,8 +10,9 @@ from typing import Any
 from seedbed.experiments.files import plain
 from seedbed.experiments.run_folder import FORMAT_VERSION
 from seedbed.experiments.training.plan import Job
+from seedbed.experiments.training.trust import remember
 
-_PACKAGES = ("seedbed", "torch", "numpy", "numba", "warp-lang", "gymnasium")
+_PACKAGES = ("seedbed", "torch", "numpy", "numba", "warp-lang", "gymnasium", "mujoco", "ale-py")
 
 
 def describe_job(job: Job, device: str) -> dict[str, Any]:
@@ -27,9 +28,13 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
     manifest = {
         "format_version": FORMAT_VERSION,
         "algorithm": job.algorithm.name,
+        "algorithm_source": job.algorithm_source,
         "env": env.name,
+        "env_source": job.env_source,
         "env_kwargs": dict(env.kwargs),
+        "env_literals": {name: repr(value) for name, value in env.kwargs.items()},
         "backend": env.backend,
+        "notes": env.notes,
         "preset": job.preset,
         "command": job.command,
         "code": job.code,
@@ -38,6 +43,7 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "spaces": asdict(env.spaces),
         "runs": runs,
     }
+    remember(manifest, job.base)
     return plain(manifest)
 
 

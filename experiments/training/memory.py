@@ -24,13 +24,18 @@ def bytes_per_run(settings: Settings, env: EnvSource) -> int:
     if not settings.fused or float_bytes == 8 or any(width % 32 for width in hidden):
         per_sample += 3 * max(hidden, default=0)
     minibatch = min(settings.minibatch_size or samples, samples)
-    parameters = sum(
+    # A convolution's activations are about as large as a few copies of its image.
+    wide = sum(f.size for f in spaces.observations.fields if f.white and settings.cnn)
+    per_sample += 4 * wide + 6 * (settings.memory_size or 0)
+    per_gradient = 2 * sum(hidden) + obs + 10 * actions + 60 + 16 * wide
+    per_gradient += 30 * (settings.memory_size or 0)
+    parameters = 3 * (settings.memory_size or 0) * (obs + (settings.memory_size or 0)) + sum(
         (n_in + 1) * n_out
         for layers in (settings.policy_layers, settings.value_layers)
         for n_in, n_out in itertools.pairwise((obs, *layers, actions))
     )
-    per_env = 30 + 4 * obs_floats if env.backend == "native" else 5000
-    floats = samples * per_sample + minibatch * (2 * sum(hidden) + obs + 10 * actions + 60)
+    per_env = 4 * obs_floats + (30 if env.backend in ("native", "tensor") else 5000)
+    floats = samples * per_sample + minibatch * per_gradient
     floats += 12 * parameters + settings.n_envs * per_env
     return float_bytes * (
         floats + settings.n_eval_episodes * (per_env + 3 * max(hidden, default=0))

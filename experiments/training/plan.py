@@ -1,21 +1,21 @@
 """Check a request and turn it into a list of runs, before anything is trained or written."""
 
-import hashlib
 import itertools
 import math
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from seedbed.agents.algorithms import ALGORITHMS, Algorithm
+from seedbed.agents.features import visible_fields
+from seedbed.agents.objectives import check_objective
 from seedbed.agents.settings import Settings, read_settings
 from seedbed.agents.values import COUNT, SEED, spell
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import EnvSource, find_env
-from seedbed.envs.spaces import Continuous
-from seedbed.envs.user_code import is_import_path, load_object
+from seedbed.envs.user_code import code_hashes, is_import_path, load_object
 from seedbed.experiments.presets import preset_values
 
 MAX_RUNS = 100_000
@@ -26,6 +26,9 @@ class Run:
     number: int  # its place in the run folder
     seed: int
     settings: Settings
+    # For a run that is continued: the shard that it trained in, and its checkpoints by iteration.
+    batch: str | None = None
+    saved: Mapping[int, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,9 @@ class Job:
     swept: Sequence[str]
     command: str  # trains the same runs
     code: dict[str, str]  # a hash of each of the user's files that the algorithm or env comes from
+    algorithm_source: str | None  # a name or an import path; None for an object given in Python
+    env_source: str | None
+    base: Path = field(default_factory=Path.cwd)  # where those paths start
 
 
 def find_algorithm(algorithm: str | Algorithm) -> Algorithm:
@@ -91,8 +97,8 @@ def resolve(
     algorithm: Algorithm, env: EnvSource, preset: str, given: Mapping[str, Any]
 ) -> Settings:
     """The user's settings on top of the preset's and the algorithm's."""
-    continuous = isinstance(env.spaces.actions, Continuous)
-    below = preset_values(preset, env.name, continuous, algorithm.name, algorithm.defaults)
+    below = preset_values(preset, env.name, env.spaces, algorithm.name, algorithm.defaults)
+    below = {**below, "n_envs": env.n_envs} if env.n_envs else below
     return Settings(**read_settings({**below, **given}))
 
 
@@ -106,6 +112,7 @@ def plan_job(
     sweep: Mapping[str, Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     backend: str = "auto",
+    device: str = "cpu",
 ) -> Job:
     found, given, swept = (
         find_algorithm(algorithm),
@@ -117,14 +124,17 @@ def plan_job(
     points = grid(swept)
     if len(seeds) * len(points) > MAX_RUNS:
         raise UsageError(f"That is more than {MAX_RUNS:,} runs, which is the limit for one folder.")
-    source = find_env(env, env_kwargs, backend)
+    source = find_env(env, env_kwargs, backend, device)
 
+    if found.objective not in (known.objective for known in ALGORITHMS.values()):
+        check_objective(found.objective)
     variants = [resolve(found, source, preset, given | point) for point in points]
     inherited = resolve(found, source, preset, {})
     for name in sorted(set.intersection(*(found.unused(variant) for variant in variants))):
         if name in swept or given.get(name, getattr(inherited, name)) != getattr(inherited, name):
             raise UsageError(f"{name} would have no effect on {found.name} with these settings.")
     for variant in variants:
+        visible_fields(source.spaces.observations, variant.critic_only)
         size, samples = variant.minibatch_size, variant.steps_per_iteration * source.spaces.n_agents
         if size and size > samples and "minibatch_size" in given | swept:
             raise UsageError(
@@ -144,9 +154,13 @@ def plan_job(
         words += ["--sweep", f"{name}={','.join(map(spell, values))}"]
     for name, value in source.kwargs.items():
         words += ["--env-kwargs", f"{name}={value!r}"]
-    files = [x.rpartition(":")[0] for x in (algorithm, env) if isinstance(x, str) and ".py:" in x]
-    code = {file: hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16] for file in files}
-    return Job(found, source, preset, runs, list(swept), shlex.join(words), code)
+    sources = [x if isinstance(x, str) else None for x in (algorithm, env)]
+    code = hashes_of(algorithm) | hashes_of(env)
+    return Job(found, source, preset, runs, list(swept), shlex.join(words), code, *sources)
+
+
+def hashes_of(source: Any) -> dict[str, str]:
+    return code_hashes(source) if isinstance(source, str) and is_import_path(source) else {}
 
 
 def _seed_flags(seeds: Sequence[int]) -> list[str]:

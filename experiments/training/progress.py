@@ -18,7 +18,9 @@ _SECONDS_PER_LINE = 60  # and a line for every tenth
 class ProgressDisplay:
     def __init__(self, shards: Sequence[Shard], quiet: bool) -> None:
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False)
-        self._total = sum(run.settings.total_steps for shard in shards for run in shard.runs)
+        self._before = {id(s): s.start * s.runs[0].settings.steps_per_iteration for s in shards}
+        left = (run.settings.total_steps - self._before[id(s)] for s in shards for run in s.runs)
+        self._total = max(1, sum(left))
         # A mean over different envs or algorithms would say nothing.
         self._shows_return = len({(id(s.algorithm), s.env.name) for s in shards}) == 1
         self._steps: dict[int, int] = {}
@@ -52,7 +54,7 @@ class ProgressDisplay:
         now = time.perf_counter()
         self._began = min(self._began, now - news.seconds)
         self._printed = min(self._printed, now)
-        self._steps[id(shard)] = news.step * len(shard.runs)
+        self._steps[id(shard)] = (news.step - self._before[id(shard)]) * len(shard.runs)
         for place, row in news.rows.items():
             if row["episodes"]:
                 self._returns[id(shard), place] = row["episode_return"]

@@ -1,152 +1,160 @@
-"""Write a run folder while its runs train. It can be opened at any moment."""
+"""Write a run folder while its runs train. It can be opened, or resumed, at any moment."""
 
 import math
 import shutil
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.diagnostics import COLUMNS
+from seedbed.agents.checkpoints import DamagedCheckpoint, decode_checkpoint, read_checkpoint
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.files import make_folder, to_json, write_atomically
-from seedbed.experiments.run_folder import RunFolder, checkpoint_path, run_name
+from seedbed.experiments.files import to_json, write_atomically
+from seedbed.experiments.run_folder import NO_OUTCOME, RunFolder, checkpoint_path
 from seedbed.experiments.training.manifest import describe_job, describe_software
+from seedbed.experiments.training.metric_logs import METRICS, TIMES, MetricLogs
 from seedbed.experiments.training.plan import Job, Run
-from seedbed.experiments.training.tensorboard_log import log_scalars
-
-_HEADERS = {
-    "metrics.csv": ",".join(("run", "seed", "step", *COLUMNS)),
-    "times.csv": "run,step,seconds",  # kept apart, so that metrics.csv repeats byte for byte
-}
-_NO_OUTCOME = {"status": "interrupted", "steps": 0, "train_return": None, "eval_return": None}
 
 
 def refuse_if_taken(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UsageError(f"{path} already exists, and is never overwritten. Choose another folder.")
+    def is_leftover(file: Path) -> bool:
+        return file.name == ".lock" or file.match(".*.partial")
+
+    if path.exists() and (not path.is_dir() or not all(map(is_leftover, path.iterdir()))):
+        hint = ", or continue it with `seedbed resume`" if (path / "run.json").exists() else ""
+        raise UsageError(
+            f"{path} already exists, and is never overwritten. Choose another folder{hint}."
+        )
 
 
 class RunWriter:
-    """`job` holds the runs that are still to be trained, numbered as in the folder."""
+    """`job` holds the runs that are still to be trained, numbered as in the folder.
 
-    def __init__(
-        self, path: Path, job: Job, manifest: dict[str, Any], old: RunFolder | None
-    ) -> None:
-        self.path, self.job, self._manifest = path, job, manifest
-        self.is_empty = old is None
-        self._outcomes = {run["run"]: run | _NO_OUTCOME for run in manifest["runs"]}
-        ended = (
-            {run["run"]: run for run in old.runs if run["status"] != "interrupted"} if old else {}
-        )
-        self._outcomes |= ended
-        self._old_seconds = old.summary["training_seconds"] if old and ended else 0.0
+    The caller holds the folder's lock. Nothing is written before `begin`.
+    """
+
+    def __init__(self, path: Path, job: Job, device: str, may_exist: bool) -> None:
+        self.path, self.logs = path, MetricLogs(path, job.swept)
         self._spans: list[tuple[float, float]] = []
-        self._last_tenth: dict[int, list[tuple[float, float]]] = defaultdict(list)
-        # The summary first: once run.json names a run, the folder must account for it.
-        self._write_summary()
-        write_atomically(path / "run.json", to_json(manifest))
-        self._tidy(keep=ended)
-        for run in job.runs if old else ():
-            shutil.rmtree(self._tensorboard(run), ignore_errors=True)
-
-    @staticmethod
-    def create(path: Path, job: Job, device: str) -> "RunWriter":
-        refuse_if_taken(path)
-        job = replace(job, runs=[replace(run, number=k) for k, run in enumerate(job.runs)])
-        manifest = describe_job(job, device)
-        make_folder(path)
-        try:
-            (path / "checkpoints").mkdir()  # of two processes that race here, one fails
-        except FileExistsError:
+        self._seconds_before, self._outcomes = 0.0, dict[int, dict[str, Any]]()
+        self.is_empty = not (may_exist and (path / "run.json").exists())
+        if self.is_empty:
             refuse_if_taken(path)
-        except OSError as error:
-            raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
-        return RunWriter(path, job, manifest, None)
+            self.job = replace(job, runs=[replace(run, number=k) for k, run in enumerate(job.runs)])
+            self._manifest = describe_job(self.job, device)
+        else:
+            self._reopen(RunFolder(path), job, device)
 
-    @staticmethod
-    def extend(folder: RunFolder, job: Job, device: str) -> "RunWriter":
-        """Train the seeds of `job` that the folder lacks. Interrupted ones start again."""
-        manifest = dict(folder.manifest)
-        known = {run["seed"]: run for run in folder.runs}
-        runs, added = [], list(manifest["runs"])
-        for run in job.runs:
-            if run.seed not in known:
-                added.append({"run": len(added), "seed": run.seed, "settings": {}})
-                runs.append(replace(run, number=len(added) - 1))
-            elif known[run.seed]["status"] == "interrupted":
-                runs.append(replace(run, number=known[run.seed]["run"]))
-        addition = {"runs": [run.number for run in runs], "command": job.command, "code": job.code}
-        additions = [*manifest.get("additions", []), addition | describe_software(device)]
-        manifest |= {"runs": added, "additions": additions}
-        return RunWriter(folder.path, replace(job, runs=runs), manifest, folder)
+    def begin(self, starts: Sequence[tuple[Run, int, str]]) -> None:
+        """Each run with the iteration that it starts from, and the name of its shard."""
+        write_atomically(self.path / "run.json", to_json(self._manifest))
+        for planned in self._manifest["runs"]:
+            self._outcomes.setdefault(planned["run"], planned | NO_OUTCOME)
+        steps = []
+        for run, start, batch in starts:
+            outcome = self._outcomes[run.number]
+            restarts = [*outcome.get("episodes_restarted_at", [])]
+            step = start * run.settings.steps_per_iteration
+            if start:
+                state = decode_checkpoint(run.saved[start], run.number)
+                step -= int(state["episodes.idle_steps"])
+                hidden = not any(name.startswith("env.") for name in state)
+                restarts += [step] * (hidden and start < run.settings.n_iterations)
+            outcome = {key: outcome[key] for key in ("run", "seed", "settings")} | NO_OUTCOME
+            outcome |= {"steps": step, "batch": batch}
+            if restarts := sorted({at for at in restarts if at <= step}):
+                outcome["episodes_restarted_at"] = restarts
+            self._outcomes[run.number] = outcome
+            steps.append((run, step))
+        self._write_summary()
+        # A checkpoint must never be ahead of the rows, so it goes back first.
+        for run, start, _ in starts:
+            current, previous = (
+                checkpoint_path(self.path, run.number, old) for old in (False, True)
+            )
+            if start:
+                write_atomically(current, run.saved[start])
+            else:
+                current.unlink(missing_ok=True)
+                previous.unlink(missing_ok=True)
+        self.logs.rewind(steps)
 
     def add_rows(self, step: int, seconds: float, rows: Sequence[tuple[Run, Mapping]]) -> None:
         self.is_empty = False
-        with self._open("metrics.csv") as metrics, self._open("times.csv") as times:
-            for run, row in rows:
-                cells = (f"{row[name]:.9g}" if math.isfinite(row[name]) else "" for name in COLUMNS)
-                metrics.write(f"{run.number},{run.seed},{step},{','.join(cells)}\n")
-                times.write(f"{run.number},{step},{seconds:.3f}\n")
-                log_scalars(self._tensorboard(run), step, {**row, "fps": step / seconds})
-                self._outcomes[run.number]["steps"] = step
-                if row["episodes"] and step > 0.9 * run.settings.total_steps:
-                    self._last_tenth[run.number].append((row["episode_return"], row["episodes"]))
+        self.logs.add(step, seconds, rows)
 
-    def end_runs(
+    def save(
         self, span: tuple[float, float], runs: Sequence[tuple[Run, Mapping[str, Any], bytes]]
     ) -> None:
-        for run, outcome, checkpoint in runs:
+        self.logs.flush()
+        for run, _, checkpoint in runs:
+            current, previous = (
+                checkpoint_path(self.path, run.number, old) for old in (False, True)
+            )
+            if not current.exists() or current.read_bytes() != checkpoint:
+                write_atomically(current, checkpoint, keep_as=previous)
+        for run, outcome, _ in runs:
             self.is_empty &= outcome["steps"] == 0
-            write_atomically(checkpoint_path(self.path, run.number), checkpoint)
             self._outcomes[run.number] |= outcome
-            if outcome["status"] == "finished":
-                log_scalars(
-                    self._tensorboard(run),
-                    outcome["steps"],
-                    {"eval_return": outcome["eval_return"]},
-                )
-                if rows := self._last_tenth.pop(run.number, None):
-                    mean = sum(value * count for value, count in rows) / sum(n for _, n in rows)
-                    self._outcomes[run.number]["train_return"] = mean
+            if outcome.get("status") == "finished":
+                mean = self.logs.finish(run, outcome["steps"], outcome["eval_return"])
+                self._outcomes[run.number]["train_return"] = mean
         self._spans.append(span)
         self._write_summary()
 
-    def close(self) -> None:
-        if self.is_empty:  # nothing was trained, so leave the name free for the next try
-            shutil.rmtree(self.path / "checkpoints")
-            for name in ("run.json", "summary.json", *_HEADERS):
-                (self.path / name).unlink()
-            with suppress(OSError):
-                self.path.rmdir()
-            return
-        self._write_summary()
-        self._tidy(keep=self._outcomes)
+    def restarted_runs(self) -> int:
+        return sum("episodes_restarted_at" in self._outcomes[run.number] for run in self.job.runs)
 
-    def _open(self, name: str) -> Any:
-        return (self.path / name).open("a", newline="")
+    def discard(self) -> None:
+        """Nothing was trained, so leave the name free for the next try."""
+        shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
+        for name in ("summary.json", METRICS, TIMES, "run.json", ".lock"):
+            (self.path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
 
-    def _tensorboard(self, run: Run) -> Path:
-        swept = {name: getattr(run.settings, name) for name in self.job.swept}
-        return self.path / "tensorboard" / run_name(run.seed, swept)
+    def _reopen(self, folder: RunFolder, job: Job, device: str) -> None:
+        """Take up the runs of `job` that the folder lacks or has not ended."""
+        self._outcomes = {run["run"]: dict(run) for run in folder.runs}
+        self._seconds_before = folder.summary["training_seconds"]
+        known = {(run["seed"], to_json(run["settings"])): run for run in folder.runs}
+        runs, planned = [], list(folder.manifest["runs"])
+        for run in job.runs:
+            swept = {name: getattr(run.settings, name) for name in job.swept}
+            if (before := known.get((run.seed, to_json(swept)))) is None:
+                planned.append({"run": len(planned), "seed": run.seed, "settings": swept})
+                runs.append(replace(run, number=len(planned) - 1))
+            elif before["status"] != "diverged":
+                saved = _checkpoints(folder.path, before["run"])
+                if before["status"] == "interrupted" or run.settings.n_iterations not in saved:
+                    batch = before.get("batch")
+                    runs.append(replace(run, number=before["run"], batch=batch, saved=saved))
+        self.job = replace(job, runs=runs)
 
-    def _tidy(self, keep: Collection[int]) -> None:
-        """Sort the rows by run, as workers deliver them in no fixed order."""
-        for name, header in _HEADERS.items():
-            file = self.path / name
-            lines = file.read_text().splitlines(keepends=True)[1:] if file.exists() else []
-            numbered = [(int(line.partition(",")[0]), line) for line in lines if line[-1] == "\n"]
-            rows = [line for run, line in sorted(numbered, key=lambda x: x[0]) if run in keep]
-            write_atomically(file, f"{header}\n{''.join(rows)}")
+        settings = folder.manifest["settings"] | {"steps": job.runs[0].settings.steps}
+        addition = {"runs": [run.number for run in runs], "command": job.command, "code": job.code}
+        additions = [*folder.manifest.get("additions", []), addition | describe_software(device)]
+        changes = {"runs": planned, "settings": settings, "additions": additions}
+        self._manifest = folder.manifest | changes
 
     def _write_summary(self) -> None:
-        runs = list(self._outcomes.values())
-        seconds = self._old_seconds + covered_seconds(self._spans)
+        runs = [self._outcomes[number] for number in sorted(self._outcomes)]
+        seconds = self._seconds_before + covered_seconds(self._spans)
         speed = sum(run["steps"] for run in runs) / seconds if seconds else None
         summary = {"steps_per_second": speed, "training_seconds": seconds, "runs": runs}
         write_atomically(self.path / "summary.json", to_json(summary))
+
+
+def _checkpoints(folder: Path, run: int) -> dict[int, bytes]:
+    saved = {}
+    for file in filter(Path.exists, (checkpoint_path(folder, run, old) for old in (True, False))):
+        try:
+            saved[int(read_checkpoint(file)["iteration"])] = file.read_bytes()
+        except DamagedCheckpoint as error:
+            print(f"Warning: {error} It is passed over.", file=sys.stderr)
+    return saved
 
 
 def covered_seconds(spans: Sequence[Sequence[float]]) -> float:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -27,6 +28,11 @@ class Shard:
     runs: Sequence[Run]
     jobs: Sequence[int]  # for each run, the job that it belongs to
     device: str
+
+    @cached_property
+    def start(self) -> int:
+        """The latest iteration at which every run has a checkpoint."""
+        return max(set.intersection(*({0, *run.saved} for run in self.runs)))
 
 
 def read_device(device: str) -> str:
@@ -59,7 +65,9 @@ def cut_shards(jobs: Sequence[Job], workers: int | None, device: str) -> tuple[l
     for index, job in enumerate(jobs):
         env = (job.env.name, job.env.backend, repr(job.env.kwargs))
         for run in job.runs:
-            batches[id(job.algorithm), env, run.settings.structure()].append((index, run))
+            # Continued runs keep their company, since another batch could round differently.
+            key = (id(job.algorithm), env, run.settings.structure(), run.batch)
+            batches[key].append((index, run))
     if not batches:
         return [], 1
     members = list(batches.values())
@@ -80,6 +88,7 @@ def cut_shards(jobs: Sequence[Job], workers: int | None, device: str) -> tuple[l
         most = min(most, MAX_CPU_RUNS) if device == "cpu" else most
         rounds = -(-len(batch) // (most * workers))
         count = min(len(batch), rounds * workers)  # equal shares, so that workers end together
+        count = -(-len(batch) // most) if batch[0][1].batch else count
         job = jobs[batch[0][0]]
         for k in range(count):
             part = batch[k * len(batch) // count : (k + 1) * len(batch) // count]

@@ -25,7 +25,7 @@ def serve() -> None:
     shards: SimpleQueue[bytes | None] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, shards, stop), daemon=True).start()
 
-    from seedbed.envs.errors import UsageError
+    from seedbed.envs.errors import TrainingError, UsageError
     from seedbed.experiments.training.shard_loop import train_shard
 
     def reply(message: Any) -> None:
@@ -38,7 +38,7 @@ def serve() -> None:
     try:
         while shard := shards.get():
             train_shard(pickle.loads(shard), reply, stop.is_set)
-    except UsageError as error:
+    except (UsageError, TrainingError) as error:
         reply(error)
     except BaseException:
         reply(traceback.format_exc())

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from seedbed.experiments.comparison import Comparison, compare
     from seedbed.experiments.result import Result, load
     from seedbed.experiments.training.jobs import train
+    from seedbed.experiments.training.resuming import resume
 
 __all__ = [
     "A2C",
@@ -22,6 +23,7 @@ __all__ = [
     "UsageError",
     "compare",
     "load",
+    "resume",
     "train",
 ]
 
@@ -35,6 +37,7 @@ _HOMES = {
     "UsageError": "envs.errors",
     "compare": "experiments.comparison",
     "load": "experiments.result",
+    "resume": "experiments.training.resuming",
     "train": "experiments.training.jobs",
 }
 

@@ -8,17 +8,17 @@ import torch
 from helpers import make_trainer, weights
 from seedbed import PPO
 from seedbed.agents.policy import Policy
-from seedbed.envs.contract import Step
+from seedbed.envs.contract import Env, Step
 from seedbed.envs.spaces import Discrete, Field, Observations, Spaces
 
 
-class Team:
+class Team(Env):
     """Three agents see their number and are paid for naming it. Episodes last four steps.
 
     Action 3 would pay more but is never legal, and the last agent acts on even steps only.
     """
 
-    spaces = Spaces(Observations((Field((3,)),)), Discrete(4), n_agents=3)
+    spaces = Spaces(Observations((Field((3,)),)), Discrete(4), n_agents=3, mask="info")
 
     def __init__(self, idle_reward=0.0):
         step = Step.zeros(self.spaces, 2, 5)

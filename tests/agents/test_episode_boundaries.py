@@ -9,7 +9,7 @@ from helpers import Script, make_trainer, trained
 
 def estimate_with_value_equal_to_obs(steps, starts, **settings):
     trainer = make_trainer(lambda: Script(steps, starts), n_envs=1, n_steps=len(steps), **settings)
-    trainer.estimator.value = lambda obs: obs.squeeze(-1) * 1
+    trainer.estimator.value = lambda obs, memory: obs.squeeze(-1) * 1
     trainer.rollout = trainer.collect()
     return trainer.estimate().estimate
 

@@ -9,6 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from helpers import make_trainer, trained, weights
 from seedbed import PPO
+from seedbed.agents import rollout
 from seedbed.agents.algorithms import ALGORITHMS
 from seedbed.agents.fused import replay
 from seedbed.agents.fused.replay import Replayed
@@ -45,7 +46,7 @@ def test_training_matches_plain_torch_and_is_replayed(algorithm, env):
     torch.testing.assert_close(
         fast.metrics(), plain.metrics(), atol=1e-4, rtol=1e-3, equal_nan=True
     )
-    for phase in (fast.collect, fast.estimate, fast.minibatches, fast.learn):
+    for phase in (fast.collect, fast.collector.play, fast.estimate, fast.minibatches, fast.learn):
         assert all(tape.program for tape in phase.tapes.values())
 
 
@@ -138,8 +139,16 @@ def test_phases_too_large_to_record_give_the_same_result(limit, monkeypatch):
     recorded = trained(3, trust_region="adaptive-kl", adaptive_kl_target=1e-5)
     monkeypatch.setattr(replay, "MAX_BYTES", limit)
     unrecorded = trained(3, trust_region="adaptive-kl", adaptive_kl_target=1e-5)
-    assert not any(tape.program for tape in unrecorded.collect.tapes.values())
+    assert not any(tape.program for tape in unrecorded.learn.tapes.values())
     torch.testing.assert_close(weights(recorded), weights(unrecorded), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("segment", [1, 4])
+def test_a_rollout_in_segments_equals_one_played_whole(segment, monkeypatch):
+    settings = {"n_steps": 12, "normalize_obs": True, "memory_size": 8}
+    whole = trained(3, **settings)
+    monkeypatch.setattr(rollout, "MAX_SEGMENT", segment)
+    assert torch.equal(weights(trained(3, **settings)), weights(whole))
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

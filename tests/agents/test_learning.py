@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box
 
 from helpers import Bandit, Script, make_trainer, trained, weights
-from seedbed import PPO, UsageError
+from seedbed import PPO, UsageError, train
 from seedbed.agents.algorithms import ALGORITHMS
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -106,7 +106,7 @@ def test_schedules_fall_linearly():
 
 def test_the_max_form_of_value_clipping_takes_the_larger_error():
     trainer = trained(1, n_envs=1, n_steps=2, clip_range_vf=0.5)
-    trainer.estimator.value = lambda obs: torch.tensor([[2.0, 2.0]])
+    trainer.estimator.value = lambda obs, memory: torch.tensor([[2.0, 2.0]])
     estimate = replace(
         trainer.batch.estimate, value=torch.zeros(1, 2), target=torch.tensor([[3.0, -1.0]])
     )
@@ -160,9 +160,10 @@ def test_sampled_actions_follow_the_probabilities():
     ("objective", "message"),
     [
         (lambda ratio, advantage: (ratio * advantage).mean(), "one value per run and sample"),
+        (lambda ratio, advantage: ratio * advantage / advantage.max(), "depends on another run"),
         (lambda ratio, advantages: ratio, "Did you mean 'advantage'"),
     ],
 )
 def test_a_faulty_objective_is_explained(objective, message):
     with pytest.raises(UsageError, match=message):
-        trained(1, algorithm=replace(PPO, objective=objective))
+        train(replace(PPO, objective=objective), "CartPole-v1")

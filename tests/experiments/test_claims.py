@@ -102,6 +102,15 @@ def test_the_hash_follows_the_declaration_and_the_presets_but_not_the_layout(mon
     assert hash_of("# a comment\r\n" + MINE.replace(" = ", "=")) == first
     changes = [("seeds = 10", "seeds = 11"), ("6k", "7k"), ("1e-9", "1e-3"), ('"auc"', '"entropy"')]
     assert len({first, *(hash_of(MINE.replace(*change)) for change in changes)}) == 5
+    Path("a_helper.py").write_text("SIGN = 1")
+    Path("idea.py").write_text("import a_helper, seedbed\nA = B = seedbed.PPO")
+    uses = [MINE.replace('{ algorithm = "ppo" }', f'{{ algorithm = "idea.py:{x}" }}') for x in "AB"]
+    trained = []
+    for text, helper in zip((*uses, uses[1]), ("SIGN = 1", "SIGN = 1", "SIGN = -1"), strict=True):
+        Path("a_helper.py").write_text(helper)
+        hash_of(text)
+        trained.append(find_claim("mine.toml").training_hash)
+    assert len(set(trained)) == 3
     monkeypatch.setitem(seedbed.experiments.presets.TUNED, "CartPole-v1", {"gamma": 0.5})
     assert hash_of(MINE) != first
 

@@ -175,3 +175,19 @@ def test_the_low_anchor_is_a_random_policys_return(name):
             returns[-1] += reward
             ended = any(flags)
     assert np.mean(returns) == pytest.approx(low, abs=0.08 * (high - low)) and worst <= min(returns)
+
+
+def test_the_score_is_never_guessed_and_a_floor_is_in_its_own_units():
+    rows_ = ["a,0,finished,100,1", "a,1,diverged,,", "b,0,finished,10,1", "b,1,finished,10,1"]
+    Path("s.csv").write_text("\n".join(["arm,seed,status,wins,duration", *rows_, ""]))
+    with pytest.raises(seedbed.UsageError, match="--metric: duration, wins"):
+        seedbed.compare("s.csv")
+    assert rows(seedbed.compare("s.csv", metric="log:wins", floor=10))[0]["a"]["mean"] == 1.5
+
+
+def test_envs_from_two_lambdas_are_not_taken_for_one():
+    results = [
+        train(name, lambda name=name: gymnasium.make(name), seeds=1)
+        for name in ("CartPole-v1", "Acrobot-v1")
+    ]
+    assert "the envs differ" in str(seedbed.compare(*results))

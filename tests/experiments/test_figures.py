@@ -87,7 +87,9 @@ def test_each_format_is_written_and_repeats_byte_for_byte(name, start, capsys):
 )
 def test_a_figure_never_overwrites_data_or_a_paper(words, capsys):
     content = Path(write_curves([(0, 1, 1)])).read_text()
-    Path("paper.tex").write_text("\\documentclass{article}")
+    Path("paper.tex").write_text("\\begin{table}\\centering\narticle")
+    Path("index.html").write_text("<!doctype html>\nmine")
+    assert cli(capsys, "report", "data.csv", "--out", "index.html")[0] == 2
     assert cli(capsys, "plot", "data.csv", *words.split())[0] == 2
     assert Path("data.csv").read_text() == content and "article" in Path("paper.tex").read_text()
 

@@ -19,6 +19,7 @@ from torch.utils.tensorboard import SummaryWriter
 from helpers import cli
 from seedbed import UsageError
 from seedbed.experiments.readers import spreadsheet
+from seedbed.experiments.readers.run_names import split_names
 from seedbed.experiments.readers.sources import notes_of, read_sources
 
 
@@ -309,3 +310,63 @@ def test_g12_a_benchmarl_file_is_not_taken_for_scores():
     Path("run.json.txt").write_text('{"env": {"absolute_metrics": {"return": [99]}}}\n')
     with pytest.raises(UsageError, match="no header"):
         read("run.json.txt")
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["PPO_1", "PPO_2", "A2C_1"], ["PPO", "PPO", "A2C"]),
+        (["0.9/seed0", "0.9/seed1", "0.99/seed0"], ["0.9", "0.9", "0.99"]),
+        (["seed0/lr_1e-3", "seed1/lr_1e-4"], ["lr_1e-3", "lr_1e-4"]),
+        (["lr-1e-3", "lr-1e-4", "batch-64", "batch-256"], None),
+        (["a/2026-01-02_10-11-12", "a/2026-01-02_10-15-00"], ["a", "a"]),
+        (
+            ["ppo/Ant-v4_1", "ppo/Ant-v4_2", "ppo/Hopper-v4_1"],
+            ["ppo on Ant-v4"] * 2 + ["ppo on Hopper-v4"],
+        ),
+    ],
+)
+def test_a_settings_value_in_a_name_is_not_taken_for_a_counter(names, expected):
+    guesses = split_names([name.split("/") for name in names])
+    assert [arm + f" on {env}" * bool(env) for arm, env in guesses] == (expected or names)
+
+
+@pytest.mark.parametrize("kinds", [("ppo", "dqn"), (0.001, 0.01)])
+def test_rows_of_different_kinds_are_not_averaged(kinds):
+    rows = [(step, 0, kind, step * (1 + k)) for step in (1, 2) for k, kind in enumerate(kinds)]
+    Path("data.csv").write_text(resave([("step", "seed", "model", "return"), *rows]))
+    with pytest.raises(UsageError, match="column 'model'"):
+        read("data.csv")
+
+
+def test_a_run_whose_returns_turn_nan_has_diverged():
+    rows = [(seed, t, "nan" if seed and t > 3 else 1) for seed in (0, 1) for t in range(1, 11)]
+    Path("data.csv").write_text(resave([PLAIN[0], *rows]))
+    assert [record.status for record in read("data.csv")[0].records] == ["finished", "diverged"]
+    np.savez("evaluations.npz", timesteps=[1, 2], results=[[1.0], [np.nan]])
+    assert read("evaluations.npz")[0].count("diverged") == 1
+
+
+def test_a_restarted_tensorboard_run_supersedes_its_earlier_steps():
+    for suffix, value, steps in ((".a", 1, (1, 2, 3)), (".b", 9, (2, 3, 4))):
+        with SummaryWriter("run", filename_suffix=suffix) as writer:
+            for step in steps:
+                writer.add_scalar("rollout/ep_rew_mean", value, step)
+        next(Path("run").glob(f"events*{suffix}")).rename(f"run/x{suffix}.tfevents")
+    assert curve(read("run")[0].records[0]) == [[1, 2, 3, 4], [1, 9, 9, 9]]
+
+
+def test_no_run_counts_twice():
+    Path("data.csv").write_text(resave())
+    with pytest.raises(UsageError, match="named twice"):
+        read_sources(["data.csv", "./data.csv"], labels=["a", "a"])
+    with pytest.raises(UsageError, match="repeats the seed"):
+        split_names([["Ant-v4__ppo__1__1700000000"], ["Ant-v4__ppo__1__1700000009"]])
+
+
+def test_a_figure_saved_among_the_logs_is_not_read_as_one(capsys):
+    Path("logs").mkdir()
+    Path("logs/data.csv").write_text("step\treturn\n1.000\t5\n2.000\t6\n")
+    assert cli(capsys, "plot", "logs", "--out", "logs/curves.png")[0] == 0
+    [arm] = read("logs")
+    assert curve(arm.records[0]) == [[1000, 2000], [5, 6]]

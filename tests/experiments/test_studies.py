@@ -121,6 +121,9 @@ def test_changed_settings_are_refused_and_changed_code_is_pointed_out(capsys):
 
     Path("lab/idea.py").write_text(idea + "# edited\n")
     assert "idea.py has changed" in cli(capsys, *words)[2]
+    Path("lab/idea.py").write_text(idea + "OTHER = dataclasses.replace(seedbed.A2C, name='mine')")
+    Path("lab/s.toml").write_text(text.replace("MINE", "OTHER"))
+    assert cli(capsys, *words)[0] == 2
     Path("lab/s.toml").write_text(text + "gamma = 0.5")
     status, _, err = cli(capsys, *words)
     assert status == 2 and "gamma = 0.99" in err
@@ -131,6 +134,8 @@ def test_a_folder_in_use_or_of_another_kind_is_left_alone(capsys):
     Path("busy").mkdir()
     with FileLock("busy/.lock"):
         assert "Another process" in run(capsys, ONE, "--out", "busy")[2]
+    assert run(capsys, ONE, "--out", "done")[0] == 0
+    assert "another study" in cli(capsys, "tune", "ppo", "CartPole-v1", "--out", "done")[2]
     assert "not a study's folder" in run(capsys, ONE, "--out", ".")[2]
 
 

@@ -95,7 +95,7 @@ mine = dataclasses.replace(seedbed.PPO, name="mine", objective=lambda ratio, adv
 for workers in (1, 2):
     seedbed.train(mine, lambda: Chatty(gymnasium.make("CartPole-v1")), seeds=3, workers=workers,
                   out=str(workers), **{QUICK})
-""")  # noqa: E501
+""")
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert (done.stdout + done.stderr).count("top of the script") == 1
@@ -114,7 +114,7 @@ def test_a_sweep_equals_separate_runs():
     alone = train(learning_rate=1e-2, n_epochs=2, seeds=1, first_seed=1, steps=1000)
     ours, theirs = swept.metrics.query("run == 7"), alone.metrics
     np.testing.assert_allclose(ours.value_loss, theirs.value_loss, rtol=1e-4)
-    with pytest.raises(seedbed.UsageError, match=r"run=, one of \[1, 3, 5, 7\]"):
+    with pytest.raises(seedbed.UsageError, match=r"its run, one of \[1, 3, 5, 7\]"):
         swept.policy(seed=1)
     assert swept.policy(run=7).predict(np.zeros(4))[0] in (0, 1)
 
@@ -182,6 +182,7 @@ def test_a_checkpoint_is_never_unpickled_and_damage_is_named():
         ("run.json", lambda text: text[:50], "not valid JSON"),
         ("run.json", lambda text: "[]", "damaged"),
         ("run.json", lambda text: text.replace('"gamma": 0.99', '"gamma": 7'), "gamma must be"),
+        ("metrics.csv", lambda text: text[:-400], "ends at step"),
         ("summary.json", lambda text: text.replace('"status"', '"state"'), "'status' is missing"),
         ("metrics.csv", lambda text: text.replace("\n0,0,", "\nx,0,", 1), "metrics.csv is damaged"),
     ],

@@ -1,0 +1,47 @@
+"""A gated recurrent unit (Cho et al., 2014) per run, with the equations of `torch.nn.GRUCell`."""
+
+import torch
+from torch import Tensor, nn
+
+from seedbed.agents.networks import orthogonal
+from seedbed.envs.streams import Stream
+
+
+class GRU(nn.Module):
+    def __init__(self, n_in: int, size: int, stream: Stream) -> None:
+        super().__init__()
+
+        def gates(rows: int) -> nn.Parameter:
+            blocks = [orthogonal(stream.normal(rows, size)) for _ in ("reset", "keep", "new")]
+            return nn.Parameter(torch.cat(blocks, dim=2).float())
+
+        self.from_input, self.from_memory = gates(n_in), gates(size)
+        self.biases = nn.Parameter(torch.zeros(len(stream.position), 2, 3 * size))
+
+    def forward(self, x: Tensor, memory: Tensor) -> Tensor:
+        """One step. x: [run, ..., input], memory: [run, ..., size]."""
+        next_memory = self._advance(self._project(x.flatten(1, -2)), memory.flatten(1, -2))
+        return next_memory.view(memory.shape)
+
+    def unroll(self, x: Tensor, memory: Tensor, forgets: Tensor, length: int) -> Tensor:
+        """The memory after each step. Samples [run, sample] come in chunks of `length` steps.
+
+        A chunk starts from its stored `memory`, which is cleared after any step that `forgets`.
+        """
+        inputs = self._project(x).unflatten(1, (-1, length)).unbind(2)
+        keeps = (~forgets).unflatten(1, (-1, length)).unsqueeze(-1).unbind(2)
+        memory, states = memory[:, ::length], []
+        for projected, keep in zip(inputs, keeps, strict=True):
+            states.append(self._advance(projected, memory))
+            memory = states[-1] * keep
+        return torch.stack(states, dim=2).flatten(1, 2)
+
+    def _project(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.biases[:, :1], x, self.from_input)
+
+    def _advance(self, projected: Tensor, memory: Tensor) -> Tensor:
+        seen = projected.chunk(3, -1)
+        recalled = torch.baddbmm(self.biases[:, 1:], memory, self.from_memory).chunk(3, -1)
+        reset, keep = (seen[0] + recalled[0]).sigmoid(), (seen[1] + recalled[1]).sigmoid()
+        new = (seen[2] + reset * recalled[2]).tanh()
+        return new + keep * (memory - new)

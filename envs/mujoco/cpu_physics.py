@@ -1,0 +1,81 @@
+"""Physics on the CPU, through `mujoco.rollout`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from mujoco import rollout
+from torch import Tensor
+
+from seedbed.envs.errors import TrainingError
+from seedbed.envs.mujoco.rules import Body
+
+
+class CpuPhysics:
+    """A step depends on qpos, qvel and the control alone, so those restore an env exactly."""
+
+    def __init__(self, model: Any, frame_skip: int, count: int, needs: Sequence[str]) -> None:
+        # MuJoCo would restart a simulation that blows up, and hide the fault.
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
+        self._models, self._data = [model] * count, mujoco.MjData(model)
+        self._pool, self._frame_skip = rollout.Rollout(nthread=0), frame_skip
+        size = mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_FULLPHYSICS)
+        self._state, self._path = np.zeros((count, size)), np.zeros((count, frame_skip, size))
+        self._controls = np.zeros((count, frame_skip, model.nu))
+        self._derived = {n: np.zeros((count, *getattr(self._data, n).shape)) for n in needs}
+        self._full_time = (frame_skip - 0.5) * model.opt.timestep
+
+        # The state begins with the time.
+        qpos, qvel = np.split(self._state[:, 1 : 1 + model.nq + model.nv], [model.nq], axis=1)
+        arrays = {"qpos": qpos, "qvel": qvel, **self._derived}
+        self.body: Body = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        self.control = torch.zeros(count, model.nu, dtype=torch.float64)
+        self.failed = torch.zeros(count, dtype=torch.bool)
+        self._control, self._failed = self.control.numpy()[:, None], self.failed.numpy()
+        self.saved: Body = {}
+
+    def step(self) -> None:
+        self._controls[:] = self._control
+        self._state[:, 0] = 0
+        if not self._derived:
+            self._roll(slice(None))
+        # A rollout returns states only. The other arrays must be read before the next env's turn.
+        for k in range(len(self._state)) if self._derived else ():
+            self._roll(slice(k, k + 1))
+            if "cfrc_ext" in self._derived:
+                mujoco.mj_rnePostConstraint(self._models[0], self._data)
+            self._read(k)
+        self._state[:] = self._path[:, -1]
+        # A rollout stops at any warning, such as a NaN or a full contact buffer.
+        np.less(self._state[:, 0], self._full_time, out=self._failed)
+
+    def refresh(self, which: Tensor) -> None:
+        """Work out the derived arrays of envs that have been given a new qpos and qvel."""
+        for k in which.nonzero().flatten().tolist() if self._derived else ():
+            mujoco.mj_resetData(self._models[0], self._data)
+            self._data.qpos, self._data.qvel = (self.body[n][k].numpy() for n in ("qpos", "qvel"))
+            mujoco.mj_forward(self._models[0], self._data)
+            self._read(k)
+
+    def check(self) -> None:
+        """Every fault has already shown in `failed`."""
+
+    def _roll(self, envs: slice) -> None:
+        try:
+            self._pool.rollout(
+                self._models[envs],
+                [self._data],
+                self._state[envs],
+                self._controls[envs],
+                skip_checks=True,
+                nstep=self._frame_skip,
+                state=self._path[envs],
+            )
+        except mujoco.FatalError as error:
+            raise TrainingError(f"MuJoCo failed: {' '.join(str(error).split())}") from None
+
+    def _read(self, k: int) -> None:
+        for name, array in self._derived.items():
+            array[k] = getattr(self._data, name)

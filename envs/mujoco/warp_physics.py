@@ -1,0 +1,77 @@
+"""Physics through MuJoCo Warp, in float32. It is meant for a GPU, and crawls on a CPU."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import mujoco_warp as mjw
+import torch
+import warp as wp
+from torch import Tensor
+
+from seedbed.envs.errors import TrainingError
+from seedbed.envs.mujoco.rules import Body
+from seedbed.envs.native.env import start_warp
+
+# Room for each env. These bodies, lying flat on the floor, use about half of it.
+CONTACTS, CONSTRAINTS = 48, 256
+
+_Overflow = mjw.OverflowType
+_LOSES_DATA = _Overflow.ALL & ~(_Overflow.ITERATIONS | _Overflow.LS_ITERATIONS | _Overflow.BADQACC)
+
+
+class WarpPhysics:
+    def __init__(
+        self, model: Any, frame_skip: int, count: int, needs: Sequence[str], device: str
+    ) -> None:
+        start_warp()
+        self._device, self._frame_skip, self._needs = device, frame_skip, needs
+        with self._scope():
+            self._model = mjw.put_model(model)
+            self._model.opt.warn_overflow = False  # `check` raises instead
+            self._data = mjw.make_data(model, count, nconmax=CONTACTS, njmax=CONSTRAINTS)
+        self._arrays = {name: wp.to_torch(getattr(self._data, name)) for name in needs}
+        # Derived arrays are copied out, since a refresh recomputes them for every env.
+        self.body: Body = {name: array.clone() for name, array in self._arrays.items()}
+        self.body |= {name: wp.to_torch(getattr(self._data, name)) for name in ("qpos", "qvel")}
+        self.control = wp.to_torch(self._data.ctrl)
+        self.failed = torch.zeros(count, dtype=torch.bool, device=device)
+        self.saved: Body = {"warm_start": wp.to_torch(self._data.qacc_warmstart)}
+        self._flags = wp.to_torch(self._data.overflow)
+        self._overflows = torch.zeros_like(self._flags)
+
+    def step(self) -> None:
+        self._flags.zero_()
+        with self._scope():
+            for _ in range(self._frame_skip):
+                mjw.step(self._model, self._data)
+            if "cfrc_ext" in self._needs:
+                mjw.rne_postconstraint(self._model, self._data)
+        self.failed.copy_(self._flags & int(_Overflow.BADQACC) != 0)
+        self._overflows |= self._flags * ~self.failed
+        for name, array in self._arrays.items():
+            self.body[name].copy_(array)
+
+    def refresh(self, which: Tensor) -> None:
+        """Work out the derived arrays of envs that have been given a new qpos and qvel."""
+        for array in (self.saved["warm_start"], self.control):
+            array.masked_fill_(which.unsqueeze(1), 0)
+        if self._needs:
+            with self._scope():
+                mjw.forward(self._model, self._data)
+        for name, array in self._arrays.items():
+            fresh = 0.0 if name == "cfrc_ext" else array  # no force is known before a step
+            rows = which.view(-1, *[1] * (array.ndim - 1))
+            self.body[name].copy_(torch.where(rows, fresh, self.body[name]))
+
+    def check(self) -> None:
+        if flags := max((self._overflows & int(_LOSES_DATA)).tolist()):
+            raise TrainingError(
+                f"MuJoCo Warp's buffers overflowed ({_Overflow(flags).name}), so contacts were "
+                "dropped. This rollout was not trained on. Use the mujoco backend."
+            )
+
+    def _scope(self) -> AbstractContextManager:
+        if self._device == "cpu":
+            return wp.ScopedDevice("cpu")
+        return wp.ScopedStream(wp.stream_from_torch(torch.device(self._device)))

@@ -1,0 +1,57 @@
+"""Gymnasium ids, those of packages that must register them first included."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+
+from seedbed.envs.errors import UsageError, missing_extra, unknown
+
+# The package behind a namespace of ids, and the extra that installs it.
+_NAMESPACES = {"ALE/": ("ale_py", "atari"), "MinAtar/": ("minatar.gym", "minatar")}
+_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "opencv": "atari"}
+
+
+def registered(env_id: str) -> Callable[..., gymnasium.Env]:
+    module, _, env_id = env_id.rpartition(":")  # Gymnasium's own `module:Env-v0` form
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise UsageError(f"Cannot import {module!r}: {error}.") from None
+    for prefix, (package, extra) in _NAMESPACES.items():
+        if env_id.startswith(prefix) and not any(n.startswith(prefix) for n in gymnasium.registry):
+            try:
+                getattr(importlib.import_module(package), "register_envs", lambda: None)()
+            except ImportError:
+                raise missing_extra(env_id, extra) from None
+    if env_id not in gymnasium.registry:
+        raise unknown("env", env_id, gymnasium.registry)
+    # The spec travels to workers, which may never have run the code that registered the id.
+    return partial(_atari if env_id.startswith("ALE/") else _make, gymnasium.spec(env_id))
+
+
+def missing_package(name: str, error: Exception) -> UsageError:
+    for word, extra in _EXTRAS.items():
+        if word in str(error).lower() and "not installed" in str(error).lower():
+            return missing_extra(name, extra)
+    return UsageError(f"{name} needs a package that is not installed: {error}")
+
+
+def _make(spec: Any, **kwargs: Any) -> gymnasium.Env:
+    if "mujoco" in str(spec.entry_point):
+        from seedbed.envs.mujoco import quieten
+
+        quieten()
+    return gymnasium.make(spec, **kwargs)
+
+
+def _atari(spec: Any, **kwargs: Any) -> gymnasium.Env:
+    """Up to 30 no-ops at a reset, 4 frames to a step, 84 x 84 in grey, and a stack of 4."""
+    import ale_py
+    from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    return FrameStackObservation(AtariPreprocessing(gymnasium.make(spec, frameskip=1, **kwargs)), 4)

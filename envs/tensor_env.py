@@ -1,0 +1,111 @@
+"""Envs that already step on torch tensors. docs/custom-envs.md gives the protocol."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seedbed.envs.contract import Env, Step
+from seedbed.envs.errors import UsageError
+from seedbed.envs.gymnasium_env import env_seeds
+from seedbed.envs.gymnasium_spaces import MASK
+from seedbed.envs.spaces import Continuous, Discrete, Spaces
+
+NO_FINAL_OBS = (
+    "The env gives no info['final_obs'], so a time limit bootstraps from the observation "
+    "before the last step."
+)
+
+
+def check_tensor_spaces(spaces: Spaces) -> None:
+    if not isinstance(spaces.actions, Discrete | Continuous):
+        raise UsageError("A tensor env's actions must be Discrete or a Box of floats.")
+    if any(field.classes for field in spaces.observations.fields):
+        raise UsageError("A tensor env's observations must be a Box, or a Dict or Tuple of them.")
+
+
+class TensorEnv(Env):
+    """One instance per run, so that runs share no random numbers. Nothing leaves the device."""
+
+    def __init__(
+        self,
+        factory: Callable[[int, str], Any],
+        spaces: Spaces,
+        seeds: Sequence[int],
+        n_envs: int,
+        purpose: str,
+        device: str = "cpu",
+    ) -> None:
+        self.spaces, self._run_seeds = spaces, seeds
+        self._envs = [factory(n_envs, device) for _ in seeds]
+        self._seeds = env_seeds(seeds, 1, purpose)
+        self._step = Step.zeros(spaces, len(seeds), n_envs, device)
+        self._count = 0
+
+    def reset(self) -> Step:
+        for run, env in enumerate(self._envs):
+            self._see(run, *env.reset(seed=self._seeds[run]))
+        return self._step
+
+    def step(self, action: Tensor) -> Step:
+        self._count += 1
+        for run, env in enumerate(self._envs):
+            try:
+                self._advance(run, env, action[run, :, 0])
+            except Exception as error:
+                seed = self._run_seeds[run]
+                error.add_note(f"Raised by the env of seed {seed}, on its step {self._count}.")
+                raise
+        return self._step
+
+    def state_dict(self) -> dict[str, Tensor]:
+        if not all(hasattr(self._envs[0], name) for name in ("state_dict", "load_state_dict")):
+            return {}
+        states = [env.state_dict() for env in self._envs]
+        own = {f"own.{name}": torch.stack([state[name] for state in states]) for name in states[0]}
+        return own | self._seen()
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        own = {k.removeprefix("own."): x for k, x in state.items() if k.startswith("own.")}
+        for run, env in enumerate(self._envs):
+            env.load_state_dict({name: tensor[run].clone() for name, tensor in own.items()})
+        for name, tensor in self._seen().items():
+            tensor.copy_(state[name])
+
+    def close(self) -> None:
+        for env in self._envs:
+            getattr(env, "close", lambda: None)()
+
+    def _advance(self, run: int, env: Any, action: Tensor) -> None:
+        actions, step = self.spaces.actions, self._step
+        if isinstance(actions, Continuous):
+            action = action.to(getattr(torch, actions.dtype), copy=True).view(-1, *actions.shape)
+        elif isinstance(actions, Discrete):
+            action = action + actions.start
+        obs, reward, terminated, truncated, info = env.step(action)
+        for target, value in zip(
+            (step.reward, step.terminated, step.truncated),
+            (reward, terminated, truncated),
+            strict=True,
+        ):
+            target[run, :, 0] = value.reshape(-1)
+        final = self._flatten(info["final_obs"]) if "final_obs" in info else step.obs[run].clone()
+        self._see(run, obs, info)
+        ended = (step.terminated | step.truncated)[run].unsqueeze(-1)
+        step.final_obs[run] = torch.where(ended, final, step.obs[run])
+
+    def _see(self, run: int, obs: Any, info: dict[str, Any]) -> None:
+        self._step.obs[run] = self._flatten(obs)
+        if self._step.action_mask is not None:
+            self._step.action_mask[run, :, 0] = (obs if self.spaces.mask == "obs" else info)[MASK]
+
+    def _seen(self) -> dict[str, Tensor]:
+        mask = self._step.action_mask
+        return {"obs": self._step.obs} | ({} if mask is None else {"mask": mask})
+
+    def _flatten(self, obs: Any) -> Tensor:
+        """To [env, 1, feature]."""
+        fields, like = self.spaces.observations.fields, self._step.obs
+        parts = [field.find(obs).reshape(like.shape[1], 1, field.size).to(like) for field in fields]
+        return torch.cat(parts, dim=-1)

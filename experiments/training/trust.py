@@ -1,0 +1,50 @@
+"""Which of the code that a run folder names may be imported.
+
+A folder can come from anyone, so naming `my_env.py:make` in it is not enough. Training leaves a
+note in the user's own state folder, and only a request that has such a note is followed.
+"""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.files import to_json, write_atomically
+
+_ROLES = ("algorithm", "env")
+
+
+def remember(manifest: Mapping[str, Any], base: Path) -> None:
+    """`base` is the folder that the manifest's paths start from."""
+    if any(":" in (manifest[f"{role}_source"] or "") for role in _ROLES):
+        with suppress(OSError, RuntimeError, UsageError):  # without a note, the user is asked
+            write_atomically(_note(manifest), bytes(base))
+
+
+def source_of(manifest: Mapping[str, Any], role: str, given: Any) -> tuple[Any, Path]:
+    """The algorithm or the env to use, and the folder that its path starts from."""
+    source = manifest.get(f"{role}_source")
+    if given is not None or (isinstance(source, str) and ":" not in source):
+        return given or source, Path.cwd()
+    if source is None:
+        raise UsageError(
+            f"The {role} {manifest[role]} was given as a Python object. Give it again, with "
+            f"--{role} file.py:NAME, or {role}= in Python."
+        )
+    with suppress(OSError, RuntimeError):
+        base = Path(os.fsdecode(_note(manifest).read_bytes()))
+        return source, base if base.is_dir() else Path.cwd()
+    raise UsageError(
+        f"These runs use the code in {source}, and a folder alone may not run code. "
+        f"If you trust it, add: --{role} {source}"
+    )
+
+
+def _note(manifest: Mapping[str, Any]) -> Path:
+    keys = ("algorithm_source", "env_source", "env_literals", "code")
+    digest = hashlib.sha256(to_json([manifest.get(key) for key in keys]).encode()).hexdigest()
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "seedbed", "trusted", digest[:32])
