@@ -1,5 +1,6 @@
 """Small envs with known answers, and shortcuts that many tests take."""
 
+import copy
 import itertools
 from pathlib import Path
 
@@ -95,3 +96,28 @@ def write_scores(path, **arms):
             lines += [f"{arm},{env},{seed},{score}" for seed, score in enumerate(scores)]
     Path(path).write_text("\n".join(lines) + "\n")
     return path
+
+
+class Sampled(gymnasium.Env):
+    """Random observations from any space, for three steps. It insists on legal actions."""
+
+    def __init__(self, observation_space, action_space, pay=lambda obs, action: 1.0):
+        self.observation_space = copy.deepcopy(observation_space)
+        self.action_space, self.pay = action_space, pay
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.age = 0
+        return self.see(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward, self.age = self.pay(self.obs, action), self.age + 1
+        return self.see(), reward, False, self.age == 3, {}
+
+    def see(self):
+        self.obs = self.observation_space.sample()
+        if isinstance(self.obs, dict) and "action_mask" in self.obs:
+            self.obs["action_mask"][-1] = 1
+        return self.obs

@@ -23,11 +23,12 @@ class Measured:
 
 def measure(commands: Sequence[Sequence[str]], env: Mapping[str, str] | None = None) -> Measured:
     with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())  # for any stray log file
         began, running = time.perf_counter(), []
         for command in commands:
             out, err = (stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2))
             process = subprocess.Popen(
-                command, stdout=out, stderr=err, env=os.environ | dict(env or {})
+                command, stdout=out, stderr=err, cwd=folder, env=os.environ | dict(env or {})
             )
             stack.callback(_end, process)
             running.append((process, out, err))

@@ -25,7 +25,7 @@ from seedbed.experiments.training.plan import find_algorithm, resolve
 from seedbed.experiments.training.run_writer import covered_seconds
 from seedbed.experiments.training.shards import usable_cores
 
-ENV, PRESET = "CartPole-v1", "cleanrl"
+TASKS = {"speed": ("CartPole-v1", "cleanrl"), "mujoco-speed": ("HalfCheetah-v5", "sb3")}
 SB3, REJAX, COLD = "Stable-Baselines3", "rejax", "seedbed, cold cache"
 _HERE = Path(__file__).parent
 _OWN = "a user's objective"
@@ -37,11 +37,19 @@ class Case:
     algorithm: str
     seeds: int
     steps: int  # per seed
+    env: str = "CartPole-v1"
+    preset: str = "cleanrl"
 
 
-def list_cases(seeds: int, steps: int) -> list[Case]:
+def list_cases(suite: str, seeds: int, steps: int) -> list[Case]:
     """SB3's rate does not depend on the number of steps or seeds, so it gets a small share."""
     short, cores = max(steps // 10, 1), min(usable_cores(), seeds)
+    if suite == "mujoco-speed":
+        task = TASKS[suite]
+        return [
+            Case("seedbed", "ppo", seeds, steps, *task),
+            Case(SB3, "ppo", cores, 2 * short, *task),
+        ]
     cases = [Case(library, "ppo", seeds, steps) for library in (COLD, "seedbed", REJAX)]
     cases += [Case(SB3, "ppo", cores, short)]
     cases += [Case("seedbed", name, seeds, steps) for name in ("spo", "d-ppo", _OWN, "a2c")]
@@ -53,28 +61,35 @@ def list_cases(seeds: int, steps: int) -> list[Case]:
 
 
 def run_benchmark(
-    seeds: int, steps: int, repeats: int, rejax_python: str | None, say: Callable[[str], None]
+    suite: str,
+    seeds: int,
+    steps: int,
+    repeats: int,
+    rejax_python: str | None,
+    say: Callable[[str], None],
 ) -> dict[str, Any]:
     """Cases take turns, so that a slow spell of the machine falls on all of them."""
-    rejax = rejax_python or sys.executable
+    rejax = str(Path(rejax_python or sys.executable).absolute())
     present = {SB3: bool(importlib.util.find_spec("stable_baselines3")), REJAX: _has_rejax(rejax)}
     if rejax_python and not present[REJAX]:
         raise UsageError(f"{rejax_python} is not a Python that has rejax installed.")
-    cases = [case for case in list_cases(seeds, steps) if present.get(case.library, True)]
+    wanted, (env, preset) = list_cases(suite, seeds, steps), TASKS[suite]
+    spaces = find_env(env).spaces
+    cases = [case for case in wanted if present.get(case.library, True)]
 
     trials: dict[Case, list[dict[str, Any]]] = {case: [] for case in cases}
-    ceilings = []
-    _seedbed(Case("seedbed", "ppo", 1, 1))  # fills the caches
+    ceilings, physics = [], []
+    _seedbed(Case("seedbed", "ppo", 1, 1, env, preset))  # fills the caches
     for repeat in range(repeats):
-        command = [sys.executable, "-P", str(_HERE / "ceiling.py")]
-        rates = measure([command] * usable_cores(), ONE_THREAD).outputs
-        ceilings.append(sum(map(float, rates)))
+        ceilings.append(_on_every_core("ceiling.py"))
+        if suite == "mujoco-speed":
+            physics.append(_on_every_core("bare_physics.py", env))
         for case in cases:
             say(f"Round {repeat + 1}: {case.library}, {case.algorithm}, {case.seeds} seeds")
             ours = case.library not in (SB3, REJAX)
             trials[case].append(_seedbed(case) if ours else _peer(case, rejax))
 
-    spaces, rows = find_env(ENV).spaces, []
+    rows = []
     for case, results in trials.items():
         numbers = {key: median(r[key] for r in results) for key in results[0] if key != "version"}
         flops = flops_per_step(_settings(case), spaces.observations.size, spaces.actions.size)
@@ -89,18 +104,33 @@ def run_benchmark(
         )
     return {
         "machine": {"processor": _processor(), "cores": usable_cores(), "flops": max(ceilings)},
+        "task": {
+            "env": env,
+            "preset": preset,
+            "bare_physics": median(physics) if physics else None,
+        },
         "torch": version("torch"),
         "repeats": repeats,
-        "absent": [name for name, found in present.items() if not found],
+        "absent": sorted({case.library for case in wanted if case not in cases}),
         "cases": rows,
     }
+
+
+def _on_every_core(script: str, *words: str) -> float:
+    command = [sys.executable, "-P", str(_HERE / script), *words]
+    return sum(map(float, measure([command] * usable_cores(), ONE_THREAD).outputs))
 
 
 def _seedbed(case: Case) -> dict[str, Any]:
     own = f"{_HERE / 'own_objective.py'}:SOFT_CLIP"
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "seedbed", "train"]
-        command += [own if case.algorithm == _OWN else case.algorithm, ENV, "--preset", PRESET]
+        command += [
+            own if case.algorithm == _OWN else case.algorithm,
+            case.env,
+            "--preset",
+            case.preset,
+        ]
         command += ["--seeds", str(case.seeds), "--steps", str(case.steps)]
         caches = {"NUMBA_CACHE_DIR": f"{scratch}/numba", "WARP_CACHE_PATH": f"{scratch}/warp"}
         command += ["--out", f"{scratch}/run"]
@@ -111,7 +141,12 @@ def _seedbed(case: Case) -> dict[str, Any]:
 
 def _peer(case: Case, rejax_python: str) -> dict[str, Any]:
     def command(python: str, script: str, seeds: list[int]) -> list[str]:
-        job = {"algorithm": case.algorithm, "env": ENV, "seeds": seeds, "settings": _settings(case)}
+        job = {
+            "algorithm": case.algorithm,
+            "env": case.env,
+            "seeds": seeds,
+            "settings": _settings(case),
+        }
         return [python, str(_HERE / script), json.dumps(job)]
 
     seeds = list(range(case.seeds))
@@ -137,7 +172,7 @@ def _numbers(measured: Measured, speed: float, version: str) -> dict[str, Any]:
 
 def _settings(case: Case) -> dict[str, Any]:
     algorithm = find_algorithm("ppo" if case.algorithm == _OWN else case.algorithm)
-    return asdict(resolve(algorithm, find_env(ENV), PRESET, {"steps": case.steps}))
+    return asdict(resolve(algorithm, find_env(case.env), case.preset, {"steps": case.steps}))
 
 
 def _has_rejax(python: str) -> bool:

@@ -20,7 +20,13 @@ Each claim's arms, budget, metric, margin and seeds were fixed before it ran. A 
 only if all of its deciding checks are. A verdict speaks for the envs and the budget used here:
 "contradicted" means "not seen at this scale", never that a paper is wrong.
 """
-_BENCHMARKS = {"learning.md": "How well the presets learn", "speed.md": "Speed and memory"}
+_BENCHMARKS = {
+    "speed.md": "Speed and memory on CartPole",
+    "mujoco-speed.md": "Speed on HalfCheetah",
+    "learning.md": "Learning on classic control",
+    "mujoco.md": "Learning on MuJoCo, beside CleanRL",
+    "features.md": "Learning with memory, masks and images",
+}
 _STORED = {
     **dict.fromkeys(("name", "statement", "source", "differences", "command", "hash"), str),
     **{"verdict": str | None, "seeds": list, "figures": list, "checks": list, "table": dict | None},

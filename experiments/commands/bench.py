@@ -1,6 +1,13 @@
-"""Measure speed beside other libraries, or how well the presets learn.
+"""Measure speed beside other libraries, or how well PPO learns.
 
-Run it on a quiet machine. `speed` takes about 20 minutes on two cores, `learning` about 6.
+suites, with their time on two cores:
+  speed          CartPole beside Stable-Baselines3 and rejax    20 minutes
+  mujoco-speed   HalfCheetah beside Stable-Baselines3            3 minutes
+  learning       every algorithm on classic control              5 minutes
+  mujoco         PPO beside CleanRL's published returns         20 minutes
+  features       memory, masks and images                        4 minutes
+
+Run the speed suites on a quiet machine.
 
 examples:
   seedbed bench --steps 50k --repeats 1
@@ -13,22 +20,26 @@ from functools import partial
 from pathlib import Path
 
 from seedbed.agents.values import COUNT
-from seedbed.envs.errors import unknown
+from seedbed.envs.errors import UsageError, unknown
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, dict[str, int]] = {
     "speed": {"seeds": 32, "steps": 500_000, "repeats": 3},
+    "mujoco-speed": {"seeds": 16, "steps": 100_000, "repeats": 3},
     "learning": {"seeds": 16},
+    "mujoco": {},
+    "features": {},
 }
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("suite", nargs="?", default="speed", help="speed (the default) or learning")
-    add("--seeds", metavar="N", help="default: 32 for speed, 16 for learning")
-    add("--steps", metavar="N", help="per seed; default: 500k for speed, the preset's for learning")
-    add("--repeats", metavar="N", help="rounds of the speed benchmark (default: 3)")
+    add("suite", nargs="?", default="speed", help="default: speed")
+    add("--seeds", metavar="N", help="instead of the suite's own")
+    add("--steps", metavar="N", help="per seed, instead of the suite's own")
+    add("--repeats", metavar="N", help="rounds of a speed suite (default: 3)")
     add("--rejax-python", metavar="PATH", help="the Python of an environment that has rejax")
     add("--out", type=Path, metavar="DIR", help="also write the page and its numbers here")
+    add("--runs", type=Path, default="runs", metavar="DIR", help="for run folders (default: runs)")
 
 
 def run(arguments: Namespace) -> None:
@@ -39,6 +50,8 @@ def run(arguments: Namespace) -> None:
         raise unknown("benchmark", suite, _DEFAULTS)
     given = {name: getattr(arguments, name) for name in _DEFAULTS["speed"]}
     given = {name: COUNT.read(name, text) for name, text in given.items() if text is not None}
+    if "repeats" in given and "repeats" not in _DEFAULTS[suite]:
+        raise UsageError("--repeats is for the speed suites.")
     sizes = _DEFAULTS[suite] | given
     command = f"seedbed bench {suite}" + "".join(f" --{k} {v}" for k, v in given.items())
     say = partial(print, file=sys.stderr)
@@ -49,14 +62,18 @@ def run(arguments: Namespace) -> None:
         from seedbed.experiments.benchmarks.learning import learning_page
 
         page = learning_page(sizes["seeds"], sizes.get("steps"), command, out, say)
+    elif suite in ("mujoco", "features"):
+        from seedbed.experiments.benchmarks.studies import study_page
+
+        page = study_page(suite, sizes, command, arguments.runs, out)
     else:
         from seedbed.experiments.benchmarks.speed import run_benchmark
         from seedbed.experiments.benchmarks.speed_page import speed_page
 
-        report = run_benchmark(**sizes, rejax_python=arguments.rejax_python, say=say)
+        report = run_benchmark(suite, **sizes, rejax_python=arguments.rejax_python, say=say)
         page = speed_page(report, command + " --rejax-python PATH" * bool(arguments.rejax_python))
         if out:
-            write_atomically(out / "speed.json", to_json(report))
+            write_atomically(out / f"{suite}.json", to_json(report))
     if out:
         write_atomically(out / f"{suite}.md", page)
     print(page)

@@ -20,14 +20,15 @@ def add_task(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s ALGORITHM ENV [options] [settings]"
     add = parser.add_argument
     add("algorithm", metavar="ALGORITHM", help="see `seedbed list`; or file.py:NAME")
-    add("env", metavar="ENV", help="a Gymnasium id, file.py:name or module:name")
+    add_env(parser)
     add("--preset", default="default", help=f"the settings to start from: {', '.join(PRESETS)}")
+
+
+def add_env(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("env", metavar="ENV", help="a Gymnasium id, file.py:name or module:name")
     add("--env-kwargs", metavar="NAME=VALUE", help="arguments for the env", **MANY)
-    add(
-        "--backend",
-        default="auto",
-        help="auto (the default), native, mujoco, mujoco-warp or gymnasium",
-    )
+    add("--backend", default="auto", help="auto, native, mujoco, mujoco-warp or gymnasium")
 
 
 def add_settings(parser: ArgumentParser) -> None:

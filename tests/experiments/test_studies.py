@@ -85,7 +85,7 @@ def test_an_interrupted_study_ends_as_an_uninterrupted_one_does(capsys, monkeypa
     def dies_halfway(shard, report, should_stop):
         def passing_on(news):
             report(news)
-            if news.step > 300:
+            if getattr(news, "step", 0) > 300:
                 raise KeyboardInterrupt
 
         train(shard, passing_on, should_stop)

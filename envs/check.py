@@ -1,0 +1,148 @@
+"""Play an env at random, and find what would silently ruin training."""
+
+import copy
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.utils.env_checker import data_equivalence
+
+from seedbed.envs.contract import Step
+from seedbed.envs.gymnasium_env import mask_of
+from seedbed.envs.gymnasium_spaces import flatten_mask
+from seedbed.envs.registry import EnvSource
+from seedbed.envs.spaces import Discrete, Spaces, unbatch
+
+_N_ENVS = 4
+_REPEATED_STEPS = 50
+
+
+@dataclass
+class Findings:
+    """A problem ruins training, here or elsewhere. Each kind is reported once, where first seen."""
+
+    problems: dict[str, str] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
+    returns: list[float] = field(default_factory=list)
+    steps: int = 0
+    steps_per_second: float = 0.0
+
+
+def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Findings:
+    """`steps` is per env. The checks go through the adapter that training would use."""
+    found = Findings(warnings={"approximation": " ".join(source.notes)} if source.notes else {})
+    _play(source, steps, found)
+    if not np.array_equal(_trace(source), _trace(source), equal_nan=True):
+        found.problems["ignored seed"] = (
+            "The same seed and actions gave different episodes, so no result can be repeated. "
+            "Call super().reset(seed=seed), and draw only from self.np_random."
+        )
+    if source.backend == "gymnasium":
+        with closing(factory()) as env:
+            _inspect(env, source, steps, found)
+    return found
+
+
+def random_actions(spaces: Spaces, mask: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Uniform among the legal choices and within finite bounds; otherwise normal."""
+    actions, columns, first = spaces.actions, [], 0
+    for size in actions.classes:
+        legal = 1 if mask is None else np.reshape(mask, (count, -1))[:, first : first + size]
+        columns.append(((1 + rng.random((count, size))) * legal).argmax(1))
+        first += size
+    if isinstance(actions, Discrete):
+        return columns[0]
+    for low, high in zip(actions.low, actions.high, strict=True):
+        bounded = high - low < 1e30
+        values = rng.uniform(low, high, count) if bounded else rng.normal(size=count)
+        columns.append(values.clip(low, high))
+    return np.stack(columns, 1).astype(np.float32)
+
+
+def _act(spaces: Spaces, step: Step, rng: np.random.Generator) -> torch.Tensor:
+    mask = None if step.action_mask is None else step.action_mask.numpy()
+    return torch.from_numpy(random_actions(spaces, mask, _N_ENVS, rng))[None, :, None]
+
+
+def _play(source: EnvSource, steps: int, found: Findings) -> None:
+    rng, seconds = np.random.default_rng(0), 0.0
+    episodes: list[list[float]] = [[0.0] for _ in range(_N_ENVS)]
+    with closing(source.make([0], _N_ENVS, "check")) as env:
+        step = env.reset()
+        for number in range(1, steps + 1):
+            action, began = _act(source.spaces, step, rng), time.perf_counter()
+            finite_start = step.obs.isfinite().all()
+            env.step(action)
+            seconds += time.perf_counter() - began
+            finite = {"observation": finite_start & step.final_obs.isfinite().all()}
+            for name, is_finite in (finite | {"reward": step.reward.isfinite().all()}).items():
+                if not is_finite:
+                    text = f"The {name} is NaN or infinite at step {number}, which freezes a run."
+                    found.problems.setdefault(f"non-finite {name}", text)
+            ends = (step.terminated | step.truncated).flatten().tolist()
+            for returns, reward, ended in zip(episodes, step.reward.flatten(), ends, strict=True):
+                returns[-1] += float(reward)
+                returns += [0.0] * ended
+        env.check()
+    # As many episodes from each env, or short ones would be over-represented.
+    count = min(map(len, episodes)) - 1
+    found.returns = [value for returns in episodes for value in returns[:count]]
+    found.steps, found.steps_per_second = steps * _N_ENVS, steps * _N_ENVS / seconds
+    if not count:
+        found.problems["endless episode"] = (
+            f"An episode had not ended after {steps:,} random steps. Without a time limit no "
+            "return is ever logged; add one, or check more --steps if episodes are that long."
+        )
+
+
+def _trace(source: EnvSource) -> np.ndarray:
+    rng, rows = np.random.default_rng(0), []
+    with closing(source.make([0], _N_ENVS, "check")) as env:
+        step = env.reset()
+        for _ in range(_REPEATED_STEPS):
+            rows.append(torch.cat([step.obs.flatten(), step.reward.flatten()]).numpy())
+            env.step(_act(source.spaces, step, rng))
+    return np.array(rows)
+
+
+def _inspect(env: gymnasium.Env, source: EnvSource, steps: int, found: Findings) -> None:
+    """What the adapter would hide: it copies observations, and does not look at their bounds."""
+    spaces, rng = source.spaces, np.random.default_rng(0)
+    obs, info = env.reset(seed=0)
+    for number in range(steps):
+        if _outside(env.observation_space, obs):
+            found.problems.setdefault(
+                "outside the space",
+                f"After {number} steps the observation lies outside {env.observation_space}: "
+                f"{' '.join(str(obs).split())[:200]}",
+            )
+        mask = (
+            flatten_mask(mask_of(env, obs, info, spaces), spaces.actions) if spaces.mask else None
+        )
+        action = unbatch(spaces.actions.to_env(random_actions(spaces, mask, 1, rng)), 0)
+        held, snapshot = obs, copy.deepcopy(obs)
+        obs, _, terminated, truncated, info = env.step(action)
+        was_finite = np.isfinite(spaces.observations.flatten(snapshot)).all()
+        if was_finite and not data_equivalence(held, snapshot, exact=True):
+            found.warnings["reused array"] = (
+                "The env reuses one observation array. seedbed copies it, but wrappers and other "
+                "tools that keep it will see it change. Return a copy."
+            )
+        if terminated or truncated or not was_finite:
+            obs, info = env.reset()
+
+
+def _outside(space: Any, obs: Any) -> bool:
+    """Like `contains`, but blind to dtype and NaN, which are no matter of bounds."""
+    if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+        parts = space.items() if isinstance(space, gymnasium.spaces.Dict) else enumerate(space)
+        return any(_outside(part, obs[key]) for key, part in parts)
+    if isinstance(space, gymnasium.spaces.Box):
+        values = np.asarray(obs, space.dtype if space.dtype.kind == "f" else None)
+        return bool((values < space.low).any() or (values > space.high).any())
+    return not space.contains(obs)

@@ -1,0 +1,1 @@
+"""What can be done with a finished run folder: evaluate it, and film it."""

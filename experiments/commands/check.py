@@ -1,0 +1,55 @@
+"""Find what in an env would silently ruin training.
+
+It plays at random and looks for NaN, values outside the space, an ignored seed, a reused
+observation array and endless episodes. The exit status is 1 if it finds a problem.
+
+example:
+  seedbed check my_env.py:make_env --env-kwargs size=8
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from seedbed.agents.values import COUNT
+from seedbed.experiments.commands import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_env(parser)
+    parser.add_argument(
+        "--steps", default=3000, metavar="N", help="in each of 4 envs (default: 3000)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+
+def run(arguments: Namespace) -> int:
+    from seedbed.envs.check import check_env
+    from seedbed.envs.registry import find_env, find_factory
+    from seedbed.experiments.analysis.intervals import mean_interval
+    from seedbed.experiments.figures.tables import one_line
+    from seedbed.experiments.files import to_json
+
+    steps, kwargs = (
+        COUNT.read("steps", arguments.steps),
+        options.read_env_kwargs(arguments.env_kwargs),
+    )
+    source = find_env(arguments.env, kwargs, arguments.backend)
+    found = check_env(source, lambda: find_factory(arguments.env, kwargs)(), steps)
+    mean, spaces = mean_interval(found.returns), source.spaces
+    if arguments.json:
+        result = {"env": source.name, "backend": source.backend, "ok": not found.problems}
+        result |= {"problems": found.problems, "warnings": found.warnings}
+        result |= {"random_return": mean.estimate, "episodes": len(found.returns)}
+        print(to_json(result | {"steps_per_second": found.steps_per_second}), end="")
+    else:
+        extras = ["images"] * spaces.has_image + ["action masks"] * bool(spaces.mask)
+        lines = [
+            f"{source.name} ({source.backend} backend): {spaces.observations.size:,} inputs, "
+            f"{spaces.actions.size:,} outputs{''.join(f', {extra}' for extra in extras)}",
+            f"Random policy: return {mean} over {len(found.returns):,} episodes",
+            f"Speed: {found.steps_per_second:,.0f} steps/s on one core, with 4 envs",
+            *(f"Warning: {text}" for text in found.warnings.values()),
+            *(f"Problem: {text}" for text in found.problems.values()),
+            *["No problem found."] * (not found.problems),
+        ]
+        print("\n".join(map(one_line, lines)))
+    return int(bool(found.problems))
