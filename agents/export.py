@@ -15,7 +15,7 @@ from seedbed.envs.spaces import Discrete, Mixed, Spaces
 class Actor(nn.Module):
     """Raw observations [batch, feature] to the greedy actions that the env takes.
 
-    It also takes `memory` and `action_mask` if the policy has them, and then returns the next memory.
+    It also takes `action_mask` and `memory` if the policy uses them, and returns the next memory.
     """
 
     starts: Tensor

@@ -54,7 +54,7 @@ class Trainer(nn.Module):
         if settings.fused and self.updating.is_cpu:
             for phase in ("collect", "estimate", "minibatches", "learn", "adapt_kl", "describe"):
                 setattr(self, phase, Replayed(getattr(self, phase)))
-            self.collector.play = Replayed(self.collector.play)  # type: ignore[method-assign]
+            self.collector.play = Replayed(self.collector.play)  # type: ignore[assignment]
             env.accelerate(Replayed)
 
     def iterate(self, measure: bool = False) -> None:

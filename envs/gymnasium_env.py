@@ -98,9 +98,8 @@ def publish(
 ) -> None:
     """Copy arrays with one row per env into the step."""
     if MASK in columns and (stuck := lacks_legal_action(columns[MASK], spaces.actions)).any():
-        raise UsageError(
-            f"The action mask of {labels[int(stuck.argmax())]} allows no action after its step {count}."
-        )
+        label = labels[int(stuck.argmax())]
+        raise UsageError(f"The action mask of {label} allows no action after its step {count}.")
     for name, values in columns.items():
         target = getattr(step, name)
         target.copy_(torch.from_numpy(values).view_as(target))

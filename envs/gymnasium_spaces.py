@@ -58,7 +58,7 @@ def flatten_mask(mask: Any, actions: Actions, count: int = 1) -> np.ndarray:
 
 def lacks_legal_action(masks: np.ndarray, actions: Actions) -> np.ndarray:
     firsts = np.cumsum((0, *actions.classes[:-1]))
-    return ~np.logical_or.reduceat(masks, firsts, axis=-1).all(-1)
+    return np.asarray(~np.logical_or.reduceat(masks, firsts, axis=-1).all(-1))
 
 
 def _one_envs(env: Any, name: str) -> gymnasium.Space:

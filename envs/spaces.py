@@ -206,6 +206,8 @@ def _actions(data: Mapping[str, Any]) -> Any:
     if "parts" in data:
         return Mixed(tuple(map(tuple, data["paths"])), tuple(map(_actions, data["parts"])))
     if "low" in data:
-        bounds = {bound: tuple(map(float, data[bound])) for bound in ("low", "high")}
+        bounds: dict[str, Any] = {
+            bound: tuple(map(float, data[bound])) for bound in ("low", "high")
+        }
         return Continuous(**_with_tuples(data) | bounds)
     return Choices(**_with_tuples(data)) if "classes" in data else Discrete(**data)

@@ -56,7 +56,7 @@ class RunFolder:
         manifest = read_versioned(manifest_file, FORMAT_VERSION)
         self.manifest = checked(manifest_file, manifest, _MANIFEST)
         # run.json is written first, so a kill can leave runs that the summary does not list yet.
-        summary = {"steps_per_second": None, "training_seconds": 0, "runs": []}
+        summary: Any = {"steps_per_second": None, "training_seconds": 0, "runs": []}
         summary = read_json(summary_file) if summary_file.exists() else summary
         self.summary = checked(summary_file, summary, _SUMMARY)
         planned = [checked(manifest_file, run, _PLANNED)["run"] for run in manifest["runs"]]

@@ -20,13 +20,13 @@ def evaluate_folder(
     folder: RunFolder, env: EnvSource, changes: dict[str, Any], device: str
 ) -> list[dict[str, Any]]:
     """One entry per swept value. Unchanged settings replay the final evaluation's episodes."""
-    results = []
+    results: list[dict[str, Any]] = []
     for variant, runs in folder.variants().items():
         settings = replace(folder.settings(runs[0]), **changes)
         most = min(MAX_CPU_RUNS, available_bytes(device) // bytes_per_run(settings, env))
         if not most:
             raise UsageError("That many episodes at once would not fit in memory.")
-        rows = [
+        rows: list[dict[str, Any]] = [
             {key: run[key] for key in ("run", "seed", "status", "steps")} | {"eval_return": None}
             for run in runs
         ]

@@ -69,13 +69,13 @@ def record(
     with closing(_renderable(factory)) as env, tempfile.TemporaryDirectory() as scratch:
         fps = env.metadata.get("render_fps") or 10
         every, file = -(-int(fps) // _MAX_FPS), Path(scratch, f"film{out.suffix.lower()}")
-        options = {"duration": 1000 * every / fps, "loop": 0}
+        options: dict[str, Any] = {"duration": 1000 * every / fps, "loop": 0}
         if file.suffix == ".mp4":
             options = {"fps": fps / every, "macro_block_size": 2, "ffmpeg_log_level": "error"}
-        with imageio.get_writer(file, **options) as writer:  # type: ignore[arg-type]
+        with imageio.get_writer(file, **options) as writer:
             for number, _ in enumerate(frames(env)):
                 if number % every == 0:
-                    writer.append_data(_picture(env))  # type: ignore[attr-defined]
+                    writer.append_data(_picture(env))
         write_atomically(out, file.read_bytes())
     return returns
 

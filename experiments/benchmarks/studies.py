@@ -63,9 +63,7 @@ def _against_cleanrl(arms: Sequence[Arm]) -> tuple[str, Table]:
     rows = []
     for arm in arms:
         ours, (mean, sd) = mean_interval(list(map(last_episodes, arm.records))), CLEANRL[arm.env]
-        outcome = (
-            "above" if ours.low > mean else "below" if ours.high < mean else "within the interval"
-        )
+        outcome = "above" if ours.low > mean else "below" if ours.high < mean else "level"
         greedy = mean_interval(Metric("eval_return").scores(arm))
         finished = f"{arm.count('finished')} of {len(arm.records)}"
         rows.append((arm.env, finished, ours, f"{mean} ± {sd}", outcome, greedy))
@@ -73,10 +71,12 @@ def _against_cleanrl(arms: Sequence[Arm]) -> tuple[str, Table]:
     caption = (
         f"PPO with the cleanrl preset for {arms[0].settings['steps']:,} steps. The training return "
         "is each seed's last 100 episodes, then the mean [95% t interval]. CleanRL publishes the "
-        "same measure at 1M steps, as the mean ± sd of 3 seeds. Its runs are on the v4 tasks, with "
+        'same measure at 1M steps, as the mean ± sd of 3 seeds; "level" means that its mean lies '
+        "within the interval. Its runs are on the v4 tasks, with "
         "Gymnasium 0.29 and MuJoCo 2.3; these are on v5, with Gymnasium "
         f"{arms[0].facts['gymnasium version']} and MuJoCo {version('mujoco')}. v5 pays no healthy "
-        "reward on the step that ends an episode, and gives both of Walker2d's feet the same friction."
+        "reward on the step that ends an episode, and gives both of Walker2d's feet the same "
+        "friction."
     )
     return "Learning on MuJoCo", Table(header, rows, caption)
 

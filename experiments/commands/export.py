@@ -45,6 +45,5 @@ def run(arguments: Namespace) -> None:
         write_atomically(out, export(actor, as_onnx=out.suffix == ".onnx"))
         print(f"Wrote {out}")
     for name, example in actor.examples.items():
-        print(
-            f"Input {name}: [batch, {example.shape[1]}], {str(example.dtype).removeprefix('torch.')}"
-        )
+        dtype = str(example.dtype).removeprefix("torch.")
+        print(f"Input {name}: [batch, {example.shape[1]}], {dtype}")

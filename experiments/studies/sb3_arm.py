@@ -74,6 +74,7 @@ def train_sb3(runs: Sequence[tuple[Path, Job, int]], workers: int) -> None:
 
 
 def _train(folder: str, algorithm: str, env: str, seed: int, settings: dict[str, Any]) -> None:
+    import gymnasium
     import stable_baselines3
     import torch
     from stable_baselines3.common.env_util import make_vec_env
@@ -89,7 +90,9 @@ def _train(folder: str, algorithm: str, env: str, seed: int, settings: dict[str,
 
     model.learn(settings["steps"], note_episodes)
     count = settings["n_eval_episodes"]
-    unseen = make_vec_env(env, count, seed=stream_key(seed, "evaluation") % 2**31)
+    limit = min(gymnasium.spec(env).max_episode_steps or 2**62, settings["eval_max_steps"])
+    first = stream_key(seed, "evaluation") % 2**31
+    unseen = make_vec_env(env, count, first, env_kwargs={"max_episode_steps": limit})
     score = evaluate_policy(model, unseen, count, settings["eval_deterministic"])[0]
     result = {"algorithm": algorithm, "settings": settings, "eval_return": score}
     result["version"] = stable_baselines3.__version__

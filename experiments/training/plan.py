@@ -154,7 +154,10 @@ def plan_job(
         words += ["--sweep", f"{name}={','.join(map(spell, values))}"]
     for name, value in source.kwargs.items():
         words += ["--env-kwargs", f"{name}={value!r}"]
-    sources = [x if isinstance(x, str) else None for x in (algorithm, env)]
+    sources = (
+        algorithm if isinstance(algorithm, str) else None,
+        env if isinstance(env, str) else None,
+    )
     code = hashes_of(algorithm) | hashes_of(env)
     return Job(found, source, preset, runs, list(swept), shlex.join(words), code, *sources)
 

@@ -100,7 +100,7 @@ def test_saved_state_continues_exactly():
 
 
 def test_warp_is_silent():
-    code = "from seedbed.envs.registry import find_env, find_factory as f; f('CartPole-v1').make([0], 1, '')"
+    code = "from seedbed.envs.registry import find_env as f; f('CartPole-v1').make([0], 1, '')"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 

@@ -15,7 +15,13 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["quick-start", "algorithms", "studies", "claims"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        *("quick-start", "algorithms", "studies", "claims", "custom-envs"),
+        *("mujoco", "resuming", "after-training", "from-sb3"),
+    ],
+)
 def test_examples_run(page, capsys):
     blocks = re.findall(
         r"```(sh|python|toml)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S
@@ -29,7 +35,7 @@ def test_examples_run(page, capsys):
         else:
             for line in code.splitlines():
                 words = shlex.split(line)[1:]
-                trains = words[0] in ("train", "run", "tune", "claim")
+                trains = words[0] in ("train", "resume", "run", "tune", "claim")
                 status, _, err = cli(capsys, *words, *["--workers", 1] * trains)
                 assert status == 0, err
 

@@ -91,7 +91,9 @@ class Chatty(gymnasium.Wrapper):
     def reset(self, **options):
         print("reset")
         return super().reset(**options)
-mine = dataclasses.replace(seedbed.PPO, name="mine", objective=lambda ratio, advantage: ratio * advantage)
+def objective(ratio, advantage):
+    return ratio * advantage
+mine = dataclasses.replace(seedbed.PPO, name="mine", objective=objective)
 for workers in (1, 2):
     seedbed.train(mine, lambda: Chatty(gymnasium.make("CartPole-v1")), seeds=3, workers=workers,
                   out=str(workers), **{QUICK})
