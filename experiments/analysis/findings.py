@@ -12,6 +12,7 @@ from seedbed.experiments.analysis.intervals import Interval
 from seedbed.experiments.analysis.question import Question, anchors_for, for_env
 
 ALL_ENVS = "all (normalised IQM)"
+_OPPOSITES = {verdicts.SUPPORTED, verdicts.CONTRADICTED}
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,10 @@ def _finding(
     rows = [_row(question, [pair], level) for pair in pairs]
     warnings = [warning for pair in pairs for warning in _mismatches(pair)]
     if _aggregates(question, pairs):
-        rows.append(_row(question, pairs, level))
+        whole = _row(question, pairs, level)
+        if against := [r.env for r in rows if {r.verdict, whole.verdict} == _OPPOSITES]:
+            warnings.append(f'"{question}" has the opposite verdict on {" and ".join(against)}.')
+        rows.append(whole)
     elif len(pairs) > 1 and not question.each_env and pairs[0].b and question.metric.is_return:
         lacking = ", ".join(pair.env for pair in pairs if not pair.anchors)
         warnings.append(f"No anchors for {lacking}, so the claim must hold on each env.")

@@ -86,6 +86,7 @@ def _ended_runs(root: Path, cell: Cell, job: Job, warn: bool = True) -> dict[int
     """Refuses to take runs that were trained differently for this cell's."""
     path, ended = root / cell.folder, cell.outcomes(root)
     now = {"library": cell.library, **asdict(job.runs[0].settings)}
+    del now["checkpoint_seconds"]  # it changes no result
     now |= {"algorithm_source": job.algorithm_source}
     now |= {"algorithm": job.algorithm.name, "env": job.env.name}
     now |= {"env_kwargs": dict(job.env.kwargs), "backend": job.env.backend}

@@ -191,3 +191,11 @@ def test_envs_from_two_lambdas_are_not_taken_for_one():
         for name in ("CartPole-v1", "Acrobot-v1")
     ]
     assert "the envs differ" in str(seedbed.compare(*results))
+
+
+def test_an_env_that_goes_against_the_aggregate_is_named():
+    write_scores(
+        "s.csv", a={"E": NOISE[0] + 90, "F": NOISE[1]}, b={"E": NOISE[2], "F": NOISE[3] + 5}
+    )
+    comparison = seedbed.compare("s.csv", anchors={"E": (0, 1), "F": (0, 1)})
+    assert comparison.verdict == "supported" and "opposite verdict on F" in str(comparison)

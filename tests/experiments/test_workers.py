@@ -9,9 +9,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 import seedbed
-from helpers import QUICK_FLAGS, cli
+from helpers import QUICK, QUICK_FLAGS, Bandit, cli
 from seedbed.experiments.training import shards
 from seedbed.experiments.training.memory import WORKER_BYTES, bytes_per_run
 from seedbed.experiments.training.plan import plan_job
@@ -81,3 +82,12 @@ def test_shards_are_even_hold_each_run_once_and_fit_in_memory(monkeypatch):
 
 def test_overlapping_training_time_counts_once():
     assert covered_seconds([(5, 6), (0, 2), (1, 3), (1.5, 2)]) == 4
+
+
+def test_g3_a_shard_uses_one_thread_and_gives_the_others_back():
+    def make():
+        return Bandit(lambda *_: torch.get_num_threads())
+
+    torch.set_num_threads(2)
+    assert seedbed.train("ppo", make, seeds=1, **QUICK).scores == [1]
+    assert torch.get_num_threads() == 2
