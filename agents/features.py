@@ -9,7 +9,7 @@ from torch.nn import functional
 from seedbed.agents.networks import orthogonal
 from seedbed.agents.settings import Settings
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.envs.spaces import Field, Observations
+from seedbed.envs.spaces import Field, Observations, has_channels_last
 from seedbed.envs.streams import Stream
 
 # (channels, kernel, stride) for each layer: Mnih et al. (2015), and Young and Tian (2019).
@@ -23,7 +23,7 @@ class ConvNet(nn.Module):
     def __init__(self, shape: tuple[int, ...], stream: Stream) -> None:
         super().__init__()
         self.shape = shape if len(shape) == 3 else (*shape, 1)
-        self.channels_last = self.shape[2] <= self.shape[0]
+        self.channels_last = has_channels_last(self.shape)
         *sides, depth = self.shape if self.channels_last else self.shape[::-1]
         self.layers = _FOR_SCREENS if min(sides) >= _SMALLEST_SCREEN else _FOR_GRIDS
         self.kernels, self.biases = nn.ParameterList(), nn.ParameterList()

@@ -13,8 +13,8 @@ import torch
 from gymnasium.utils.env_checker import data_equivalence
 
 from seedbed.envs.contract import Step
-from seedbed.envs.gymnasium_env import mask_of
-from seedbed.envs.gymnasium_spaces import flatten_mask
+from seedbed.envs.errors import UsageError
+from seedbed.envs.gymnasium_spaces import flatten_mask, mask_of
 from seedbed.envs.registry import EnvSource
 from seedbed.envs.spaces import Discrete, Spaces, unbatch
 
@@ -36,7 +36,13 @@ class Findings:
 def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Findings:
     """`steps` is per env. The checks go through the adapter that training would use."""
     found = Findings(warnings={"approximation": " ".join(source.notes)} if source.notes else {})
-    _play(source, steps, found)
+    try:
+        _play(source, steps, found)
+    except UsageError as error:
+        found.problems["broken interface"] = " ".join(
+            [str(error), *getattr(error, "__notes__", [])]
+        )
+        return found
     if not np.array_equal(_trace(source), _trace(source), equal_nan=True):
         found.problems["ignored seed"] = (
             "The same seed and actions gave different episodes, so no result can be repeated. "

@@ -11,7 +11,13 @@ from torch import Tensor
 
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
-from seedbed.envs.gymnasium_spaces import MASK, flatten_mask, lacks_legal_action
+from seedbed.envs.gymnasium_spaces import (
+    MASK,
+    five_values,
+    flatten_mask,
+    lacks_legal_action,
+    mask_of,
+)
 from seedbed.envs.spaces import Spaces, unbatch
 from seedbed.envs.streams import Stream
 
@@ -46,9 +52,11 @@ class GymnasiumEnv(Env):
         rows = []
         for index, env in enumerate(self._envs):
             try:
-                obs, reward, terminated, truncated, info = env.step(unbatch(actions, index))
+                obs, reward, terminated, truncated, info = five_values(
+                    env.step(unbatch(actions, index))
+                )
                 # Flattening copies, before a reset can overwrite an array that the env reuses.
-                final, reward = self.spaces.observations.flatten(obs), np.asarray(reward).item()
+                final, reward = self._flatten(obs), _number(reward)
                 # An episode that has turned NaN cannot go on.
                 terminated = terminated or not (math.isfinite(reward) and np.isfinite(final).all())
                 if terminated or truncated:
@@ -70,10 +78,16 @@ class GymnasiumEnv(Env):
     def _seen(
         self, env: gymnasium.Env, obs: Any, info: dict[str, Any], flat: Any = None
     ) -> dict[str, Any]:
-        row = {"obs": self.spaces.observations.flatten(obs) if flat is None else flat}
-        if self.spaces.mask:
-            row[MASK] = flatten_mask(mask_of(env, obs, info, self.spaces), self.spaces.actions)
+        row = {"obs": self._flatten(obs) if flat is None else flat}
+        if (mask := mask_of(env, obs, info, self.spaces)) is not None:
+            row[MASK] = flatten_mask(mask, self.spaces.actions)
         return row
+
+    def _flatten(self, obs: Any) -> np.ndarray:
+        flat = self.spaces.observations.flatten(obs)
+        if len(flat) != 1:
+            raise UsageError(f"The observation is {len(flat)} times the size of its space.")
+        return flat
 
     def _publish(self, rows: Sequence[dict[str, Any]]) -> None:
         columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
@@ -85,12 +99,11 @@ def env_seeds(seeds: Sequence[int], count: int, purpose: str) -> list[int]:
     return (Stream(seeds, purpose).integers(count) % 2**31).flatten().tolist()
 
 
-def mask_of(env: Any, obs: Any, info: dict[str, Any], spaces: Spaces) -> Any:
-    if spaces.mask == "method":
-        return env.get_wrapper_attr("action_masks")()
-    if spaces.mask == "info" and MASK not in info:
-        raise UsageError(f"The env gave info[{MASK!r}] at its reset, so it must at every step.")
-    return (obs if spaces.mask == "obs" else info)[MASK]
+def _number(reward: Any) -> float:
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise UsageError(f"The env's reward must be one number, not {reward!r}.") from None
 
 
 def publish(

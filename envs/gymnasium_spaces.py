@@ -17,6 +17,7 @@ from seedbed.envs.spaces import (
     Mixed,
     Observations,
     Spaces,
+    has_channels_last,
 )
 
 MASK = "action_mask"
@@ -32,9 +33,7 @@ def read_spaces(env: Any, first: tuple[Any, Any] = (None, {})) -> Spaces:
         mask = "obs"
     elif actions.classes and MASK in info:
         mask = "info"
-    elif (
-        actions.classes and isinstance(env, gymnasium.Env) and env.has_wrapper_attr("action_masks")
-    ):
+    elif actions.classes and _offers_masks(env):
         mask = "method"
     leaves = [x for x in _leaves(observation) if mask != "obs" or x[0][0] != MASK]
     if not leaves:
@@ -42,6 +41,45 @@ def read_spaces(env: Any, first: tuple[Any, Any] = (None, {})) -> Spaces:
     wide = any(space.dtype == np.float64 for _, space in leaves)
     fields = tuple(_field(path, space) for path, space in leaves)
     return Spaces(Observations(fields, "float64" if wide else "float32"), actions, mask=mask)
+
+
+def mask_of(env: Any, obs: Any, info: Mapping[str, Any], spaces: Spaces) -> Any:
+    """The env's mask for its next action; None if it has none."""
+    if (
+        (MASK in info) != (spaces.mask == "info")
+        and spaces.mask in ("", "info")
+        and spaces.actions.classes
+    ):
+        raise UsageError(f"The env must give info[{MASK!r}] at every reset and step, or never.")
+    if spaces.mask == "method":
+        return _ask_for_masks(env)
+    return (obs if spaces.mask == "obs" else info)[MASK] if spaces.mask else None
+
+
+def _ask_for_masks(env: Any) -> Any:
+    if isinstance(env, gymnasium.Env):
+        return env.get_wrapper_attr("action_masks")()
+    if hasattr(env, "action_masks"):
+        return env.action_masks()
+    return [np.hstack(mask) for mask in env.unwrapped.call("action_masks")]
+
+
+def _offers_masks(env: Any) -> bool:
+    inner = getattr(env, "unwrapped", env)
+    if isinstance(env, gymnasium.Env):
+        return env.has_wrapper_attr("action_masks")
+    if hasattr(inner, "call"):
+        return all(inner.call("has_wrapper_attr", "action_masks"))
+    return hasattr(env, "action_masks")
+
+
+def five_values(result: Any) -> tuple:
+    if not isinstance(result, tuple | list) or len(result) != 5:
+        raise UsageError(
+            "The env's step must return (observation, reward, terminated, truncated, info), as "
+            "in Gymnasium."
+        )
+    return tuple(result)
 
 
 def flatten_mask(mask: Any, actions: Actions, count: int = 1) -> np.ndarray:
@@ -90,7 +128,10 @@ def _field(path: tuple[str | int, ...], space: Any) -> Field:
 def _white(space: Any) -> float:
     """An image has three axes and runs from 0 to 1 or 255. In bytes, two axes will do."""
     in_bytes = space.dtype == np.uint8 and (space.high == 255).all()
-    if len(space.shape) not in ((2, 3) if in_bytes else (3,)) or sorted(space.shape)[-2] < 5:
+    if len(space.shape) not in ((2, 3) if in_bytes else (3,)):
+        return 0.0
+    shape = (*space.shape, 1)[:3]
+    if min(shape[:2] if has_channels_last(shape) else shape[1:]) < 5:
         return 0.0
     if isinstance(space, gym.MultiBinary):
         return 1.0

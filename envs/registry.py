@@ -154,7 +154,12 @@ def _adapt(
     from seedbed.envs.gymnasium_spaces import read_spaces
 
     read_spaces(env)  # an unsupported space is refused before the env is run
-    start = env.reset(seed=0)
+    try:
+        start = env.reset(seed=0)
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error):
+            raise
+        raise UsageError(f"{name}'s reset must take seed and options, as in Gymnasium.") from None
     if not isinstance(start, tuple) or len(start) != 2 or not isinstance(start[1], Mapping):
         raise UsageError(f"{name}'s reset must return (observation, info), as in Gymnasium.")
     spaces, sized = read_spaces(env, start), partial(_sized, factory)
@@ -173,7 +178,7 @@ def _adapt(
             f"{name} is neither a Gymnasium vector env on NumPy arrays nor a tensor env, which "
             "takes num_envs, returns torch tensors and resets in the step that ends an episode."
         )
-    tensor_env.check_tensor_spaces(spaces)
+    tensor_env.check_tensor_env(env, spaces)
     space = getattr(env, "single_action_space", None) or env.action_space
     info = env.step(torch.stack([torch.as_tensor(space.sample())] * env.num_envs))[-1]
     notes = () if "final_obs" in info else (tensor_env.NO_FINAL_OBS,)

@@ -54,6 +54,12 @@ class Field:
         return one_hot
 
 
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Two equal neighbouring axes are an image's sides. Failing that, the channels are fewer."""
+    first, middle, last = shape
+    return first == middle or (middle != last and last <= first)
+
+
 @dataclass(frozen=True)
 class Observations:
     """How an env's observation becomes one vector."""

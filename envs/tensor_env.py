@@ -9,7 +9,7 @@ from torch import Tensor
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_env import env_seeds
-from seedbed.envs.gymnasium_spaces import MASK
+from seedbed.envs.gymnasium_spaces import five_values, mask_of
 from seedbed.envs.spaces import Continuous, Discrete, Spaces
 
 NO_FINAL_OBS = (
@@ -18,7 +18,10 @@ NO_FINAL_OBS = (
 )
 
 
-def check_tensor_spaces(spaces: Spaces) -> None:
+def check_tensor_env(env: Any, spaces: Spaces) -> None:
+    for name, value in getattr(env, "state_dict", dict)().items():
+        if not isinstance(value, Tensor):
+            raise UsageError(f"The env's state_dict() may hold only tensors, unlike {name!r}.")
     if not isinstance(spaces.actions, Discrete | Continuous):
         raise UsageError("A tensor env's actions must be Discrete or a Box of floats.")
     if any(field.classes for field in spaces.observations.fields):
@@ -41,6 +44,7 @@ class TensorEnv(Env):
         self._envs = [factory(n_envs, device) for _ in seeds]
         self._seeds = env_seeds(seeds, 1, purpose)
         self._step = Step.zeros(spaces, len(seeds), n_envs, device)
+        self._stuck = torch.zeros(len(seeds), dtype=torch.bool, device=device)
         self._count = 0
 
     def reset(self) -> Step:
@@ -73,6 +77,13 @@ class TensorEnv(Env):
         for name, tensor in self._seen().items():
             tensor.copy_(state[name])
 
+    def check(self) -> None:
+        if self.spaces.mask and self._stuck.any():
+            seed = self._run_seeds[int(self._stuck.nonzero()[0])]
+            raise UsageError(
+                f"An action mask of seed {seed} allowed no action, by step {self._count}."
+            )
+
     def close(self) -> None:
         for env in self._envs:
             getattr(env, "close", lambda: None)()
@@ -83,13 +94,13 @@ class TensorEnv(Env):
             action = action.to(getattr(torch, actions.dtype), copy=True).view(-1, *actions.shape)
         elif isinstance(actions, Discrete):
             action = action + actions.start
-        obs, reward, terminated, truncated, info = env.step(action)
+        obs, reward, terminated, truncated, info = five_values(env.step(action))
         for target, value in zip(
             (step.reward, step.terminated, step.truncated),
             (reward, terminated, truncated),
             strict=True,
         ):
-            target[run, :, 0] = value.reshape(-1)
+            target[run, :, 0] = torch.as_tensor(value).reshape(-1)
         final = self._flatten(info["final_obs"]) if "final_obs" in info else step.obs[run].clone()
         self._see(run, obs, info)
         ended = (step.terminated | step.truncated)[run].unsqueeze(-1)
@@ -97,8 +108,10 @@ class TensorEnv(Env):
 
     def _see(self, run: int, obs: Any, info: dict[str, Any]) -> None:
         self._step.obs[run] = self._flatten(obs)
+        mask = mask_of(self._envs[run], obs, info, self.spaces)
         if self._step.action_mask is not None:
-            self._step.action_mask[run, :, 0] = (obs if self.spaces.mask == "obs" else info)[MASK]
+            self._step.action_mask[run, :, 0] = mask
+            self._stuck[run] |= ~self._step.action_mask[run].any(-1).all()
 
     def _seen(self) -> dict[str, Tensor]:
         mask = self._step.action_mask

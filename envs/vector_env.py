@@ -10,8 +10,8 @@ from torch import Tensor
 
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
-from seedbed.envs.gymnasium_env import env_seeds, mask_of, publish
-from seedbed.envs.gymnasium_spaces import MASK, flatten_mask
+from seedbed.envs.gymnasium_env import env_seeds, publish
+from seedbed.envs.gymnasium_spaces import MASK, five_values, flatten_mask, mask_of
 from seedbed.envs.spaces import Spaces
 
 Columns = dict[str, np.ndarray]
@@ -83,7 +83,7 @@ class GymnasiumVectorEnv(Env):
             env.close()
 
     def _advance(self, env: VectorEnv, actions: Any) -> Columns:
-        obs, reward, terminated, truncated, info = env.step(actions)
+        obs, reward, terminated, truncated, info = five_values(env.step(actions))
         flags = {"terminated": np.array(terminated, bool), "truncated": np.array(truncated, bool)}
         ended = flags["terminated"] | flags["truncated"]
         columns = self._seen(env, obs, info) | flags | {"reward": np.array(reward)}
@@ -102,8 +102,7 @@ class GymnasiumVectorEnv(Env):
 
     def _seen(self, env: VectorEnv, obs: Any, info: dict[str, Any]) -> Columns:
         columns = {"obs": self.spaces.observations.flatten(obs)}
-        if self.spaces.mask:
-            mask = mask_of(env, obs, info, self.spaces)
+        if (mask := mask_of(env, obs, info, self.spaces)) is not None:
             columns[MASK] = flatten_mask(mask, self.spaces.actions, self._width)
         return columns
 

@@ -62,12 +62,15 @@ class Result:
 
     def policy(self, seed: int | None = None, *, run: int | None = None) -> "TrainedPolicy":
         """The final policy of a seed. In a sweep, where seeds repeat, give the run's number."""
-        from seedbed.agents.checkpoints import read_checkpoint
-        from seedbed.agents.trained_policy import TrainedPolicy
+        return load_trained(self._folder, self._folder.find_run(seed, run))
 
-        folder, found = self._folder, self._folder.find_run(seed, run)
-        state = read_checkpoint(checkpoint_path(self.path, found["run"]))
-        return TrainedPolicy(state, folder.spaces(), folder.settings(found), found["seed"])
+
+def load_trained(folder: RunFolder, run: dict[str, Any]) -> "TrainedPolicy":
+    from seedbed.agents.checkpoints import read_checkpoint
+    from seedbed.agents.trained_policy import TrainedPolicy
+
+    state = read_checkpoint(checkpoint_path(folder.path, run["run"]))
+    return TrainedPolicy(state, folder.spaces(), folder.settings(run), run["seed"])
 
 
 def load(path: str | PathLike[str]) -> Result:

@@ -1,5 +1,6 @@
 """Read a run folder. docs/run-folder.md describes the files."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,9 @@ class RunFolder:
         if len(found) > 1:
             how = "its seed" if seed is None else f"its run, one of {[r['run'] for r in found]}"
             raise UsageError(f"{len(found)} runs fit. Choose one by {how}.")
+        if found[0]["status"] != "finished":
+            warning = f"Warning: this run is {found[0]['status']}; its last checkpoint is used."
+            print(warning, file=sys.stderr)
         return found[0]
 
     def settings(self, run: Mapping[str, Any]) -> Settings:

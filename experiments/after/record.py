@@ -2,6 +2,7 @@
 
 import ctypes.util
 import inspect
+import math
 import os
 import sys
 import tempfile
@@ -16,7 +17,8 @@ import numpy as np
 
 from seedbed.agents.trained_policy import TrainedPolicy
 from seedbed.envs.errors import UsageError, missing_extra
-from seedbed.envs.gymnasium_env import env_seeds, mask_of
+from seedbed.envs.gymnasium_env import env_seeds
+from seedbed.envs.gymnasium_spaces import mask_of
 from seedbed.envs.spaces import Spaces
 from seedbed.experiments.files import write_atomically
 
@@ -58,7 +60,7 @@ def record(
             returns.append(0.0)
             yield
             for _ in range(max_steps):
-                mask = mask_of(env, obs, info, spaces) if spaces.mask else None
+                mask = mask_of(env, obs, info, spaces)
                 action, state = policy.predict(obs, state, None, deterministic, mask)
                 obs, reward, terminated, truncated, info = env.step(action)
                 returns[-1] += float(reward)
@@ -68,7 +70,7 @@ def record(
 
     with closing(_renderable(factory)) as env, tempfile.TemporaryDirectory() as scratch:
         fps = env.metadata.get("render_fps") or 10
-        every, file = -(-int(fps) // _MAX_FPS), Path(scratch, f"film{out.suffix.lower()}")
+        every, file = math.ceil(fps / _MAX_FPS), Path(scratch, f"film{out.suffix.lower()}")
         options: dict[str, Any] = {"duration": 1000 * every / fps, "loop": 0}
         if file.suffix == ".mp4":
             options = {"fps": fps / every, "macro_block_size": 2, "ffmpeg_log_level": "error"}
@@ -103,6 +105,10 @@ def _picture(env: gymnasium.Env) -> np.ndarray:
         raise missing_extra("Drawing this env", "record") from None
     if frame.ndim != 3:
         raise UsageError("The env's render() does not return an image.")
-    frame = (frame * 255 if frame.dtype.kind == "f" else frame).astype(np.uint8)
+    frame = (
+        (frame * 255 if frame.dtype.kind in "fb" and frame.max() <= 1 else frame)
+        .clip(0, 255)
+        .astype(np.uint8)
+    )
     zoom = -(-_SMALLEST_SIDE // max(frame.shape[:2]))
     return frame.repeat(zoom, 0).repeat(zoom, 1)

@@ -41,7 +41,8 @@ def run(arguments: Namespace) -> int:
         result |= {"random_return": mean.estimate, "episodes": len(found.returns)}
         print(to_json(result | {"steps_per_second": found.steps_per_second}), end="")
     else:
-        extras = ["images"] * spaces.has_image + ["action masks"] * bool(spaces.mask)
+        extras = [_layout(f.shape) for f in spaces.observations.fields if f.white]
+        extras += ["action masks"] * bool(spaces.mask)
         lines = [
             f"{source.name} ({source.backend} backend): {spaces.observations.size:,} inputs, "
             f"{spaces.actions.size:,} outputs{''.join(f', {extra}' for extra in extras)}",
@@ -53,3 +54,10 @@ def run(arguments: Namespace) -> int:
         ]
         print("\n".join(map(one_line, lines)))
     return int(bool(found.problems))
+
+
+def _layout(shape: tuple[int, ...]) -> str:
+    from seedbed.envs.spaces import has_channels_last
+
+    where = "last" if has_channels_last((*shape, 1)[:3]) else "first"
+    return f"an image of shape {shape}" + f" with channels {where}" * (len(shape) == 3)

@@ -17,13 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_folder(parser)
     add = parser.add_argument
     add("--episodes", metavar="N", help="per run; default: as in training")
-    add(
-        "--deterministic",
-        metavar="true|false",
-        nargs="?",
-        const=True,
-        help="default: as in training",
-    )
+    options.add_deterministic(parser)
     add("--backend", help="default: as in training")
     add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     add("--json", action="store_true", help="print every run's score as JSON")
@@ -37,14 +31,14 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.training.resuming import env_of
     from seedbed.experiments.training.shards import read_device
 
-    folder, device = RunFolder(arguments.folder), read_device(arguments.device)
+    folder, device = RunFolder(arguments.folder.absolute()), read_device(arguments.device)
     given = {"n_eval_episodes": arguments.episodes, "eval_deterministic": arguments.deterministic}
     changes = read_settings({name: value for name, value in given.items() if value is not None})
     kwargs, backend = options.read_env_kwargs(arguments.env_kwargs), arguments.backend
     if backend is None and folder.manifest["backend"].startswith("mujoco"):
         backend = "auto"  # whichever of the two suits this device
-    env, _ = env_of(folder, arguments.env, kwargs, backend, device)
-    results = evaluate_folder(folder, env, changes, device)
+    with env_of(folder, arguments.env, kwargs, backend, device) as env:
+        results = evaluate_folder(folder, env, changes, device)
     if arguments.json:
         arms = [arm | {"mean": vars(arm["mean"])} for arm in results]
         print(to_json({"env": env.name, "backend": env.backend, "arms": arms}), end="")

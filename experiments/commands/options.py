@@ -57,6 +57,11 @@ def add_folder(parser: ArgumentParser, with_env: bool = True) -> None:
         add("--env-kwargs", metavar="NAME=VALUE", help="changes to the env's arguments", **MANY)
 
 
+def add_deterministic(parser: ArgumentParser) -> None:
+    shape: dict[str, Any] = {"metavar": "true|false", "nargs": "?", "const": True}
+    parser.add_argument("--deterministic", help="default: as in the final evaluation", **shape)
+
+
 def add_run_choice(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--seed", type=int, metavar="N", help="default: that of the first run")

@@ -5,7 +5,6 @@ example:
 """
 
 from argparse import ArgumentParser, Namespace
-from contextlib import chdir
 from pathlib import Path
 
 from seedbed.agents.values import COUNT, SWITCH
@@ -20,22 +19,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--out", type=Path, metavar="FILE", help="a .gif or .mp4 (default: DIR/run-N.gif)")
     add("--episodes", default=1, metavar="N", help="default: 1")
     add("--max-steps", default=1000, metavar="N", help="of each episode (default: 1000)")
-    add(
-        "--deterministic",
-        metavar="true|false",
-        nargs="?",
-        const=True,
-        help="default: as in training",
-    )
+    options.add_deterministic(parser)
 
 
 def run(arguments: Namespace) -> None:
     from seedbed.envs.registry import find_factory
     from seedbed.experiments.after.record import go_headless, record
-    from seedbed.experiments.result import Result
+    from seedbed.experiments.result import load_trained
     from seedbed.experiments.run_folder import RunFolder
-    from seedbed.experiments.training.resuming import env_of, stored_kwargs
-    from seedbed.experiments.training.trust import source_of
+    from seedbed.experiments.training.resuming import env_of
 
     go_headless()
     folder = RunFolder(arguments.folder)
@@ -45,15 +37,13 @@ def run(arguments: Namespace) -> None:
         raise UsageError(f"A film's file must end in .gif or .mp4, unlike {out}.")
     greedy = arguments.deterministic or folder.settings(chosen).eval_deterministic
     changes = options.read_env_kwargs(arguments.env_kwargs)
-    env, _ = env_of(folder, arguments.env, changes, "gymnasium", "cpu")
-    source, base = source_of(folder.manifest, "env", arguments.env)
-    with chdir(base):
-        factory = find_factory(source, stored_kwargs(folder, changes))
-    returns = record(
-        Result(folder.path).policy(run=chosen["run"]),
-        *(factory, env.spaces, chosen["seed"], out),
-        episodes=COUNT.read("episodes", arguments.episodes),
-        max_steps=COUNT.read("max_steps", arguments.max_steps),
-        deterministic=SWITCH.read("deterministic", greedy),
-    )
+    policy, file = load_trained(folder, chosen), out.absolute()
+    with env_of(folder, arguments.env, changes, "gymnasium", "cpu") as env:
+        source = arguments.env or folder.manifest["env_source"]
+        returns = record(
+            *(policy, find_factory(source, env.kwargs), env.spaces, chosen["seed"], file),
+            episodes=COUNT.read("episodes", arguments.episodes),
+            max_steps=COUNT.read("max_steps", arguments.max_steps),
+            deterministic=SWITCH.read("deterministic", greedy),
+        )
     print(f"Wrote {out}: seed {chosen['seed']}, return {', '.join(f'{r:.4g}' for r in returns)}")

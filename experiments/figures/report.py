@@ -31,7 +31,8 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff;
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; font-size: .875rem; font-variant-numeric: tabular-nums }
-th, td { white-space: nowrap; padding: .3rem .7rem; text-align: left; border-bottom: 1px solid #e4e4e4 }
+th, td { white-space: nowrap; padding: .3rem .7rem; text-align: left;
+         border-bottom: 1px solid #e4e4e4 }
 img { max-width: 100%; display: block; margin-top: 1.5rem }
 pre { background: #f5f5f5; padding: .7rem; white-space: pre-wrap }
 .note { color: #555; font-size: .875rem }

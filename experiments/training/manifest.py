@@ -1,5 +1,6 @@
 """The content of run.json: everything that decides a job's results."""
 
+import hashlib
 import platform
 import subprocess
 from contextlib import suppress
@@ -38,6 +39,7 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "preset": job.preset,
         "command": job.command,
         "code": job.code,
+        "workspace": hashlib.sha256(bytes(job.base)).hexdigest()[:16],  # tells copies of it apart
         **describe_software(device),
         "settings": asdict(job.runs[0].settings),
         "spaces": asdict(env.spaces),

@@ -4,8 +4,8 @@ import ast
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import chdir, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -15,6 +15,7 @@ from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.values import COUNT
 from seedbed.envs.errors import UsageError
 from seedbed.envs.registry import BACKENDS, EnvSource, find_env
+from seedbed.experiments.readers.seedbed_runs import read_metrics
 from seedbed.experiments.result import Result
 from seedbed.experiments.run_folder import RunFolder
 from seedbed.experiments.training.jobs import train_jobs
@@ -42,17 +43,13 @@ def resume(
             Python objects, or your own files on another machine.
         device, workers, quiet: as for `train`.
     """
-    folder = RunFolder(Path(path).expanduser())
+    folder = RunFolder(Path(path).expanduser().absolute())
     runs = [Run(run["run"], run["seed"], folder.settings(run)) for run in folder.runs]
     swept, command = list(folder.runs[0]["settings"]), ["seedbed", "resume", str(path)]
     if steps is not None:
         steps = COUNT.read("steps", steps)
-        if "steps" in swept or steps < runs[0].settings.steps:
-            cause = (
-                "it was swept" if "steps" in swept else f"it is {runs[0].settings.steps:,} already"
-            )
-            raise UsageError(f"steps is the new total per run, and cannot be {steps:,}: {cause}.")
         runs = [replace(run, settings=replace(run.settings, steps=steps)) for run in runs]
+        _check_total(folder, runs, "steps" in swept)
         command += ["--steps", str(steps)]
 
     source, base = source_of(folder.manifest, "algorithm", algorithm)
@@ -60,21 +57,25 @@ def resume(
         found, code = find_algorithm(source), hashes_of(source)
     if found.name != folder.manifest["algorithm"]:
         raise UsageError(f"{path} was trained by {folder.manifest['algorithm']}, not {found.name}.")
-    made, env_code = env_of(folder, env, env_kwargs, None, read_device(device))
-    for file, digest in (code | env_code).items():
-        if folder.manifest.get("code", {}).get(file, digest) != digest:
-            print(f"Warning: {file} has changed since {path} was trained.", file=sys.stderr)
-
-    preset = folder.manifest["preset"]
-    job = Job(found, made, preset, runs, swept, shlex.join(command), code | env_code, None, None)
-    train_jobs({folder.path: job}, workers, device, quiet, may_exist=True)
+    _warn_if_edited(folder, code)
+    _check_same_env(folder, env, env_kwargs or {})
+    backend = folder.manifest["backend"] if folder.manifest["backend"] in BACKENDS else "auto"
+    with env_of(folder, env, env_kwargs, backend, read_device(device)) as made:
+        code |= hashes_of(env or folder.manifest["env_source"])
+        preset = folder.manifest["preset"]
+        job = Job(found, made, preset, runs, swept, shlex.join(command), code, None, None)
+        train_jobs({folder.path: job}, workers, device, quiet, may_exist=True)
     return Result(folder.path)
 
 
+@contextmanager
 def env_of(
     folder: RunFolder, env: Any, kwargs: Mapping[str, Any] | None, backend: str | None, device: str
-) -> tuple[EnvSource, dict[str, str]]:
-    """The folder's env, or a stand-in with the same spaces; and the hashes of its files."""
+) -> Iterator[EnvSource]:
+    """The folder's env, or a stand-in with the same spaces.
+
+    The block runs in the working folder of the training, where the env's data files are.
+    """
     source, base = source_of(folder.manifest, "env", env)
     if backend is None:
         backend = folder.manifest["backend"]
@@ -82,20 +83,53 @@ def env_of(
         backend = backend if same else "auto"
     with chdir(base):
         found = find_env(source, stored_kwargs(folder, kwargs), backend, device)
-        code = hashes_of(source)
-    if found.spaces != folder.spaces():
-        raise UsageError(
-            f"{found.name} does not have the spaces that {folder.path} was trained on."
-        )
-    return found, code
+        if found.spaces != folder.spaces():
+            raise UsageError(f"{found.name} lacks the spaces that {folder.path} was trained on.")
+        _warn_if_edited(folder, hashes_of(source))
+        yield found
+
+
+def _warn_if_edited(folder: RunFolder, code: Mapping[str, str]) -> None:
+    for file, digest in code.items():
+        if folder.manifest.get("code", {}).get(file, digest) != digest:
+            print(f"Warning: {file} has changed since {folder.path} was trained.", file=sys.stderr)
+
+
+def _check_total(folder: RunFolder, runs: Sequence[Run], swept: bool) -> None:
+    if swept:
+        raise UsageError("These runs sweep steps, so they cannot be given one total.")
+    logged = read_metrics(folder.path).groupby("run")["step"].max()
+    for run, before in zip(runs, folder.runs, strict=True):
+        total, done = run.settings.total_steps, before["steps"]
+        if total < done or (total == done and logged.get(run.number, 0) < done):
+            raise UsageError(f"steps is the new total per run, and {done:,} are trained already.")
+
+
+def _check_same_env(folder: RunFolder, env: Any, kwargs: Mapping[str, Any]) -> None:
+    """A folder names one env, so its runs must not go on in another."""
+    source, literals = folder.manifest.get("env_source"), folder.manifest.get("env_literals", {})
+    if source and isinstance(env, str) and Path(env).name != Path(source).name:
+        raise UsageError(f"These runs were trained on {source}, and cannot go on in {env}.")
+    for name, value in kwargs.items():
+        if name not in literals or _literal(literals[name]) not in ([], [value]):
+            raise UsageError(
+                f"These runs were not trained with {name}={value!r}, and cannot go on with it."
+            )
+
+
+def _literal(text: str) -> list[Any]:
+    """The value that the text spells, in a list; an empty one if it was an object."""
+    for attempt in (text, re.sub(r"\binf\b", "1e999", str(text))):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return [ast.literal_eval(attempt)]
+    return []
 
 
 def stored_kwargs(folder: RunFolder, changes: Mapping[str, Any] | None) -> dict[str, Any]:
     kwargs = dict(changes or {})
     for name, text in folder.manifest.get("env_literals", {}).items():
-        for attempt in (text, re.sub(r"\binf\b", "1e999", str(text))):
-            with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-                kwargs.setdefault(name, ast.literal_eval(attempt))
+        for value in _literal(text):
+            kwargs.setdefault(name, value)
         if name not in kwargs:
             raise UsageError(f"The env argument {name} was an object. Give it again in env_kwargs.")
     return kwargs

@@ -128,7 +128,7 @@ class RunWriter:
                 runs.append(replace(run, number=len(planned) - 1))
             elif before["status"] != "diverged":
                 saved = _checkpoints(folder.path, before["run"])
-                if before["status"] == "interrupted" or run.settings.n_iterations not in saved:
+                if _needs_training(folder, before, run, saved):
                     batch = before.get("batch")
                     runs.append(replace(run, number=before["run"], batch=batch, saved=saved))
         self.job = replace(job, runs=runs)
@@ -145,6 +145,24 @@ class RunWriter:
         speed = sum(run["steps"] for run in runs) / seconds if seconds else None
         summary = {"steps_per_second": speed, "training_seconds": seconds, "runs": runs}
         write_atomically(self.path / "summary.json", to_json(summary))
+
+
+def _needs_training(
+    folder: RunFolder, before: Mapping[str, Any], run: Run, saved: Mapping[int, bytes]
+) -> bool:
+    """Also if only an earlier checkpoint of a finished run is left, but not if none is."""
+    total, name = run.settings.n_iterations, f"Run {before['run']} of {folder.path}"
+    if saved and not (folder.path / METRICS).exists():
+        raise UsageError(f"{folder.path / METRICS} is missing, so the runs cannot be continued.")
+    if max(saved, default=0) > total:
+        raise UsageError(f"{name} has trained past that many steps already.")
+    if before["status"] == "interrupted":
+        if before["steps"] and not saved:
+            print(f"Warning: {name} has no usable checkpoint, and starts again.", file=sys.stderr)
+        return True
+    if not saved and total > folder.settings(before).n_iterations:
+        raise UsageError(f"{name} has no usable checkpoint, so it cannot be extended.")
+    return bool(saved) and total not in saved
 
 
 def _checkpoints(folder: Path, run: int) -> dict[int, bytes]:

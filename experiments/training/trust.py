@@ -44,7 +44,7 @@ def source_of(manifest: Mapping[str, Any], role: str, given: Any) -> tuple[Any, 
 
 
 def _note(manifest: Mapping[str, Any]) -> Path:
-    keys = ("algorithm_source", "env_source", "env_literals", "code")
+    keys = ("algorithm_source", "env_source", "env_literals", "code", "workspace")
     digest = hashlib.sha256(to_json([manifest.get(key) for key in keys]).encode()).hexdigest()
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
     return Path(state, "seedbed", "trusted", digest[:32])

@@ -178,7 +178,9 @@ def test_the_gru_is_torchs():
     torch.testing.assert_close(ours(x, memory)[1], theirs(x[1], memory[1]))
 
 
-@pytest.mark.parametrize("shape", [(7, 9, 2), (2, 7, 9), (4, 40, 44), (6, 7)])
+@pytest.mark.parametrize(
+    "shape", [(7, 9, 2), (2, 7, 9), (7, 7, 20), (12, 8, 8), (4, 40, 44), (6, 7)]
+)
 def test_the_cnn_is_one_torch_network_per_run(shape):
     net = ConvNet(shape, Stream([0, 1, 2], "test"))
     pixels = torch.rand(3, 5, *shape, generator=torch.Generator().manual_seed(0))

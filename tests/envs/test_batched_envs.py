@@ -143,3 +143,29 @@ def test_a_batched_env_that_fits_no_protocol_is_explained():
     counted = type("Counted", (Line,), {"single_observation_space": Discrete(3)})
     with pytest.raises(seedbed.UsageError, match="must be a Box"):
         seedbed.train("ppo", counted)
+
+
+def test_the_masks_method_of_vector_and_tensor_envs_is_obeyed():
+    class Single(Script):
+        def action_masks(self):
+            return [False, True]
+
+    class Batched(Line):
+        single_action_space, legal = Discrete(2), (False, True)
+
+        def step(self, action):
+            return super().step(action[:, None])
+
+        def action_masks(self):
+            return torch.tensor(self.legal).expand(self.num_envs, 2)
+
+    def make(num_envs):
+        return SyncVectorEnv([lambda: Single([(0.0, 0, False, False)])] * num_envs)
+
+    assert trained(1, make).rollout.action.all() and trained(1, Batched).rollout.action.all()
+    Batched.legal = (False, False)
+    with pytest.raises(seedbed.UsageError, match="allowed no action"):
+        trained(1, Batched)
+    Batched.state_dict = lambda self: {"age": 3}
+    with pytest.raises(seedbed.UsageError, match="unlike 'age'"):
+        trained(1, Batched)

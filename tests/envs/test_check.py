@@ -62,3 +62,19 @@ def test_a_sound_env_passes_with_its_random_return(env, random_return, capsys, m
     assert (status, found["problems"], found["warnings"]) == (0, {}, {})
     assert found["random_return"] == pytest.approx(random_return, rel=0.2)
     assert found["steps_per_second"] > 0 and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ((np.zeros(1), 0, False, {}), "terminated, truncated"),
+        ((np.zeros((2, 1)), 0, False, False, {}), "2 times the size"),
+        ((np.zeros(1), None, False, False, {}), "must be one number"),
+        ((np.zeros(1), 0, False, False, {"action_mask": [1, 0]}), "at every reset and step"),
+    ],
+)
+def test_a_broken_interface_is_named_with_its_step(result, message, capsys, monkeypatch):
+    monkeypatch.setattr(Walk, "step", lambda *_: result)
+    status, found = check(capsys, monkeypatch, "helpers:Walk")
+    assert status == 1 and message in found["problems"]["broken interface"]
+    assert "on its step 1" in found["problems"]["broken interface"]

@@ -1,5 +1,6 @@
 """Nothing is lost: real processes are stopped, killed or starved of disk, and then resumed."""
 
+import contextlib
 import json
 import random
 import resource
@@ -198,3 +199,37 @@ def test_killed_at_random_moments_it_ends_bit_identical(env, steps):
     assert len(reached) >= 5 and start("resume", "run").wait() == 0
     assert_same("run", "calm")
     assert not pd.read_csv("run/times.csv").duplicated(["run", "step"]).any()
+
+
+def test_resuming_changes_no_env_and_erases_no_result(capsys):
+    run = seedbed.train("ppo", "CartPole-v1", out="run", **OPTIONS)
+    for words in (["--env-kwargs", "max_episode_steps=7"], ["--env", "CartPole-v0"]):
+        assert "cannot go on" in cli(capsys, "resume", run.path, "--steps", "2k", *words)[2]
+    shutil.copytree("run", "rowless")
+    Path("rowless/metrics.csv").unlink()
+    assert "metrics.csv" in cli(capsys, "resume", "rowless", "--steps", "2k")[2]
+    shutil.rmtree("run/checkpoints")
+    assert "cannot be extended" in cli(capsys, "resume", "run", "--steps", "2k")[2]
+    assert cli(capsys, "resume", "run")[0] == 0 and seedbed.load("run").runs == run.runs
+
+
+def test_a_mistyped_total_can_be_taken_back(monkeypatch):
+    run = seedbed.train("ppo", "CartPole-v1", out="run", **OPTIONS)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(launcher, "train_shard", lambda *_: 1 / 0)
+        seedbed.resume("run", steps=10**9, workers=1)
+    assert seedbed.resume("run", steps=640, workers=1).runs == run.runs
+
+
+def test_an_env_runs_beside_its_own_files_wherever_the_command_is_given(monkeypatch, capsys):
+    for project, pay in (("a", 5), ("b", 7)):
+        Path(project).mkdir()
+        Path(project, "pay.txt").write_text(str(pay))
+        Path(project, "mine.py").write_text(
+            "import helpers\ndef make():\n"
+            "    return helpers.Bandit(lambda *_: int(open('pay.txt').read()))"
+        )
+        with contextlib.chdir(project):
+            seedbed.train("ppo", "mine.py:make", out="run", **OPTIONS)
+    assert json.loads(cli(capsys, "eval", "a/run", "--json")[1])["arms"][0]["mean"]["estimate"] == 5
+    assert seedbed.resume("b/run", steps=700, workers=1).scores[0] == 7
