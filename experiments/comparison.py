@@ -12,7 +12,8 @@ from seedbed.experiments.analysis.findings import Finding, answer
 from seedbed.experiments.analysis.question import LEVEL, ask
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.analysis.verdicts import all_of
-from seedbed.experiments.figures.tables import one_line, save_table
+from seedbed.experiments.figures.saving import save_table
+from seedbed.experiments.figures.tables import one_line
 from seedbed.experiments.figures.verdict_tables import (
     finding_as_data,
     verdict_numbers,

@@ -31,7 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from seedbed.experiments.figures import score_plots
     from seedbed.experiments.figures.learning_curves import draw_curves
-    from seedbed.experiments.figures.tables import one_line, save_table
+    from seedbed.experiments.figures.saving import save_table
+    from seedbed.experiments.figures.tables import one_line
     from seedbed.experiments.readers.sources import notes_of, read_sources
 
     if arguments.kind not in _KINDS:

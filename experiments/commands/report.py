@@ -24,8 +24,8 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.analysis.arms import labels_of
     from seedbed.experiments.comparison import first_against_the_rest
     from seedbed.experiments.figures.report import report_page
+    from seedbed.experiments.figures.saving import SIGN, refuse_unless_ours
     from seedbed.experiments.figures.score_plots import Scoring
-    from seedbed.experiments.figures.tables import SIGN, refuse_unless_ours
     from seedbed.experiments.files import write_atomically
     from seedbed.experiments.readers.sources import read_sources
 

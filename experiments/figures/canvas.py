@@ -15,7 +15,8 @@ from matplotlib.lines import Line2D
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, labels_of
-from seedbed.experiments.figures.tables import NUMBERS_SIGN, Table, one_line, refuse_unless_ours
+from seedbed.experiments.figures.saving import NUMBERS_SIGN, refuse_unless_ours
+from seedbed.experiments.figures.tables import Table, one_line
 from seedbed.experiments.files import write_atomically
 
 # Okabe and Ito's palette, which people with each common colour blindness can tell apart.

@@ -9,13 +9,14 @@ from seedbed.experiments.analysis.arms import Arm, labels_of
 from seedbed.experiments.analysis.findings import Finding
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.learning_curves import default_curve, draw_curves
+from seedbed.experiments.figures.saving import SIGN
 from seedbed.experiments.figures.score_plots import (
     Scoring,
     draw_intervals,
     draw_profiles,
     score_table,
 )
-from seedbed.experiments.figures.tables import SIGN, Bold, Table
+from seedbed.experiments.figures.tables import Bold, Table
 from seedbed.experiments.figures.verdict_tables import explain, verdict_table
 from seedbed.experiments.readers.sources import notes_of
 

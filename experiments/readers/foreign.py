@@ -10,7 +10,7 @@ import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, Record
-from seedbed.experiments.figures.tables import NUMBERS_SIGN
+from seedbed.experiments.figures.saving import NUMBERS_SIGN
 from seedbed.experiments.readers.csv_logs import read_csv_logs
 from seedbed.experiments.readers.logs import Log
 from seedbed.experiments.readers.run_names import split_names
