@@ -13,7 +13,7 @@ from seedbed.envs.errors import TrainingError
 from seedbed.envs.mujoco.rules import Body
 from seedbed.envs.native.env import start_warp
 
-# Room for each env. These bodies, lying flat on the floor, use about half of it.
+# Room for each env. `check` reports it if that is ever too little.
 CONTACTS, CONSTRAINTS = 48, 256
 
 _Overflow = mjw.OverflowType

@@ -15,7 +15,7 @@ from seedbed.envs.errors import UsageError
 from seedbed.experiments.files import refuse_if_larger
 from seedbed.experiments.readers.logs import Log, in_our_terms
 
-MAX_BYTES = 2**28  # the reader checks its checksums in pure Python, at about 2 MB a second
+MAX_BYTES = 2**28  # the reader checks its checksums in pure Python, which is slow
 _EPISODES = "eval/episodic_return"  # CleanRL's final evaluation, whose step counts episodes
 
 
