@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+
 from seedbed.agents.estimators import ValueEstimator, gae, n_step_advantage
 from seedbed.agents.objectives import (
     TRUST_REGIONS,
@@ -16,8 +18,14 @@ from seedbed.agents.objectives import (
 )
 from seedbed.agents.policy import Policy
 from seedbed.agents.samplers import Dropout, Shuffle
+from seedbed.agents.scalars import Scalars, adapt_kl_coef
 from seedbed.agents.settings import Settings
+from seedbed.agents.squads import Squad
 from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import Team
+
+# From the KL and the validity of each sample after an update, change the scalars in place.
+Adaptation = Callable[[Tensor, Tensor, Scalars], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,27 +33,39 @@ class Algorithm:
     name: str
     objective: Objective
     policy: Callable[[Spaces, Sequence[Settings], Sequence[int]], Policy] = Policy
-    estimator: Callable[[Spaces, Settings, Sequence[int]], ValueEstimator]
+    estimator: Callable[[Squad, Settings, Sequence[int]], ValueEstimator]
     sampler: Callable[[Settings, Sequence[int], int], Shuffle] = Shuffle
+    adaptation: Adaptation | None = None
     # Settings that make the algorithm what it is. They go on top of any preset.
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    # Settings that its estimator and sampler have no use for.
-    ignores: frozenset[str] = frozenset({"drop_ratio", "drop_rule"})
+    # Settings that its estimator has no use for.
+    ignores: frozenset[str] = frozenset()
 
     def objective_for(self, settings: Settings) -> Objective:
         """PPO's clip can be swapped for its KL-penalty forms by a setting."""
         return TRUST_REGIONS.get(settings.trust_region, self.objective)
 
-    def unused(self, settings: Settings) -> set[str]:
+    def adaptation_for(self, settings: Settings) -> Adaptation | None:
+        return adapt_kl_coef if settings.trust_region == "adaptive-kl" else self.adaptation
+
+    def unused(self, settings: Settings, spaces: Spaces) -> set[str]:
         """Settings that would change nothing, so that setting or sweeping one is a mistake."""
-        unused = {"clip_range", "kl_coef", *self.ignores}
+        unused = {"clip_range", "kl_coef", "root_kl_coef", "surrogate_coef", *self.ignores}
+        if self.sampler is not Dropout:
+            unused |= {"drop_ratio", "drop_rule"}
         unused -= set(inputs_of(self.objective_for(settings)))
         if "clip_range" in unused:
             unused.add("clip_schedule")
         if self.objective is not clip_objective:
             unused.add("trust_region")
-        if settings.trust_region != "adaptive-kl":
+        if self.adaptation_for(settings) is None:
             unused.add("adaptive_kl_target")
+        if not isinstance(spaces, Team):
+            unused |= {"share_weights", "agent_ids", "critic_input", "death_masking"}
+        elif spaces.turns:
+            unused.add("death_masking")
+        if not settings.share_weights:
+            unused.add("agent_ids")
         return unused
 
 
@@ -65,12 +85,12 @@ A2C = Algorithm(
         "normalize_advantage": False,
         "clip_range_vf": None,
     },
-    ignores=PPO.ignores | {"gae_lambda"},
+    ignores=frozenset({"gae_lambda"}),
 )
 
 SPO = replace(PPO, name="spo", objective=spo_objective)
 
-D_PPO = replace(PPO, name="d-ppo", sampler=Dropout, ignores=frozenset())
+D_PPO = replace(PPO, name="d-ppo", sampler=Dropout)
 
 ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, A2C, SPO, D_PPO)}
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.distributions import Distribution
+from seedbed.agents.recurrent import Breaks
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.tensors import map_tensors
 
@@ -15,6 +16,8 @@ class Estimate:
     advantage: Tensor
     value: Tensor  # what the critic said before the update
     target: Tensor  # what it should have said
+    critic_obs: Tensor | None = None  # what it saw, if not the policy's observation
+    known: Tensor | None = None  # false where a move's outcome lies beyond the rollout
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Batch:
 
     obs: Tensor
     memory: Tensor | None
-    forgets: Tensor | None  # where the memory is cleared after the step
+    breaks: Breaks | None
     action_mask: Tensor | None
     action: Tensor
     old_dist: Distribution
@@ -35,10 +38,11 @@ class Batch:
     def flatten(rollout: Rollout, estimate: Estimate) -> "Batch":
         log_prob = rollout.dist.log_prob(rollout.action)
         valid = torch.ones_like(log_prob) if rollout.active is None else rollout.active.to(log_prob)
+        valid = valid if estimate.known is None else valid * estimate.known
         batch = Batch(
             obs=rollout.obs,
             memory=rollout.memory,
-            forgets=None if rollout.memory is None else rollout.forgets,
+            breaks=None if rollout.memory is None else Breaks(rollout.ended, rollout.active),
             action_mask=rollout.action_mask,
             action=rollout.action,
             old_dist=rollout.dist,

@@ -15,7 +15,7 @@ from seedbed.envs.errors import UsageError
 State = dict[str, Tensor]
 
 # What belongs to the episodes under way, and starts afresh if they cannot be continued.
-_OF_EPISODES = ("collector.memory", "episodes.unfinished", "estimator.reward_scaler.running_return")
+_OF_EPISODES = (".memory", ".unfinished", ".running_return")
 
 
 class DamagedCheckpoint(UsageError):
@@ -42,7 +42,7 @@ def restore(trainer: Trainer, states: Sequence[State]) -> None:
     state, simulator = joined(states), joined(states, "env.")
     own = {k: x for k, x in state.items() if not k.startswith("env.") and k != "iteration"}
     if not simulator:
-        own |= {name: torch.zeros_like(own[name]) for name in _OF_EPISODES if name in own}
+        own |= {name: torch.zeros_like(x) for name, x in own.items() if name.endswith(_OF_EPISODES)}
     try:
         trainer.load_state_dict(own)
         if simulator:

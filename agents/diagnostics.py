@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from seedbed.agents.batch import Batch
-from seedbed.agents.rollout import Rollout
+from seedbed.agents.rollout import History
 from seedbed.agents.scan import running_sums
 from seedbed.agents.tensors import weighted_mean, weighted_variance
+from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import sides_of
 
 _PER_MINIBATCH = (
     "policy_loss",
@@ -26,39 +28,58 @@ COLUMNS = (
 )
 
 
-class Episodes(nn.Module):
-    """Returns and lengths of training episodes, in the env's own reward units."""
+def columns_of(spaces: Spaces) -> tuple[str, ...]:
+    by_side = [f"episode_return_{side}" for side in sides_of(spaces)]
+    return (*COLUMNS, *by_side, *getattr(spaces, "measures", ()))
 
-    unfinished: Tensor  # [run, env, agent, (return, length)]
-    totals: Tensor  # [run, (returns, lengths, episodes)] since the last read
+
+class Episodes(nn.Module):
+    """Returns and lengths of training episodes, in the env's own reward units.
+
+    A team's are the means over the agents that took part.
+    """
+
+    unfinished: Tensor  # [run, env, agent, (return, length, lives)]
+    totals: Tensor  # [run, side, (returns, lengths, episodes)] since the last read
     idle_steps: Tensor  # [run]: steps in which no agent acted, which do not count as steps
 
-    def __init__(self, shape: torch.Size, fused: bool) -> None:
+    def __init__(self, spaces: Spaces, shape: torch.Size, fused: bool) -> None:
         super().__init__()
-        self.fused = fused
-        self.register_buffer("unfinished", torch.zeros(*shape, 2, dtype=torch.float64))
-        self.register_buffer("totals", torch.zeros(shape[0], 3, dtype=torch.float64))
+        self.fused, self.turns = fused, getattr(spaces, "turns", False)
+        self.sides = {"": slice(None)} | {f"_{k}": place for k, place in sides_of(spaces).items()}
+        self.register_buffer("unfinished", torch.zeros(*shape, 3, dtype=torch.float64))
+        self.register_buffer("totals", torch.zeros(shape[0], len(self.sides), 3).double())
         self.register_buffer("idle_steps", torch.zeros(shape[0], dtype=torch.int64))
 
-    def add(self, rollout: Rollout) -> None:
-        reward, ended = rollout.reward.double(), rollout.ended
-        acted = torch.ones_like(reward)
-        if rollout.active is not None:
-            reward, acted, ended = (x * rollout.active for x in (reward, acted, ended))
-            self.idle_steps += (~rollout.active.any(-1)).flatten(1).sum(1)
-        for column, x in enumerate((reward, acted)):
-            sums = running_sums(x, ended, x.new_ones(()), self.unfinished[..., column], self.fused)
-            self.totals[:, column] += (sums * ended).flatten(1).sum(1)
-        self.totals[:, 2] += ended.flatten(1).sum(1)
+    def add(self, history: History) -> None:
+        reward, ended, active = history.reward.double(), history.ended, history.active
+        acted = torch.ones_like(reward) if active is None else active.double()
+        if active is not None:
+            self.idle_steps += (~active.any(-1)).flatten(1).sum(1)
+            if not self.turns:
+                reward, ended = reward * active, ended & active
+        over = ended if history.over is None else history.over.expand_as(ended)
+
+        def so_far(column: int, x: Tensor) -> Tensor:
+            return running_sums(x, over, x.new_ones(()), self.unfinished[..., column], self.fused)
+
+        sums = so_far(0, reward), so_far(1, acted)
+        counted = over if history.over is None else over & (so_far(2, ended.double()) > 0)
+        for side, agents in enumerate(self.sides.values()):
+            count = counted[..., agents].sum(-1)
+            for column, x in enumerate(sums):
+                means = (x * counted)[..., agents].sum(-1) / count.clamp(min=1)
+                self.totals[:, side, column] += means.flatten(1).sum(1)
+            self.totals[:, side, 2] += (count > 0).flatten(1).sum(1)
 
     def read(self) -> dict[str, Tensor]:
-        returns, lengths, count = self.totals.clone().unbind(1)
+        returns, lengths, count = self.totals.clone().unbind(2)
         self.totals.zero_()
         # No episode gives 0 / 0, which is NaN and is written as an empty cell.
-        return {
-            "episode_return": returns / count,
-            "episode_length": lengths / count,
-            "episodes": count.long(),
+        means = zip(self.sides, (returns / count).unbind(1), strict=True)
+        return {f"episode_return{side}": mean for side, mean in means} | {
+            "episode_length": (lengths / count)[:, 0],
+            "episodes": count[:, 0].long(),
             "idle_steps": self.idle_steps,
         }
 
@@ -93,6 +114,12 @@ class Updates(nn.Module):
         for buffer in self.buffers():
             buffer.zero_()
         return row
+
+
+def pool(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """The diagnostics of several learners as one row: the largest of a maximum, else the mean."""
+    stacks = {name: torch.stack([row[name] for row in rows]).double() for name in rows[0]}
+    return {k: x.amax(0) if k.startswith("max_") else x.nanmean(0) for k, x in stacks.items()}
 
 
 def approx_kl(ratio: Tensor, log_ratio: Tensor) -> Tensor:

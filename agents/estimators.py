@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,14 +10,15 @@ from torch import Tensor, nn
 from seedbed.agents.batch import Batch, Estimate
 from seedbed.agents.features import Features
 from seedbed.agents.networks import MLP
-from seedbed.agents.normalizers import RewardScaler
+from seedbed.agents.normalizers import RewardScaler, ValueScaler
 from seedbed.agents.policy import Policy
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
 from seedbed.agents.scan import scan
 from seedbed.agents.settings import Settings
-from seedbed.agents.tensors import align, map_tensors
-from seedbed.envs.spaces import Spaces
+from seedbed.agents.squads import Squad
+from seedbed.agents.tensors import align
+from seedbed.envs.spaces import Observations
 from seedbed.envs.streams import Stream
 
 
@@ -28,6 +30,12 @@ class Valued:
     value: Tensor
     next_value: Tensor  # of the state that the step led to; 0 after a death
     ended: Tensor
+    waits: Tensor | None = None  # until its next turn, time stands still for an agent
+
+    def unless_waiting(self, factor: Tensor) -> Tensor:
+        """A factor [run, 1] on the step to come."""
+        factor = align(factor, self.reward)
+        return factor if self.waits is None else torch.where(self.waits, 1.0, factor)
 
 
 def gae(steps: Valued, scalars: Scalars, fused: bool) -> Tensor:
@@ -35,9 +43,9 @@ def gae(steps: Valued, scalars: Scalars, fused: bool) -> Tensor:
 
     A[t] = delta[t] + gamma * lambda * A[t + 1], cut at the end of an episode.
     """
-    gamma = align(scalars.gamma, steps.reward)
+    gamma = steps.unless_waiting(scalars.gamma)
     delta = steps.reward + gamma * steps.next_value - steps.value
-    decay = gamma * align(scalars.gae_lambda, delta) * ~steps.ended
+    decay = gamma * steps.unless_waiting(scalars.gae_lambda) * ~steps.ended
     return scan(delta, decay, torch.zeros_like(delta[:, 0]), reverse=True, fused=fused)
 
 
@@ -46,7 +54,7 @@ def n_step_advantage(steps: Valued, scalars: Scalars, fused: bool) -> Tensor:
 
     R[t] = reward[t] + gamma * R[t + 1], with the critic standing in where the data stops.
     """
-    gamma = align(scalars.gamma, steps.reward)
+    gamma = steps.unless_waiting(scalars.gamma)
     paid = steps.reward + gamma * steps.next_value * steps.ended
     tail = steps.next_value[:, -1]
     return scan(paid, gamma * ~steps.ended, tail, reverse=True, fused=fused) - steps.value
@@ -55,22 +63,26 @@ def n_step_advantage(steps: Valued, scalars: Scalars, fused: bool) -> Tensor:
 class ValueEstimator(nn.Module):
     """A state-value critic, and a rule that makes advantages of its values."""
 
+    reads_state = False  # the env's global one
+
     def __init__(
         self,
         advantages: Callable[[Valued, Scalars, bool], Tensor],
-        spaces: Spaces,
+        squad: Squad,
         settings: Settings,
         seeds: Sequence[int],
+        sees: Observations | None = None,
     ) -> None:
         super().__init__()
         self.advantages, self.settings = advantages, settings
         stream = Stream(seeds, "critic")
-        self.features = Features(spaces.observations, settings, stream)
+        self.features = Features(sees or squad.spaces.observations, settings, stream)
         sizes = (self.features.size + (settings.memory_size or 0), *settings.value_layers, 1)
         self.critic = MLP(sizes, 1.0, settings, stream)
+        self.value_scaler = ValueScaler(len(seeds)) if settings.normalize_value else None
         self.reward_scaler = None
         if settings.normalize_reward:
-            shape = torch.Size((len(seeds), settings.n_envs, spaces.n_agents))
+            shape = torch.Size((len(seeds), settings.n_envs, squad.own.n_agents))
             self.reward_scaler = RewardScaler(shape, settings.clip_reward, settings.fused)
 
     def value(self, obs: Tensor, memory: Tensor | None = None) -> Tensor:
@@ -81,35 +93,65 @@ class ValueEstimator(nn.Module):
         return self.critic(features).squeeze(-1)
 
     def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
-        value, ended = self.value(rollout.obs, rollout.memory), rollout.ended
-        reward = rollout.reward.to(value.dtype)
+        final_obs = policy.prepare(self.finals(rollout.final_obs))
+        output, steps = self.appraise(rollout, rollout.obs, final_obs, scalars)
+        return self.conclude(output, steps, rollout.active, scalars)
+
+    def finals(self, x: Any) -> Any:
+        """The steps of x [run, time, ...] whose final observations need a value."""
+        return x if x is None or self.settings.bootstrap_timeouts else x[:, -1:]
+
+    def appraise(
+        self, rollout: Rollout, obs: Tensor, final_obs: Tensor, scalars: Scalars
+    ) -> tuple[Tensor, Valued]:
+        """The critic's own output, and the steps with values in the rewards' units."""
+        value = output = self.value(obs, rollout.memory)
+        final_value = self.value(final_obs, self.finals(rollout.next_memory))
+        if self.value_scaler is not None:
+            value, final_value = map(self.value_scaler.restore, (value, final_value))
+
+        reward, ended = rollout.reward.to(value.dtype), rollout.ended
         if self.settings.sign_reward:
             reward = reward.sign()
         if self.reward_scaler is not None:
             reward = self.reward_scaler(reward, ended, rollout.active, scalars.gamma)
+        if scalars.reward_scale is not None:
+            reward = reward * align(scalars.reward_scale, reward)
 
         # After a reset the next row belongs to a new episode, so a time limit needs the final obs.
         bootstrap = self.settings.bootstrap_timeouts
-        finals = (rollout.final_obs, rollout.next_memory)
-        obs, memory = map_tensors(lambda x: x[:, 0 if bootstrap else -1 :], finals)
-        final_value = self.value(policy.prepare(obs), memory)
         next_value = torch.cat([value[:, 1:], final_value[:, -1:]], dim=1)
         if bootstrap:
             next_value = torch.where(rollout.truncated, final_value, next_value)
         next_value = torch.where(rollout.terminated if bootstrap else ended, 0.0, next_value)
+        return output, Valued(reward, value, next_value, ended)
 
-        steps = Valued(reward, value, next_value, ended)
+    def conclude(
+        self, output: Tensor, steps: Valued, valid: Tensor | None, scalars: Scalars
+    ) -> Estimate:
         advantage = self.advantages(steps, scalars, self.settings.fused)
-        return Estimate(advantage, value, advantage + value)
+        target = advantage + steps.value
+        if self.value_scaler is not None:
+            self.value_scaler.update(target, valid)
+            target = self.value_scaler.standardize(target)
+        return Estimate(advantage, output, target)
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
-        """The squared error per sample [run, sample], with no factor of a half."""
-        value = self.value(batch.obs, batch.memory)
-        old, target = batch.estimate.value, batch.estimate.target
-        limit = scalars.clip_range_vf
+        """The error per sample [run, sample]."""
+        estimate, limit = batch.estimate, scalars.clip_range_vf
+        obs = batch.obs if estimate.critic_obs is None else estimate.critic_obs
+        value, old = self.value(obs, batch.memory), estimate.value
         if limit is None:
-            return (value - target).square()
-        clipped_error = (old + (value - old).clamp(-limit, limit) - target).square()
+            return penalty(value - estimate.target, scalars)
+        clipped = penalty(old + (value - old).clamp(-limit, limit) - estimate.target, scalars)
         if self.settings.value_clip == "plain":
-            return clipped_error
-        return torch.maximum(clipped_error, (value - target).square())
+            return clipped
+        return torch.maximum(clipped, penalty(value - estimate.target, scalars))
+
+
+def penalty(error: Tensor, scalars: Scalars) -> Tensor:
+    """The square, with no factor of a half; or Huber's loss, which has one."""
+    if scalars.huber_delta is None:
+        return error.square()
+    bent = error.clamp(-scalars.huber_delta, scalars.huber_delta)
+    return bent * (error - bent / 2)

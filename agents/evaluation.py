@@ -7,49 +7,85 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.policy import Policy
+from seedbed.agents.recurrent import hold
 from seedbed.agents.settings import Settings
-from seedbed.envs.contract import Env
+from seedbed.agents.squads import Squad, joint_action, squads_of
+from seedbed.envs.contract import Env, Step
 from seedbed.envs.streams import Stream
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    returns: Tensor  # [run, episode] in the env's own reward units, as the mean over agents
+    # [run, episode, agent] in the env's own reward units; 0 for an agent that took no part
+    by_agent: Tensor
+    took_part: Tensor
     capped: Tensor  # [run, episode]: true where `eval_max_steps` cut the episode off
+
+    @property
+    def returns(self) -> Tensor:
+        return self.returns_of(slice(None))
+
+    def returns_of(self, agents: slice | list[int]) -> Tensor:
+        """[run, episode]: the mean over those of the agents that took part; NaN if none did."""
+        return self.by_agent[..., agents].sum(-1) / self.took_part[..., agents].sum(-1)
 
 
 @torch.no_grad()
 def evaluate(
-    policy: Policy,
+    policies: Sequence[Policy],
     env: Env,
     settings: Settings,
     seeds: Sequence[int],
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Evaluation | None:
-    """Play one episode in each env, or return None if told to stop.
+    """Play one episode in each env, with a policy for each squad; or return None if told to stop.
 
     Taking the first episodes to finish instead would favour the short ones.
     """
-    step, stream = env.reset(), Stream(seeds, "evaluation actions")
-    shape = step.reward.shape
-    memory = policy.initial_memory(shape)
+    step, squads = env.reset(), squads_of(env.spaces, settings)
+    pairs = zip(squads, policies, strict=True)
+    seats = [_Seat(squad, policy, step, squad.seeds(seeds)) for squad, policy in pairs]
     returns = torch.zeros_like(step.reward, dtype=torch.float64)
-    playing = torch.ones_like(step.terminated)
+    playing, took_part = torch.ones_like(step.terminated), torch.zeros_like(step.terminated)
     for _ in range(settings.eval_max_steps):
         if should_stop():
             return None
-        dist, memory = policy(policy.prepare(step.obs), memory, step.action_mask)
-        if settings.eval_deterministic:
-            action = dist.mode()
-        else:
-            uniform = stream.uniform(*shape[1:], policy.noise_size)
-            action = dist.sample(policy.family.noise(uniform).to(returns.device))
-        env.step(policy.to_env(action))
+        took_part |= playing if step.active is None or step.over is None else playing & step.active
+        env.step(joint_action(squads, [seat.act(settings.eval_deterministic) for seat in seats]))
         # An observation that is not finite spoils the score as surely as a reward would.
         reward = step.reward + (step.final_obs * 0).sum(-1)
         returns += torch.where(playing, reward, 0.0)
-        playing &= ~(step.terminated | step.truncated)
+        ended = step.terminated | step.truncated
+        took_part |= playing & ended
+        playing &= ~(ended if step.over is None else step.over)
         if not playing.any():
             break
+        for seat in seats:
+            seat.forget(ended)
     env.check()
-    return Evaluation(returns.mean(-1), playing.any(-1))
+    return Evaluation(returns, took_part, playing.any(-1))
+
+
+class _Seat:
+    """A squad's policy with its memory. It changes no statistics."""
+
+    def __init__(self, squad: Squad, policy: Policy, step: Step, seeds: Sequence[int]) -> None:
+        self.squad, self.policy, self.step = squad, policy, step
+        self.shape = step.reward[..., squad.agents].shape
+        self.memory = policy.initial_memory(self.shape)
+        self.stream = Stream(seeds, "evaluation actions")
+
+    def act(self, greedy: bool) -> Tensor:
+        squad, policy, step = self.squad, self.policy, self.step
+        obs = policy.prepare(squad.observe(step.obs))
+        dist, memory = policy(obs, self.memory, squad.mask(step.action_mask))
+        active = None if step.active is None else step.active[..., squad.agents]
+        self.memory = hold(memory, self.memory, active)
+        if greedy:
+            return policy.to_env(dist.mode())
+        uniform = self.stream.uniform(*self.shape[1:], policy.noise_size)
+        return policy.to_env(dist.sample(policy.family.noise(uniform).to(obs.device)))
+
+    def forget(self, ended: Tensor) -> None:
+        if self.memory is not None:
+            self.memory = self.memory * ~ended[..., self.squad.agents, None]

@@ -19,8 +19,9 @@ class Actor(nn.Module):
     """
 
     starts: Tensor
+    agent_id: Tensor  # empty if the policy sees none
 
-    def __init__(self, policy: Policy, spaces: Spaces) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces, agent_id: Tensor) -> None:
         super().__init__()
         self.policy, actions = policy, spaces.actions
         starts = [actions.start] if isinstance(actions, Discrete) else [0]
@@ -30,6 +31,7 @@ class Actor(nn.Module):
         self.register_buffer("starts", torch.tensor(starts))
 
         dtype = getattr(torch, spaces.observations.dtype)
+        self.register_buffer("agent_id", agent_id.to(dtype).clone())
         self.examples = {"obs": torch.zeros(2, spaces.observations.size, dtype=dtype)}
         if (memory := policy.initial_memory(torch.Size([2]))) is not None:
             self.examples["memory"] = memory
@@ -39,6 +41,8 @@ class Actor(nn.Module):
     def forward(
         self, obs: Tensor, memory: Tensor | None = None, action_mask: Tensor | None = None
     ) -> Tensor | tuple[Tensor, Tensor]:
+        if len(self.agent_id):
+            obs = torch.cat([obs, self.agent_id.expand(obs.shape[0], -1)], -1)
         memory, mask = (None if x is None else x.unsqueeze(0) for x in (memory, action_mask))
         dist, memory = self.policy(self.policy.prepare(obs.unsqueeze(0)), memory, mask)
         action = self.policy.to_env(dist.mode())[0] + self.starts

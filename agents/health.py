@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents.rollout import Rollout
+from seedbed.agents.rollout import History
 from seedbed.agents.tensors import align
 
 # In the order in which they occur within a step.
@@ -26,17 +26,16 @@ class Health(nn.Module):
         self.register_buffer("env_fault", torch.full((n_runs, 1), -1))
 
     @contextmanager
-    def protecting(self, statistics: nn.Module | None) -> Iterator[None]:
+    def protecting(self, *statistics: nn.Module | None) -> Iterator[None]:
         """Undo what the block does to `statistics`, for the runs that are frozen at its end."""
-        buffers = [] if statistics is None else list(statistics.buffers())
+        buffers = [x for module in statistics if module is not None for x in module.buffers()]
         saved = [buffer.clone() for buffer in buffers]
         yield
         for buffer, before in zip(buffers, saved, strict=True):
             buffer.copy_(torch.where(align(self.alive, buffer), buffer, before))
 
-    def check_rollout(self, rollout: Rollout) -> None:
-        obs = rollout.obs if rollout.raw_obs is None else rollout.raw_obs
-        fields = (obs, rollout.reward, rollout.final_obs)
+    def check_history(self, history: History) -> None:
+        fields = (history.obs, history.reward, history.final_obs)
         # x * 0 is 0 for finite x and NaN otherwise, so a sum of them cannot overflow.
         broken = torch.stack([(x * 0).flatten(3).sum(3) != 0 for x in fields], dim=2).flatten(1)
         fails = self.alive & broken.any(1, keepdim=True)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from seedbed.agents.scan import running_sums
-from seedbed.agents.tensors import align
+from seedbed.agents.tensors import align, weighted_mean
 
 
 class RunningMoments(nn.Module):
@@ -39,7 +39,7 @@ class RunningMoments(nn.Module):
         return (self.var + 1e-8).sqrt()
 
     def standardize(self, x: Tensor) -> Tensor:
-        return ((x.flatten(1, -2).double() - self.mean) / self.std()).view(x.shape)
+        return ((x.flatten(1, -2).double() - self.mean) / self.std()).reshape(x.shape)
 
 
 class RewardScaler(nn.Module):
@@ -60,3 +60,33 @@ class RewardScaler(nn.Module):
         self.moments.update(returns.unsqueeze(-1), valid)
         std = align(self.moments.std(), reward).to(reward.dtype)
         return (reward / std).clamp(-self.limit, self.limit)
+
+
+class ValueScaler(nn.Module):
+    """Value normalisation (Yu et al., 2022): slow, debiased averages of the returns' moments."""
+
+    DECAY = 0.99999
+    averages: Tensor  # [run, (of the returns, of their squares, of 1)]
+
+    def __init__(self, n_runs: int) -> None:
+        super().__init__()
+        self.register_buffer("averages", torch.zeros(n_runs, 3, dtype=torch.float64))
+
+    def update(self, returns: Tensor, valid: Tensor | None) -> None:
+        x = returns.flatten(1).double()
+        weights = torch.ones_like(x) if valid is None else valid.flatten(1).double()
+        means = [weighted_mean(power, weights) for power in (x, x.square(), torch.ones_like(x))]
+        self.averages.copy_(self.DECAY * self.averages + (1 - self.DECAY) * torch.cat(means, 1))
+
+    def standardize(self, returns: Tensor) -> Tensor:
+        mean, std = self._moments(returns)
+        return (returns - mean) / std
+
+    def restore(self, output: Tensor) -> Tensor:
+        mean, std = self._moments(output)
+        return mean + std * output
+
+    def _moments(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        mean, square = (self.averages[:, :2] / self.averages[:, 2:].clamp(min=1e-30)).unbind(1)
+        std = (square - mean.square()).clamp(min=0.01).sqrt()
+        return align(mean, like).to(like.dtype), align(std, like).to(like.dtype)

@@ -10,7 +10,7 @@ from seedbed.agents.distributions import Categorical, Distribution, Gaussian, Pr
 from seedbed.agents.features import Features
 from seedbed.agents.networks import MLP
 from seedbed.agents.normalizers import RunningMoments
-from seedbed.agents.recurrent import GRU
+from seedbed.agents.recurrent import GRU, Breaks
 from seedbed.agents.settings import Settings
 from seedbed.envs.spaces import Continuous, Discrete, Mixed, Spaces
 from seedbed.envs.streams import Stream
@@ -76,13 +76,13 @@ class Policy(nn.Module):
         return self._distribution(self.net(features), mask), memory
 
     def replay(
-        self, obs: Tensor, memory: Tensor | None, forgets: Tensor | None, mask: Tensor | None
+        self, obs: Tensor, memory: Tensor | None, breaks: Breaks | None, mask: Tensor | None
     ) -> Distribution:
         """For a minibatch [run, sample]. With a GRU, gradients flow back through each chunk."""
-        if self.gru is None or memory is None or forgets is None:
+        if self.gru is None or memory is None or breaks is None:
             return self(obs, memory, mask)[0]
         features = self.features(obs)
-        memory = self.gru.unroll(features, memory, forgets, self.settings.steps_per_chunk)
+        memory = self.gru.unroll(features, memory, breaks, self.settings.steps_per_chunk)
         return self._distribution(self.net(torch.cat([features, memory], -1)), mask)
 
     def to_env(self, action: Tensor) -> Tensor:

@@ -1,10 +1,26 @@
 """A gated recurrent unit (Cho et al., 2014) per run, with the equations of `torch.nn.GRUCell`."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from seedbed.agents.networks import orthogonal
 from seedbed.envs.streams import Stream
+
+
+@dataclass(frozen=True)
+class Breaks:
+    """Where memory does not simply flow on: [run, sample]."""
+
+    ended: Tensor  # it is cleared after the step
+    acted: Tensor | None  # where false, it stands still
+
+
+def hold(new: Any, old: Any, active: Tensor | None) -> Any:
+    """An agent that does not act keeps the memory that it had."""
+    return new if new is None or active is None else torch.where(active.unsqueeze(-1), new, old)
 
 
 class GRU(nn.Module):
@@ -23,17 +39,21 @@ class GRU(nn.Module):
         next_memory = self._advance(self._project(x.flatten(1, -2)), memory.flatten(1, -2))
         return next_memory.view(memory.shape)
 
-    def unroll(self, x: Tensor, memory: Tensor, forgets: Tensor, length: int) -> Tensor:
+    def unroll(self, x: Tensor, memory: Tensor, breaks: Breaks, length: int) -> Tensor:
         """The memory after each step. Samples [run, sample] come in chunks of `length` steps.
 
-        A chunk starts from its stored `memory`, which is cleared after any step that `forgets`.
+        A chunk starts from its stored `memory`.
         """
-        inputs = self._project(x).unflatten(1, (-1, length)).unbind(2)
-        keeps = (~forgets).unflatten(1, (-1, length)).unsqueeze(-1).unbind(2)
+
+        def by_step(samples: Tensor) -> tuple[Tensor, ...]:
+            return samples.unflatten(1, (-1, length)).unbind(2)
+
+        acted = [None] * length if breaks.acted is None else by_step(breaks.acted)
+        steps = zip(by_step(self._project(x)), acted, by_step(~breaks.ended), strict=True)
         memory, states = memory[:, ::length], []
-        for projected, keep in zip(inputs, keeps, strict=True):
+        for projected, active, goes_on in steps:
             states.append(self._advance(projected, memory))
-            memory = states[-1] * keep
+            memory = hold(states[-1], memory, active) * goes_on.unsqueeze(-1)
         return torch.stack(states, dim=2).flatten(1, 2)
 
     def _project(self, x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from seedbed.agents.settings import PER_RUN, Settings
+from seedbed.agents.tensors import weighted_mean
 
 
 class Scalars(nn.Module):
@@ -16,8 +17,8 @@ class Scalars(nn.Module):
         for name in PER_RUN:
             values = [[getattr(run, name)] for run in runs]
             column = None if values[0] == [None] else torch.tensor(values, dtype=torch.float32)
-            # Only the KL weight depends on history; the rest follows from the settings.
-            self.register_buffer(name, column, persistent=name == "kl_coef")
+            # Only the KL weights depend on history; the rest follows from the settings.
+            self.register_buffer(name, column, persistent=name.endswith("kl_coef"))
         schedules = {"learning_rate": runs[0].lr_schedule, "clip_range": runs[0].clip_schedule}
         self._decaying = [name for name, schedule in schedules.items() if schedule == "linear"]
         for name in self._decaying:
@@ -31,9 +32,14 @@ class Scalars(nn.Module):
         for name in self._decaying:
             getattr(self, name).copy_(getattr(self, f"first_{name}") * remaining)
 
-    def adapt_kl_coef(self, kl: Tensor) -> None:
-        """Schulman et al. (2017), section 4. `kl` [run, 1] is measured after a whole update."""
-        target = self.adaptive_kl_target
-        factor = torch.where(kl > 1.5 * target, 2.0, torch.where(kl < target / 1.5, 0.5, 1.0))
-        # The floor is for long calm spells: a weight that underflowed to 0 could never double.
-        self.kl_coef.copy_((self.kl_coef * factor).clamp(min=1e-30))
+
+def toward_target(measured: Tensor, target: Tensor) -> Tensor:
+    """The factor for a penalty's weight: 2 if `measured` is well above target, 1/2 if below."""
+    return torch.where(measured > 1.5 * target, 2.0, torch.where(measured < target / 1.5, 0.5, 1.0))
+
+
+def adapt_kl_coef(kl: Tensor, valid: Tensor, scalars: Scalars) -> None:
+    """Schulman et al. (2017), section 4. `kl` [run, sample] is measured after a whole update."""
+    factor = toward_target(weighted_mean(kl, valid), scalars.adaptive_kl_target)
+    # The floor is for long calm spells: a weight that underflowed to 0 could never double.
+    scalars.kl_coef.copy_((scalars.kl_coef * factor).clamp(min=1e-30))

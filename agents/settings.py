@@ -42,6 +42,9 @@ class Settings:
     clip_obs: float = _shared(10.0, POSITIVE, "limit on a standardised observation")
     normalize_reward: bool = _shared(False, SWITCH, "divide rewards by the std of the return")
     clip_reward: float = _shared(10.0, POSITIVE, "limit on a scaled reward")
+    reward_scale: float | None = _per_run(
+        None, POSITIVE.or_none(), "a fixed factor on the rewards that are learnt from"
+    )
     sign_reward: bool = _shared(False, SWITCH, "learn from the sign of each reward, as on Atari")
     use_masks: bool = _shared(True, SWITCH, "obey the env's action masks")
     reset_on_nan: bool = _shared(
@@ -65,10 +68,25 @@ class Settings:
     ortho_init: bool = _shared(True, SWITCH, "orthogonal weights; otherwise PyTorch's default")
     log_std_init: float = _per_run(0.0, FINITE, "first log std of a Gaussian policy")
 
+    # Teams
+    share_weights: bool = _shared(
+        True, SWITCH, "like agents share networks; false gives each its own"
+    )
+    agent_ids: bool = _shared(True, SWITCH, "agents that share networks see a one-hot id")
+    critic_input: str = _shared(
+        "local",
+        one_of("local", "concatenated", "state", "agent-specific"),
+        "an agent's own observation, everyone's, the global state, or the state and its own",
+    )
+    death_masking: bool = _shared(
+        False, SWITCH, "a dead agent goes on sharing the team's reward until the episode ends"
+    )
+
     # Advantages
     gamma: float = _per_run(0.99, FRACTION, "discount")
     gae_lambda: float = _per_run(0.95, FRACTION, "GAE's trade of bias against variance")
     bootstrap_timeouts: bool = _shared(True, SWITCH, "false treats a time limit as death")
+    normalize_value: bool = _shared(False, SWITCH, "the critic predicts standardised returns")
     normalize_advantage: bool = _shared(True, SWITCH, "standardise advantages")
     advantage_scope: str = _shared(
         "minibatch", one_of("minibatch", "rollout"), "what advantages are standardised over"
@@ -81,9 +99,14 @@ class Settings:
     clip_range: float = _per_run(0.2, POSITIVE, "how far the ratio may move from 1")
     clip_schedule: str = _shared("constant", _SCHEDULE, "linear takes clip_range down to 0")
     kl_coef: float = _per_run(1.0, NON_NEGATIVE, "weight of the KL penalty; its start if adaptive")
-    adaptive_kl_target: float = _per_run(0.01, POSITIVE, "KL per update that adaptive-kl aims at")
+    adaptive_kl_target: float = _per_run(0.01, POSITIVE, "KL per update that a penalty adapts to")
+    root_kl_coef: float = _per_run(1.0, NON_NEGATIVE, "decentralized-po's first weight of sqrt(KL)")
+    surrogate_coef: float = _per_run(1.0, POSITIVE, "decentralized-po's weight of the advantage")
     ent_coef: float = _per_run(0.0, FINITE, "weight of the entropy bonus")
     vf_coef: float = _per_run(0.5, NON_NEGATIVE, "weight of the critic's mean squared error")
+    huber_delta: float | None = _per_run(
+        None, POSITIVE.or_none(), "use the Huber loss for the critic, linear beyond this error"
+    )
     clip_range_vf: float | None = _per_run(
         None, POSITIVE.or_none(), "how far a value may move in one update"
     )

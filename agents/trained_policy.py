@@ -8,34 +8,56 @@ import numpy as np
 import torch
 
 from seedbed.agents.checkpoints import State, joined
+from seedbed.agents.export import Actor
 from seedbed.agents.features import visible_fields
 from seedbed.agents.policy import Policy
 from seedbed.agents.settings import Settings
+from seedbed.agents.squads import Squad, squads_of
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_spaces import MASK, flatten_mask
 from seedbed.envs.spaces import Spaces, unbatch
 from seedbed.envs.streams import Stream
 
 
-def load_policy(states: Sequence[State], spaces: Spaces, settings: Settings) -> Policy:
-    """The policies of several checkpoints as one batch."""
-    policy = Policy(spaces, [settings] * len(states), range(len(states)))
-    if settings.precision == "float64":
-        policy.double()
-    try:
-        policy.load_state_dict(joined(states, "policy."))
-    except (RuntimeError, KeyError):
-        raise UsageError("The checkpoint does not fit the settings in run.json.") from None
-    return policy.requires_grad_(False)
+def load_policies(states: Sequence[State], spaces: Spaces, settings: Settings) -> list[Policy]:
+    """For each squad, the policies of several checkpoints as one batch."""
+    policies = []
+    for number, squad in enumerate(squads_of(spaces, settings)):
+        policy = Policy(squad.spaces, [settings] * len(states), range(len(states)))
+        if settings.precision == "float64":
+            policy.double()
+        try:
+            policy.load_state_dict(joined(states, f"learners.{number}.policy."))
+        except (RuntimeError, KeyError):
+            raise UsageError("The checkpoint does not fit the settings in run.json.") from None
+        policies.append(policy.requires_grad_(False))
+    return policies
+
+
+def agents_policies(
+    state: State, spaces: Spaces, settings: Settings, seed: int
+) -> list["TrainedPolicy"]:
+    """One for each of the env's agents, in order."""
+    settings = replace(settings, fused=False)
+    pairs = zip(squads_of(spaces, settings), load_policies([state], spaces, settings), strict=True)
+    return [
+        TrainedPolicy(policy, squad, member, seed)
+        for squad, policy in pairs
+        for member in range(squad.own.n_agents)
+    ]
 
 
 class TrainedPolicy:
-    """One run's policy with its observation statistics. It needs neither the env nor a GPU."""
+    """One agent's policy with its observation statistics. It needs neither the env nor a GPU."""
 
-    def __init__(self, state: State, spaces: Spaces, settings: Settings, seed: int) -> None:
-        self._spaces, self._stream = spaces, Stream([seed], "predict")
-        self._policy = load_policy([state], spaces, replace(settings, fused=False))
-        self._fields = visible_fields(spaces.observations, settings.critic_only)
+    def __init__(self, policy: Policy, squad: Squad, member: int, seed: int) -> None:
+        self._policy, self._spaces = policy, squad.own
+        self._stream = Stream([seed], f"predict {squad.agents.start + member}")
+        self._fields = visible_fields(squad.own.observations, policy.settings.critic_only)
+        self._id = np.eye(squad.own.n_agents)[member, : None if squad.has_ids else 0]
+
+    def as_module(self) -> Actor:
+        return Actor(self._policy, self._spaces, torch.from_numpy(self._id))
 
     def predict(
         self,
@@ -74,6 +96,7 @@ class TrainedPolicy:
         seen = {field: field.flatten(observation) for field in self._fields}
         count = len(seen[self._fields[0]])
         parts = [seen.get(field, np.zeros((count, field.size))) for field in observations.fields]
+        parts.append(np.tile(self._id, (count, 1)))
         return torch.from_numpy(np.concatenate(parts, 1, dtype=observations.dtype)).unsqueeze(0)
 
     def _mask(self, observation: Any, given: Any, count: int) -> torch.Tensor | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -12,11 +13,12 @@ import numpy as np
 import torch
 from gymnasium.utils.env_checker import data_equivalence
 
-from seedbed.envs.contract import Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_spaces import flatten_mask, mask_of
-from seedbed.envs.registry import EnvSource
-from seedbed.envs.spaces import Discrete, Spaces, unbatch
+from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
+from seedbed.envs.random_play import random_actions, random_reply
+from seedbed.envs.source import EnvSource
+from seedbed.envs.spaces import unbatch
 
 _N_ENVS = 4
 _REPEATED_STEPS = 50
@@ -46,7 +48,8 @@ def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Find
     if not np.array_equal(_trace(source), _trace(source), equal_nan=True):
         found.problems["ignored seed"] = (
             "The same seed and actions gave different episodes, so no result can be repeated. "
-            "Call super().reset(seed=seed), and draw only from self.np_random."
+            "Seed one generator in reset, as Gymnasium's super().reset(seed=seed) does "
+            "self.np_random, and draw only from it."
         )
     if source.backend == "gymnasium":
         with closing(factory()) as env:
@@ -54,34 +57,16 @@ def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Find
     return found
 
 
-def random_actions(spaces: Spaces, mask: Any, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Uniform among the legal choices and within finite bounds; otherwise normal."""
-    actions, columns, first = spaces.actions, [], 0
-    for size in actions.classes:
-        legal = 1 if mask is None else np.reshape(mask, (count, -1))[:, first : first + size]
-        columns.append(((1 + rng.random((count, size))) * legal).argmax(1))
-        first += size
-    if isinstance(actions, Discrete):
-        return columns[0]
-    for low, high in zip(actions.low, actions.high, strict=True):
-        bounded = high - low < 1e30
-        values = rng.uniform(low, high, count) if bounded else rng.normal(size=count)
-        columns.append(values.clip(low, high))
-    return np.stack(columns, 1).astype(np.float32)
-
-
-def _act(spaces: Spaces, step: Step, rng: np.random.Generator) -> torch.Tensor:
-    mask = None if step.action_mask is None else step.action_mask.numpy()
-    return torch.from_numpy(random_actions(spaces, mask, _N_ENVS, rng))[None, :, None]
-
-
 def _play(source: EnvSource, steps: int, found: Findings) -> None:
     rng, seconds = np.random.default_rng(0), 0.0
-    episodes: list[list[float]] = [[0.0] for _ in range(_N_ENVS)]
+    episodes: list[list[float]] = [[] for _ in range(_N_ENVS)]
     with closing(source.make([0], _N_ENVS, "check")) as env:
+        if isinstance(env, PettingZooEnv):
+            env.on_observation = partial(_check_bounds, found)
         step = env.reset()
+        earned, took_part = torch.zeros_like(step.reward[0]).double(), step.terminated[0] & False
         for number in range(1, steps + 1):
-            action, began = _act(source.spaces, step, rng), time.perf_counter()
+            action, began = random_reply(source.spaces, step, [rng]), time.perf_counter()
             finite_start = step.obs.isfinite().all()
             env.step(action)
             seconds += time.perf_counter() - began
@@ -90,13 +75,14 @@ def _play(source: EnvSource, steps: int, found: Findings) -> None:
                 if not is_finite:
                     text = f"The {name} is NaN or infinite at step {number}, which freezes a run."
                     found.problems.setdefault(f"non-finite {name}", text)
-            ends = (step.terminated | step.truncated).flatten().tolist()
-            for returns, reward, ended in zip(episodes, step.reward.flatten(), ends, strict=True):
-                returns[-1] += float(reward)
-                returns += [0.0] * ended
+            ended = (step.terminated | step.truncated)[0]
+            earned, took_part = earned + step.reward[0], took_part | ended
+            for index in (ended if step.over is None else step.over[0])[:, 0].nonzero().flatten():
+                episodes[index].append(float(earned[index][took_part[index]].mean()))
+                earned[index], took_part[index] = 0, False
         env.check()
     # As many episodes from each env, or short ones would be over-represented.
-    count = min(map(len, episodes)) - 1
+    count = min(map(len, episodes))
     found.returns = [value for returns in episodes for value in returns[:count]]
     found.steps, found.steps_per_second = steps * _N_ENVS, steps * _N_ENVS / seconds
     if not count:
@@ -112,7 +98,7 @@ def _trace(source: EnvSource) -> np.ndarray:
         step = env.reset()
         for _ in range(_REPEATED_STEPS):
             rows.append(torch.cat([step.obs.flatten(), step.reward.flatten()]).numpy())
-            env.step(_act(source.spaces, step, rng))
+            env.step(random_reply(source.spaces, step, [rng]))
     return np.array(rows)
 
 
@@ -121,12 +107,7 @@ def _inspect(env: gymnasium.Env, source: EnvSource, steps: int, found: Findings)
     spaces, rng = source.spaces, np.random.default_rng(0)
     obs, info = env.reset(seed=0)
     for number in range(steps):
-        if _outside(env.observation_space, obs):
-            found.problems.setdefault(
-                "outside the space",
-                f"After {number} steps the observation lies outside {env.observation_space}: "
-                f"{' '.join(str(obs).split())[:200]}",
-            )
+        _check_bounds(found, f"After {number} steps the", env.observation_space, obs)
         mask = (
             flatten_mask(mask_of(env, obs, info, spaces), spaces.actions) if spaces.mask else None
         )
@@ -141,6 +122,12 @@ def _inspect(env: gymnasium.Env, source: EnvSource, steps: int, found: Findings)
             )
         if terminated or truncated or not was_finite:
             obs, info = env.reset()
+
+
+def _check_bounds(found: Findings, whose: str, space: Any, obs: Any) -> None:
+    if "outside the space" not in found.problems and _outside(space, obs):
+        shown = " ".join(str(obs).split())[:200]
+        found.problems["outside the space"] = f"{whose} observation lies outside {space}: {shown}"
 
 
 def _outside(space: Any, obs: Any) -> bool:

@@ -26,13 +26,18 @@ class Step:
     truncated: Tensor
     action_mask: Tensor | None = None  # [run, env, agent, action]: the legal replies to `obs`
     active: Tensor | None = None  # the agents that act on `obs`; all of them if None
+    # For teams. An agent's flags mark the end of its own life, which may come before `over`.
+    # These three belong to no agent, and have an agent axis of length 1.
+    over: Tensor | None = None  # the env was reset; None if all lives end together
+    state: Tensor | None = None  # global, once `track_state` has asked for it
+    final_state: Tensor | None = None
 
     @staticmethod
     def zeros(spaces: Spaces, n_runs: int, n_envs: int, device: str = "cpu") -> "Step":
         flag = torch.zeros(n_runs, n_envs, spaces.n_agents, dtype=torch.bool, device=device)
         dtype = getattr(torch, spaces.observations.dtype)
         obs = torch.zeros(*flag.shape, spaces.observations.size, dtype=dtype, device=device)
-        mask = flag.new_ones(*flag.shape, sum(spaces.actions.classes)) if spaces.mask else None
+        mask = flag.new_ones(*flag.shape, spaces.mask_size) if spaces.mask else None
         return Step(obs, obs.clone(), flag.float(), flag, flag.clone(), mask)
 
 
@@ -65,6 +70,16 @@ class Env(ABC):
 
     def accelerate(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         """An offer: `wrap` speeds up a function of tensors that has fixed shapes."""
+
+    def track_state(self) -> None:
+        """Called before `reset` if a critic reads the global state, which may be costly to make."""
+
+    def measure(self, probabilities: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
+        """What the env can compute exactly about a policy, by name: each [run].
+
+        `probabilities` takes observations [run, any, agent, feature] to [run, any, agent, action].
+        """
+        return {}
 
     def close(self) -> None:
         """Release whatever the envs hold."""

@@ -56,7 +56,7 @@ class GymnasiumEnv(Env):
                     env.step(unbatch(actions, index))
                 )
                 # Flattening copies, before a reset can overwrite an array that the env reuses.
-                final, reward = self._flatten(obs), _number(reward)
+                final, reward = self._flatten(obs), one_number(reward)
                 # An episode that has turned NaN cannot go on.
                 terminated = terminated or not (math.isfinite(reward) and np.isfinite(final).all())
                 if terminated or truncated:
@@ -99,7 +99,7 @@ def env_seeds(seeds: Sequence[int], count: int, purpose: str) -> list[int]:
     return (Stream(seeds, purpose).integers(count) % 2**31).flatten().tolist()
 
 
-def _number(reward: Any) -> float:
+def one_number(reward: Any) -> float:
     try:
         return float(np.asarray(reward).item())
     except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""Gymnasium ids, those of packages that must register them first included."""
+"""The ids of other libraries, those of packages that must register them first included."""
 
 import importlib
 from collections.abc import Callable
@@ -7,15 +7,18 @@ from typing import Any
 
 import gymnasium
 
+from seedbed.envs.builtin import NATIVE
 from seedbed.envs.errors import UsageError, missing_extra, unknown
+from seedbed.envs.multi.names import pettingzoo_specs, short_name, team_factory
 
 # The package behind a namespace of ids, and the extra that installs it.
 _NAMESPACES = {"ALE/": ("ale_py", "atari"), "MinAtar/": ("minatar.gym", "minatar")}
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "opencv": "atari"}
 
 
-def registered(env_id: str) -> Callable[..., gymnasium.Env]:
-    module, _, env_id = env_id.rpartition(":")  # Gymnasium's own `module:Env-v0` form
+def registered(name: str) -> tuple[str, Callable[..., Any]]:
+    """The name to record the env under, and what makes it."""
+    module, _, env_id = name.rpartition(":")  # Gymnasium's own `module:Env-v0` form
     if module:
         try:
             importlib.import_module(module)
@@ -28,15 +31,20 @@ def registered(env_id: str) -> Callable[..., gymnasium.Env]:
             except ImportError:
                 raise missing_extra(env_id, extra) from None
     if env_id not in gymnasium.registry:
-        raise unknown("env", env_id, gymnasium.registry)
+        if team := team_factory(env_id):
+            return team
+        known = [*gymnasium.registry, *NATIVE, *map(short_name, pettingzoo_specs())]
+        raise unknown("env", short_name(env_id), known)
     # The spec travels to workers, which may never have run the code that registered the id.
-    return partial(_atari if env_id.startswith("ALE/") else _make, gymnasium.spec(env_id))
+    return name, partial(_atari if env_id.startswith("ALE/") else _make, gymnasium.spec(env_id))
 
 
 def missing_package(name: str, error: Exception) -> UsageError:
     for word, extra in _EXTRAS.items():
         if word in str(error).lower() and "not installed" in str(error).lower():
             return missing_extra(name, extra)
+    if getattr(error, "name", None) in ("pygame", "pymunk"):
+        return missing_extra(name, "pettingzoo")
     return UsageError(f"{name} needs a package that is not installed: {error}")
 
 

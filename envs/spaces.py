@@ -80,6 +80,10 @@ class Observations:
         ends = list(itertools.accumulate(field.size for field in self.fields))
         return [slice(end - field.size, end) for field, end in zip(self.fields, ends, strict=True)]
 
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> "Observations":
+        return Observations(tuple(Field(**_with_tuples(f)) for f in data["fields"]), data["dtype"])
+
 
 @dataclass(frozen=True)
 class Discrete:
@@ -196,11 +200,19 @@ class Spaces:
     def has_image(self) -> bool:
         return any(field.white for field in self.observations.fields)
 
+    @property
+    def action_size(self) -> int:
+        """The numbers in one action."""
+        return len(self.actions.classes) + len(getattr(self.actions, "low", ()))
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.actions.classes)
+
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Spaces":
         """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
-        fields = tuple(Field(**_with_tuples(field)) for field in data["observations"]["fields"])
-        observations = Observations(fields, data["observations"]["dtype"])
+        observations = Observations.from_dict(data["observations"])
         return Spaces(observations, _actions(data["actions"]), data["n_agents"], data["mask"])
 
 

@@ -24,6 +24,22 @@ _NORMALIZED = {"normalize_obs": True, "normalize_reward": True}
 _SHORT = {"n_envs": 16, "n_steps": 64, "n_epochs": 4, "minibatch_size": 256, "learning_rate": 1e-3}
 _LONG = _SHORT | {"n_steps": 128, "n_epochs": 10}
 
+_TEAMS = {"n_steps": 128, "n_epochs": 4, "learning_rate": 1e-3, "normalize_value": True}
+_MPE = {
+    "steps": 2_000_000,
+    "n_envs": 128,
+    "n_steps": 25,
+    "n_epochs": 4,
+    "minibatch_size": 800,
+    "activation": "relu",
+    "learning_rate": 3e-3,
+    "gamma": 0.9,
+    "gae_lambda": 0.9,
+    "ent_coef": 0.01,
+    "normalize_value": True,
+    "n_eval_episodes": 200,
+}
+
 # Chosen on seeds from 1000 up. Reported results use seeds from 0.
 TUNED: dict[str, Values] = {
     "CartPole-v1": {**_LONG, "steps": 200_000},
@@ -56,6 +72,11 @@ TUNED: dict[str, Values] = {
         "policy_layers": (64,),
         "value_layers": (64,),
     },
+    "simple_spread_v4": {**_MPE, "steps": 5_000_000, "minibatch_size": 1200},
+    "simple_reference_v3": _MPE,
+    "simple_speaker_listener_v4": {**_MPE, "minibatch_size": 400},
+    "simple_tag_v4": {**_MPE, "gamma": 0.95},
+    "RandomGame-v0": {**_TEAMS, "steps": 200_000, "n_envs": 32, "n_steps": 30, "gamma": 0.5},
 }
 
 _TUNED_FOR: dict[tuple[str, str], Values] = {
@@ -98,13 +119,18 @@ _SB3 = _ONE_ENV | {"lr_schedule": "constant", "value_clip": "plain", "rescale_ac
 
 def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: Values) -> Values:
     """The layers below the user's. `name` and `defaults` are the algorithm's."""
-    continuous = not spaces.actions.classes
+    from seedbed.envs.teams import Team, groups_of  # brings NumPy, which --help does without
+
+    groups = [group.spaces for group, _ in groups_of(spaces)]
+    continuous = not any(own.actions.classes for own in groups)
     if env.startswith("ALE/") and preset in ("default", "cleanrl"):
         return {**_CLEANRL, **_CLEANRL_DISCRETE, **_ATARI, **defaults}
     if preset == "default":
         # Standardising would blow up the rare values of pixels and of one-hot categories.
-        is_raw = spaces.has_image or all(field.classes for field in spaces.observations.fields)
-        sound = {"normalize_obs": not is_raw, "normalize_reward": True}
+        fields = [field for own in groups for field in own.observations.fields]
+        is_raw = spaces.has_image or all(field.classes for field in fields)
+        sound: dict[str, Any] = {"normalize_obs": not is_raw}
+        sound |= _TEAMS if isinstance(spaces, Team) else {"normalize_reward": True}
         values = TUNED.get(env, sound | ({} if continuous else {"ent_coef": 0.01}))
         values = {**values, **(_IMAGES if spaces.has_image and env not in TUNED else {})}
         return {**values, **defaults, **_TUNED_FOR.get((name, env), {})}

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seedbed.envs.teams import Team
 from seedbed.experiments.run_folder import RunFolder, checkpoint_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from seedbed.agents.trained_policy import TrainedPolicy
+    from seedbed.marl.team_policy import TeamPolicy
 
 
 class Result:
@@ -60,17 +62,24 @@ class Result:
 
         draw_curves(read_run_folder(self._folder), metric, x, smooth).save(Path(path))
 
-    def policy(self, seed: int | None = None, *, run: int | None = None) -> "TrainedPolicy":
+    def policy(
+        self, seed: int | None = None, *, run: int | None = None
+    ) -> "TrainedPolicy | TeamPolicy":
         """The final policy of a seed. In a sweep, where seeds repeat, give the run's number."""
-        return load_trained(self._folder, self._folder.find_run(seed, run))
+        from seedbed.marl.team_policy import TeamPolicy
+
+        agents = load_agents(self._folder, self._folder.find_run(seed, run))
+        return TeamPolicy(agents) if isinstance(self._folder.spaces(), Team) else agents[""]
 
 
-def load_trained(folder: RunFolder, run: dict[str, Any]) -> "TrainedPolicy":
+def load_agents(folder: RunFolder, run: dict[str, Any]) -> dict[str, "TrainedPolicy"]:
+    """Each agent's policy by its name. A single-agent env's has the empty name."""
     from seedbed.agents.checkpoints import read_checkpoint
-    from seedbed.agents.trained_policy import TrainedPolicy
+    from seedbed.agents.trained_policy import agents_policies
 
-    state = read_checkpoint(checkpoint_path(folder.path, run["run"]))
-    return TrainedPolicy(state, folder.spaces(), folder.settings(run), run["seed"])
+    state, spaces = read_checkpoint(checkpoint_path(folder.path, run["run"])), folder.spaces()
+    policies = agents_policies(state, spaces, folder.settings(run), run["seed"])
+    return dict(zip(getattr(spaces, "agents", [""]), policies, strict=True))
 
 
 def load(path: str | PathLike[str]) -> Result:

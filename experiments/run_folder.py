@@ -9,6 +9,7 @@ from seedbed.agents.settings import Settings, read_settings
 from seedbed.agents.values import spell
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import spaces_from_dict
 from seedbed.experiments.files import read_json
 
 FORMAT_VERSION = 1
@@ -16,6 +17,7 @@ STATUSES = ("finished", "diverged", "interrupted")
 NO_OUTCOME = {"status": "interrupted", "steps": 0, "train_return": None, "eval_return": None}
 
 _NUMBER = int | float
+_SCORE = _NUMBER | None
 _MANIFEST = {
     **dict.fromkeys(("algorithm", "env", "backend", "preset", "command"), str),
     **dict.fromkeys(("env_kwargs", "versions", "settings", "spaces"), dict),
@@ -26,8 +28,8 @@ _PLANNED = {"run": int, "seed": int, "settings": dict}
 _OUTCOME = _PLANNED | {
     "status": str,
     "steps": int,
-    "train_return": _NUMBER | None,
-    "eval_return": _NUMBER | None,
+    "train_return": _SCORE,
+    "eval_return": _SCORE,
 }
 
 
@@ -65,6 +67,11 @@ class RunFolder:
         self.runs += [run | NO_OUTCOME for run in manifest["runs"][len(self.runs) :]]
         if not planned or [run["run"] for run in self.runs] != planned:
             raise UsageError(f"{summary_file} and run.json do not list the same runs.")
+        for run in self.runs:
+            sides = checked(summary_file, {"eval_returns": {}} | run, {"eval_returns": dict})
+            checked(
+                summary_file, sides["eval_returns"], dict.fromkeys(sides["eval_returns"], _SCORE)
+            )
         if odd := {run["status"] for run in self.runs} - set(STATUSES):
             raise UsageError(f"{summary_file} is damaged: {min(odd)!r} is not a status.")
 
@@ -77,7 +84,7 @@ class RunFolder:
 
     def spaces(self) -> Spaces:
         try:
-            return Spaces.from_dict(self.manifest["spaces"])
+            return spaces_from_dict(self.manifest["spaces"])
         except (KeyError, TypeError, ValueError, AttributeError):
             raise UsageError(f"{self.path / 'run.json'} is damaged in 'spaces'.") from None
 

@@ -1,1 +1,1 @@
-"""The layer for teams, between the learner and the experiments. It has no algorithm yet."""
+"""Teams: critic inputs, turns, deaths, and the multi-agent algorithms."""

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from seedbed.agents.algorithms import ALGORITHMS
 from seedbed.agents.settings import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.registry import find_env
 from seedbed.experiments.cli import main
+from seedbed.marl.algorithms import ALGORITHMS, fit_to
 
 # Sizes that are distinct primes, so that a tensor on the wrong axis cannot fit by luck.
 SMALL = {"n_envs": 5, "n_steps": 13, "n_epochs": 2, "minibatch_size": 23, "steps": 650}
@@ -21,7 +21,9 @@ QUICK = {"steps": 640, "n_envs": 4, "n_steps": 16, "minibatch_size": 32, "n_epoc
 QUICK_FLAGS = [word for name, value in QUICK.items() for word in (f"--{name}", str(value))]
 
 
-def make_trainer(env="CartPole-v1", algorithm="ppo", seeds=(0,), per_run=None, **settings):
+def make_trainer(
+    env="CartPole-v1", algorithm="ppo", seeds=(0,), per_run=None, env_kwargs=None, **settings
+):
     """`per_run` maps a setting to one value for each seed."""
     algorithm = ALGORITHMS[algorithm] if isinstance(algorithm, str) else algorithm
     common = {**SMALL, **algorithm.defaults, **settings}
@@ -30,8 +32,8 @@ def make_trainer(env="CartPole-v1", algorithm="ppo", seeds=(0,), per_run=None, *
         for k in range(len(seeds))
     ]
     if isinstance(env, str) or callable(env):
-        env = find_env(env).make(seeds, runs[0].n_envs, "train")
-    return Trainer(algorithm, env, runs, seeds)
+        env = find_env(env, env_kwargs).make(seeds, runs[0].n_envs, "train")
+    return Trainer(fit_to(algorithm, env.spaces), env, runs, seeds)
 
 
 def trained(iterations, *args, **kwargs):
@@ -39,6 +41,14 @@ def trained(iterations, *args, **kwargs):
     for _ in range(iterations):
         trainer.iterate(measure=True)
     return trainer
+
+
+def estimated(trainer):
+    """Collect and estimate, but do not update. Returns the first learner."""
+    for learner, rollout in zip(trainer.learners, trainer.collect(), strict=True):
+        learner.rollout = rollout
+        learner.batch = learner.estimate(trainer.health)
+    return trainer.learners[0]
 
 
 def weights(trainer):

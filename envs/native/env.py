@@ -13,8 +13,10 @@ from torch import Tensor
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.native.kernel import Worlds
 from seedbed.envs.native.tasks import Task
+from seedbed.envs.native.team_kernel import Teams
 from seedbed.envs.spaces import Discrete
 from seedbed.envs.streams import Stream
+from seedbed.envs.teams import Team
 
 
 def start_warp() -> None:
@@ -42,26 +44,27 @@ class NativeEnv(Env):
         kernel = load_kernel(task)
         self.spaces = task.spaces
         self._step = Step.zeros(self.spaces, len(seeds), n_envs, device)
-        shape = self._step.reward.shape
-        action_size = 1 if isinstance(task.actions, Discrete) else task.actions.size
-        action = torch.zeros(*shape, action_size, device=device)
-        self._action = action.squeeze(-1) if isinstance(task.actions, Discrete) else action
+        shape, is_team = self._step.reward.shape, isinstance(task.spaces, Team)
+        action = torch.zeros(*shape, task.spaces.action_size, device=device)
+        self._action = action.squeeze(-1) if isinstance(task.spaces.actions, Discrete) else action
         self._state = {
-            "state": torch.zeros(*shape, task.state_size, device=device),
+            "state": torch.zeros(*shape[:2], 1, task.state_size, device=device),
             "rng": Stream(seeds, purpose).integers(n_envs, 1, 1).to(device),
-            "age": torch.zeros(shape, dtype=torch.int64, device=device),
+            "age": torch.zeros(*shape[:2], 1, dtype=torch.int64, device=device),
         }
 
-        worlds: Any = Worlds()
+        worlds: Any = Teams() if is_team else Worlds()
         worlds.max_episode_steps = task.max_episode_steps
-        for name, tensor in {**self._state, **vars(self._step), "action": action}.items():
+        if is_team:
+            worlds.options = wp.array(task.options, float, device=device)
+        for name, tensor in {**vars(self._step), **self._state, "action": action}.items():
             if tensor is not None:
-                dtype = wp.uint64 if name == "rng" else None
-                setattr(worlds, name, wp.from_torch(tensor.flatten(0, 2), dtype))
+                rows = tensor.flatten(0, 1 if is_team and name not in self._state else 2)
+                setattr(worlds, name, wp.from_torch(rows, wp.uint64 if name == "rng" else None))
         self._worlds = worlds  # the launches below hold only its addresses
         self._reset, self._advance = (
-            wp.launch(kernel, shape.numel(), [worlds, reset_all], device=device, record_cmd=True)
-            for reset_all in (True, False)
+            wp.launch(kernel, shape[:2].numel(), [worlds, fresh], device=device, record_cmd=True)
+            for fresh in (True, False)
         )
         self._stream = None if device == "cpu" else wp.stream_from_torch(action.device)
 

@@ -1,14 +1,18 @@
 """Evaluate a folder's policies again."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 from seedbed.agents.checkpoints import read_checkpoint
 from seedbed.agents.evaluation import evaluate
-from seedbed.agents.trained_policy import load_policy
-from seedbed.envs.errors import UsageError
-from seedbed.envs.registry import EnvSource
+from seedbed.agents.trained_policy import load_policies
+from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.random_play import PartlyRandom
+from seedbed.envs.source import EnvSource
+from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import groups_of, sides_of
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.run_folder import RunFolder, checkpoint_path
 from seedbed.experiments.training.memory import available_bytes, bytes_per_run
@@ -17,9 +21,15 @@ from seedbed.experiments.training.shards import MAX_CPU_RUNS
 
 
 def evaluate_folder(
-    folder: RunFolder, env: EnvSource, changes: dict[str, Any], device: str
+    folder: RunFolder, env: EnvSource, changes: dict[str, Any], device: str, random: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """One entry per swept value. Unchanged settings replay the final evaluation's episodes."""
+    """One entry per swept value. Unchanged settings replay the final evaluation's episodes.
+
+    The agents or groups named in `random` act at random, and only the others are scored.
+    """
+    at_random = find_agents(env.spaces, random)
+    scored = [k for k in range(env.spaces.n_agents) if k not in at_random] or at_random
+    sides = {} if at_random else sides_of(env.spaces)
     results: list[dict[str, Any]] = []
     for variant, runs in folder.variants().items():
         settings = replace(folder.settings(runs[0]), **changes)
@@ -40,13 +50,23 @@ def evaluate_folder(
         ]
         for batch in (usable[first : first + most] for first in range(0, len(usable), most)):
             states = [read_checkpoint(checkpoint_path(folder.path, row["run"])) for row in batch]
-            policy = load_policy(states, env.spaces, settings).to(device)
+            policies = [p.to(device) for p in load_policies(states, env.spaces, settings)]
             seeds, count = [row["seed"] for row in batch], settings.n_eval_episodes
             with one_thread(), closing(env.make(seeds, count, "evaluation", device)) as envs:
-                found = evaluate(policy, envs, settings, seeds)
+                played = PartlyRandom(envs, at_random, seeds) if at_random else envs
+                found = evaluate(policies, played, settings, seeds)
             assert found
-            for row, returns, capped in zip(batch, found.returns, found.capped, strict=True):
-                row |= {"eval_return": float(returns.mean()), "eval_capped": int(capped.sum())}
+            for run, row in enumerate(batch):
+                returns = found.returns_of(scored)[run]
+                row["eval_return"] = float(returns.nanmean() if at_random else returns.mean())
+                row["eval_capped"] = int(found.capped[run].sum())
+                if sides:
+                    means = (float(found.returns_of(x)[run].nanmean()) for x in sides.values())
+                    row["eval_returns"] = dict(zip(sides, means, strict=True))
+                if at_random and getattr(env.spaces, "turns", False):
+                    row["won"], row["lost"] = (
+                        float((x > 0).double().mean()) for x in (returns, -returns)
+                    )
         results.append(
             {
                 "arm": f"{folder.manifest['algorithm']} {variant}".strip(),
@@ -59,3 +79,15 @@ def evaluate_folder(
     if not any("eval_capped" in row for result in results for row in result["runs"]):
         raise UsageError(f"{folder.path} has no run with a usable checkpoint.")
     return results
+
+
+def find_agents(spaces: Spaces, names: Sequence[str]) -> list[int]:
+    """The places on the agent axis that agents' names, groups' names or "all" stand for."""
+    places = list(range(spaces.n_agents))
+    known = {"all": places} | {group.name: places[part] for group, part in groups_of(spaces)}
+    known |= {agent: [place] for place, agent in enumerate(getattr(spaces, "agents", ()))}
+    known.pop("", None)
+    for name in names:
+        if name not in known:
+            raise unknown("agent or group", name, known)
+    return sorted({place for name in names for place in known[name]})

@@ -1,4 +1,4 @@
-"""Film a policy in the original Gymnasium env, with no screen."""
+"""Film a policy in the original env, with no screen."""
 
 import ctypes.util
 import inspect
@@ -6,20 +6,28 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
 
-from seedbed.agents.trained_policy import TrainedPolicy
+from seedbed.agents.checkpoints import State
+from seedbed.agents.evaluation import evaluate
+from seedbed.agents.settings import Settings
+from seedbed.agents.trained_policy import TrainedPolicy, load_policies
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.envs.gymnasium_env import env_seeds
 from seedbed.envs.gymnasium_spaces import mask_of
+from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
+from seedbed.envs.multi.pettingzoo_spaces import is_pettingzoo
+from seedbed.envs.multi.vmas_env import is_vmas
+from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import Team
 from seedbed.experiments.files import write_atomically
 
 _MAX_FPS = 25  # a GIF's delays are whole hundredths, and viewers slow shorter ones down
@@ -36,67 +44,126 @@ def go_headless() -> None:
         os.environ.setdefault("MUJOCO_GL", found[0].lower() if found else "disable")
 
 
-def record(
-    policy: TrainedPolicy,
-    factory: "partial[Any]",
-    spaces: Spaces,
-    seed: int,
-    out: Path,
-    *,
-    episodes: int,
-    max_steps: int,
-    deterministic: bool,
-) -> list[float]:
-    """Write the film, and return its episodes' returns."""
-    try:
-        import imageio.v2 as imageio
-    except ImportError:
-        raise missing_extra("seedbed record", "record") from None
-    returns: list[float] = []
+@dataclass(frozen=True)
+class Shoot:
+    seed: int
+    episodes: int
+    max_steps: int
+    deterministic: bool
 
-    def frames(env: gymnasium.Env) -> Iterator[None]:
-        for episode_seed in env_seeds([seed], episodes, "record"):
+
+class Film:
+    """Takes pictures of an env as it is played, and writes them when the block ends."""
+
+    def __init__(self, out: Path) -> None:
+        try:
+            import imageio.v2 as imageio
+        except ImportError:
+            raise missing_extra("seedbed record", "record") from None
+        self._out, self._open, self._stack = out, imageio.get_writer, ExitStack()
+        self._count = 0
+
+    def __enter__(self) -> "Film":
+        self._scratch = tempfile.TemporaryDirectory()
+        self._file = Path(self._scratch.name, f"film{self._out.suffix.lower()}")
+        return self
+
+    def __exit__(self, error: Any, *_: Any) -> None:
+        with self._scratch:
+            self._stack.close()
+            if error is None:
+                write_atomically(self._out, self._file.read_bytes())
+
+    def take(self, env: Any) -> None:
+        fps = env.metadata.get("render_fps") or 10
+        every = math.ceil(fps / _MAX_FPS)
+        if self._count % every == 0:
+            picture = _picture(env)
+            if not self._count:
+                options: dict[str, Any] = {"duration": 1000 * every / fps, "loop": 0}
+                if self._file.suffix == ".mp4":
+                    options = {
+                        "fps": fps / every,
+                        "macro_block_size": 2,
+                        "ffmpeg_log_level": "error",
+                    }
+                self._writer = self._stack.enter_context(self._open(self._file, **options))
+            self._writer.append_data(picture)
+        self._count += 1
+
+
+def play_alone(
+    policy: TrainedPolicy, factory: "partial[Any]", spaces: Spaces, shoot: Shoot, film: Film
+) -> list[float]:
+    """Returns the episodes' returns."""
+    returns = []
+    with closing(_renderable(factory)) as env:
+        for episode_seed in env_seeds([shoot.seed], shoot.episodes, "record"):
             (obs, info), state = env.reset(seed=episode_seed), None
             returns.append(0.0)
-            yield
-            for _ in range(max_steps):
+            film.take(env)
+            for _ in range(shoot.max_steps):
                 mask = mask_of(env, obs, info, spaces)
-                action, state = policy.predict(obs, state, None, deterministic, mask)
+                action, state = policy.predict(obs, state, None, shoot.deterministic, mask)
                 obs, reward, terminated, truncated, info = env.step(action)
                 returns[-1] += float(reward)
-                yield
+                film.take(env)
                 if terminated or truncated:
                     break
-
-    with closing(_renderable(factory)) as env, tempfile.TemporaryDirectory() as scratch:
-        fps = env.metadata.get("render_fps") or 10
-        every, file = math.ceil(fps / _MAX_FPS), Path(scratch, f"film{out.suffix.lower()}")
-        options: dict[str, Any] = {"duration": 1000 * every / fps, "loop": 0}
-        if file.suffix == ".mp4":
-            options = {"fps": fps / every, "macro_block_size": 2, "ffmpeg_log_level": "error"}
-        with imageio.get_writer(file, **options) as writer:
-            for number, _ in enumerate(frames(env)):
-                if number % every == 0:
-                    writer.append_data(_picture(env))
-        write_atomically(out, file.read_bytes())
     return returns
 
 
-def _renderable(factory: "partial[Any]") -> gymnasium.Env:
+def play_as_team(
+    state: State,
+    settings: Settings,
+    source: EnvSource,
+    factory: "partial[Any]",
+    shoot: Shoot,
+    film: Film,
+) -> list[float]:
+    """An evaluation of one episode at a time, which the film watches."""
+    settings = replace(
+        settings,
+        fused=False,
+        eval_max_steps=shoot.max_steps,
+        eval_deterministic=shoot.deterministic,
+    )
+    policies, make, returns = load_policies([state], source.spaces, settings), source.make, []
+    if source.backend == "pettingzoo":
+        make = partial(PettingZooEnv, partial(_renderable, factory), cast(Team, source.spaces))
+    for seed in env_seeds([shoot.seed], shoot.episodes, "record"):
+        env: Any = make([seed], 1, "record")
+        with closing(env):
+            env.watch = film.take
+            played = evaluate(policies, env, settings, [seed])
+        assert played
+        returns.append(float(played.returns))
+    return returns
+
+
+def _renderable(factory: "partial[Any]") -> Any:
     try:
         inspect.signature(factory).bind(render_mode="rgb_array")
         env = factory(render_mode="rgb_array")
     except TypeError:
         env = factory() if "num_envs" not in inspect.signature(factory).parameters else None
-    if not isinstance(env, gymnasium.Env) or env.render_mode != "rgb_array":
+    is_single = isinstance(env, gymnasium.Env) or is_pettingzoo(env)
+    if not is_single or getattr(env, "render_mode", None) != "rgb_array":
         raise UsageError(
-            "To be filmed, the env must be a single Gymnasium env that takes "
+            "To be filmed, the env must be a single Gymnasium or PettingZoo env that takes "
             "render_mode='rgb_array'. Name such an env with --env."
         )
     return env
 
 
-def _picture(env: gymnasium.Env) -> np.ndarray:
+def _picture(env: Any) -> np.ndarray:
+    if is_vmas(env):
+        try:
+            return env.render(mode="rgb_array")
+        except Exception as error:  # pyglet has many ways to say that there is no OpenGL
+            raise UsageError(
+                f"VMAS draws with OpenGL, which failed: {error}. With no screen, use xvfb-run."
+            ) from None
     if hasattr(env.unwrapped, "mujoco_renderer") and os.environ.get("MUJOCO_GL") == "disable":
         raise UsageError("Filming MuJoCo with no screen needs OSMesa or EGL, such as libosmesa6.")
     try:

@@ -10,6 +10,7 @@ import pandas as pd
 from seedbed.envs.errors import UsageError, unknown
 
 UNKNOWN_ENV = "unnamed env"
+CONVENTION = "reward convention"  # a fact of teams only
 NOT_METRICS = ("run", "seed", "step", "seconds")
 
 
@@ -72,6 +73,12 @@ class Arm:
             raise UsageError(f"{self.source} holds no curves, only a score for each run.")
         if metric not in self.metrics():
             raise unknown(f"metric in {self.source}:", metric, self.metrics())
+
+
+def per_agent(title: str, arms: Sequence[Arm]) -> str:
+    """The title of a return, with what it means for a team."""
+    teams = [CONVENTION in arm.facts for arm in arms]
+    return title + (", mean per agent" if all(teams) else " (teams: per agent)") * any(teams)
 
 
 def labels_of(arms: Sequence[Arm]) -> list[str]:

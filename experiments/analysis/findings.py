@@ -7,7 +7,7 @@ import numpy as np
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis import statistics, verdicts
-from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm
+from seedbed.experiments.analysis.arms import CONVENTION, UNKNOWN_ENV, Arm
 from seedbed.experiments.analysis.intervals import Interval
 from seedbed.experiments.analysis.question import Question, anchors_for, for_env
 
@@ -214,6 +214,9 @@ def _obstacle(pairs: Sequence[_Pair], fewest: int) -> str | None:
     for pair in pairs:
         if pair.b and len({pair.a.env, pair.b.env} - {UNKNOWN_ENV}) > 1:
             return f"the envs differ: {pair.a.env} and {pair.b.env}"
+        ours, theirs = (arm and arm.facts.get(CONVENTION) for arm in (pair.a, pair.b))
+        if ours and theirs and ours != theirs:
+            return f"the teams' rewards differ: ({ours}) and ({theirs})"
         for arm, scores in ((pair.a, pair.scores_a), (pair.b, pair.scores_b)):
             if arm and (lacking := int((~np.isfinite(scores)).sum())):
                 # Leaving them out would flatter the arm.
@@ -239,7 +242,13 @@ def _mismatches(pair: _Pair) -> list[str]:
     ):
         unlike["steps"] = (f"{steps[0]:,.0f}", f"{steps[1]:,.0f}")
     where = "" if pair.env == UNKNOWN_ENV else f" on {pair.env}"
-    return [
+    warnings = [
+        f"{other.label} does not say how its return counts agents; {team.label}'s is the "
+        f"{team.facts[CONVENTION]}."
+        for team, other in ((a, b), (b, a))
+        if CONVENTION in team.facts and CONVENTION not in other.facts
+    ]
+    return warnings + [
         f"The arms differ in {key}{where}: {ours} for {a.label}, {theirs} for {b.label}."
         for key, (ours, theirs) in unlike.items()
     ]

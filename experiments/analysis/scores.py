@@ -1,6 +1,6 @@
 """One number for each run. The best checkpoint is never that number."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +8,12 @@ import pandas as pd
 
 from seedbed.agents.values import POSITIVE
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import sides_of
+from seedbed.experiments.analysis.arms import Arm, Record, per_agent
 
 _BINS = 100
+RETURNS = ("episode_return", "eval_return")  # a side of a team adds its name to these
 
 # The returns of a random and of a good policy, which normalise to 0 and 1; then the worst possible.
 KNOWN_RETURNS = {
@@ -52,6 +55,11 @@ def _largest(record: Record, column: str) -> float:
     return float(values.max()) if len(values) else np.nan
 
 
+def _share_of_falls(record: Record, column: str) -> float:
+    values = _points(record, column)[1]
+    return float((np.diff(values) < 0).mean()) if len(values) > 1 else np.nan
+
+
 def _points(record: Record, column: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     table = record.table
     steps, values = (table[name].to_numpy(np.float64) for name in ("step", column))
@@ -66,13 +74,14 @@ _SUMMARIES: dict[str, tuple[Callable[[Record, str], float], str]] = {
     "final": (lambda record, column: _mean_between(record, column, 0.9), "{} over the last tenth"),
     "mean": (_mean_of_curve, "mean {} over training"),
     "max": (_largest, "largest {}"),
+    "falls": (_share_of_falls, "share of logged rows in which {} falls"),
 }
 _SHORT_NAMES = {"train_return": "final:episode_return", "auc": "mean:episode_return"}
 
 
 @dataclass(frozen=True)
 class Metric:
-    """`eval_return`, `train_return`, `auc`, or `final:`, `mean:` or `max:` and a logged column.
+    """`eval_return`, `train_return`, `auc`, or `final:`, `mean:`, `max:` or `falls:` and a column.
 
     `log:` in front takes the base-10 logarithm, for quantities that differ by factors.
     """
@@ -116,6 +125,7 @@ class Metric:
         else:
             template = _SUMMARIES.get(summary or "final", (None, "{}"))[1]
             text = template.format("training return" if column == "episode_return" else column)
+        text = per_agent(text, arms) if column.startswith(RETURNS) else text
         return f"log10 of {text}" if self.is_log else text
 
     def scores(self, arm: Arm, floor: float | None = None) -> np.ndarray:
@@ -134,12 +144,15 @@ class Metric:
         ]
         return np.array(values, np.float64)
 
-    def check_logged(self) -> None:
-        """Refuse, before any training, a metric that seedbed's runs would not have."""
-        from seedbed.agents.diagnostics import COLUMNS
+    def check_logged(self, envs: Iterable[Spaces]) -> None:
+        """Refuse, before any training, a metric that seedbed's runs on an env would not have."""
+        from seedbed.agents.diagnostics import columns_of
 
-        blank = Record("", pd.DataFrame(columns=["step", *COLUMNS]), scores={"eval_return": 0})
-        self._scorer(Arm("", "", [blank], "seedbed's runs"))
+        for spaces in envs:
+            scores = ["eval_return", *(f"eval_return_{side}" for side in sides_of(spaces))]
+            table = pd.DataFrame(columns=["step", *columns_of(spaces)])
+            blank = Record("", table, scores=dict.fromkeys(scores, 0))
+            self._scorer(Arm("", "", [blank], "seedbed's runs"))
 
     def known_returns(self, arm: Arm) -> tuple[float, float, float] | None:
         return KNOWN_RETURNS.get(arm.env_title) if self.is_return else None

@@ -88,10 +88,11 @@ def find_claim(name: str, quick: bool = False, paper: bool = False, device: str 
         texts = {key: " ".join(take(rest, key, str).split()) for key in _TEXTS}
         level = LEVEL.read("level", rest.pop("level", 0.95))
         figures = take(rest, "figures", list, ["episode_return"])
-        for figure in figures:
-            Metric("mean:" + str(figure).removeprefix("log:")).check_logged()
         tables = take(rest, "checks", list)
     study = plan_study(file, text, rest, _QUICK if quick else None, device)
+    with within(file):
+        for figure in figures:
+            Metric("mean:" + str(figure).removeprefix("log:")).check_logged(study.spaces())
 
     checks = []
     for number, table in enumerate(tables, 1):
@@ -122,7 +123,7 @@ def _read_check(table: dict[str, Any], study: Study) -> Check:
         tolerance = POSITIVE.read("margin", table.get("margin"))
         return Check(says, Identity(a, b, test == "same-weights", tolerance), decides)
     metric = Metric(take(table, "metric", str))
-    metric.check_logged()
+    metric.check_logged(study.spaces(a))
     if is_number and metric.is_log:
         POSITIVE.read("b, for a logarithm,", b)
     question = ask(a, b, metric, **table)

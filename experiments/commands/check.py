@@ -8,6 +8,7 @@ example:
 """
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from seedbed.agents.values import COUNT
 from seedbed.experiments.commands import options
@@ -24,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from seedbed.envs.check import check_env
     from seedbed.envs.registry import find_env, find_factory
+    from seedbed.envs.teams import groups_of
     from seedbed.experiments.analysis.intervals import mean_interval
     from seedbed.experiments.figures.tables import one_line
     from seedbed.experiments.files import to_json
@@ -41,12 +43,14 @@ def run(arguments: Namespace) -> int:
         result |= {"random_return": mean.estimate, "episodes": len(found.returns)}
         print(to_json(result | {"steps_per_second": found.steps_per_second}), end="")
     else:
-        extras = [_layout(f.shape) for f in spaces.observations.fields if f.white]
-        extras += ["action masks"] * bool(spaces.mask)
+        sizes = [
+            f"{len(group.agents)} x {group.name}: " * bool(group.name) + _sizes(group.spaces)
+            for group, _ in groups_of(spaces)
+        ]
+        each = " per agent" * (spaces.n_agents > 1)
         lines = [
-            f"{source.name} ({source.backend} backend): {spaces.observations.size:,} inputs, "
-            f"{spaces.actions.size:,} outputs{''.join(f', {extra}' for extra in extras)}",
-            f"Random policy: return {mean} over {len(found.returns):,} episodes",
+            f"{source.name} ({source.backend} backend): {'; '.join(sizes)}",
+            f"Random policy: return {mean}{each} over {len(found.returns):,} episodes",
             f"Speed: {found.steps_per_second:,.0f} steps/s on one core, with 4 envs",
             *(f"Warning: {text}" for text in found.warnings.values()),
             *(f"Problem: {text}" for text in found.problems.values()),
@@ -54,6 +58,12 @@ def run(arguments: Namespace) -> int:
         ]
         print("\n".join(map(one_line, lines)))
     return int(bool(found.problems))
+
+
+def _sizes(spaces: Any) -> str:
+    parts = [f"{spaces.observations.size:,} inputs", f"{spaces.actions.size:,} outputs"]
+    parts += [_layout(field.shape) for field in spaces.observations.fields if field.white]
+    return ", ".join(parts + ["action masks"] * bool(spaces.mask))
 
 
 def _layout(shape: tuple[int, ...]) -> str:

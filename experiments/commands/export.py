@@ -8,10 +8,9 @@ example:
 """
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 
-from seedbed.envs.errors import UsageError
+from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.commands import options
 
 
@@ -21,29 +20,37 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="a .onnx or .pt2 (default: both, in DIR)"
     )
+    parser.add_argument("--agent", metavar="NAME", help="of a team (default: a file for each)")
 
 
 def run(arguments: Namespace) -> None:
-    from seedbed.agents.checkpoints import read_checkpoint
-    from seedbed.agents.export import Actor, export
-    from seedbed.agents.trained_policy import load_policy
+    from seedbed.agents.export import export
+    from seedbed.envs.teams import plain_names
     from seedbed.experiments.files import write_atomically
-    from seedbed.experiments.run_folder import RunFolder, checkpoint_path
+    from seedbed.experiments.result import load_agents
+    from seedbed.experiments.run_folder import RunFolder
 
-    folder, endings = RunFolder(arguments.folder), (".pt2", ".onnx")
+    folder, endings, name = RunFolder(arguments.folder), (".pt2", ".onnx"), arguments.agent
     chosen = folder.find_run(*options.read_run_choice(arguments))
     if arguments.out and arguments.out.suffix not in endings:
         raise UsageError(f"The file must end in .onnx or .pt2, unlike {arguments.out}.")
-    state = read_checkpoint(checkpoint_path(folder.path, chosen["run"]))
-    settings = replace(folder.settings(chosen), fused=False)
-    actor = Actor(load_policy([state], folder.spaces(), settings), folder.spaces())
-    for out in (
-        [arguments.out]
-        if arguments.out
-        else [folder.path / f"run-{chosen['run']}{x}" for x in endings]
-    ):
-        write_atomically(out, export(actor, as_onnx=out.suffix == ".onnx"))
-        print(f"Wrote {out}")
-    for name, example in actor.examples.items():
-        dtype = str(example.dtype).removeprefix("torch.")
-        print(f"Input {name}: [batch, {example.shape[1]}], {dtype}")
+    agents = load_agents(folder, chosen)
+    if name is not None and "" in agents:
+        raise UsageError("--agent is for teams, and this env has one agent.")
+    if name is not None and name not in agents:
+        raise unknown("agent", name, agents)
+    if arguments.out and name is None and len(agents) > 1:
+        raise UsageError(f"A file holds one agent's policy. Add --agent: {', '.join(agents)}.")
+
+    for (agent, policy), plain in zip(agents.items(), plain_names(list(agents)), strict=True):
+        if name not in (None, agent):
+            continue
+        actor, stem = policy.as_module(), f"run-{chosen['run']}-{plain}".removesuffix("-")
+        for out in (
+            [arguments.out] if arguments.out else [folder.path / (stem + x) for x in endings]
+        ):
+            write_atomically(out, export(actor, as_onnx=out.suffix == ".onnx"))
+            print(f"Wrote {out}")
+        for key, example in actor.examples.items():
+            dtype = str(example.dtype).removeprefix("torch.")
+            print(f"Input {key}: [batch, {example.shape[1]}], {dtype}")

@@ -25,17 +25,20 @@ def run(arguments: Namespace) -> None:
 
 
 def _algorithms() -> Table:
-    from seedbed.agents.algorithms import ALGORITHMS, SUMMARIES
+    from seedbed.marl.algorithms import ALGORITHMS, SUMMARIES
 
     return Table(("Algorithm", ""), [(name, SUMMARIES[name]) for name in ALGORITHMS])
 
 
 def _envs() -> Table:
-    from seedbed.envs.native.tasks import TASKS
+    from seedbed.envs.builtin import NATIVE
 
-    rows = [(name, f"{TUNED[name]['steps']:,}") for name in TASKS]
+    rows = [(name, f"{TUNED[name]['steps']:,}") for name in NATIVE]
     rows += [(f"{name} (batched MuJoCo)", f"{SETTINGS['steps'].default:,}") for name in BATCHED]
-    caption = "Any other Gymnasium env works too: by id, as file.py:name or as module:name."
+    caption = (
+        "Any other Gymnasium or PettingZoo env works too: by id, as file.py:name or as "
+        "module:name.\nSo does a VMAS scenario, as vmas/NAME."
+    )
     return Table(("Fast env", "Default steps"), rows, caption)
 
 

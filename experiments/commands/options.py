@@ -26,9 +26,13 @@ def add_task(parser: ArgumentParser) -> None:
 
 def add_env(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("env", metavar="ENV", help="a Gymnasium id, file.py:name or module:name")
+    add("env", metavar="ENV", help="a Gymnasium or PettingZoo id, file.py:name or module:name")
     add("--env-kwargs", metavar="NAME=VALUE", help="arguments for the env", **MANY)
-    add("--backend", default="auto", help="auto, native, mujoco, mujoco-warp or gymnasium")
+    add(
+        "--backend",
+        default="auto",
+        help="auto, native, mujoco, mujoco-warp, gymnasium or pettingzoo",
+    )
 
 
 def add_settings(parser: ArgumentParser) -> None:

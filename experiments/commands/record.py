@@ -23,27 +23,37 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from seedbed.agents.checkpoints import read_checkpoint
+    from seedbed.envs.builtin import ONLY_NATIVE
     from seedbed.envs.registry import find_factory
-    from seedbed.experiments.after.record import go_headless, record
-    from seedbed.experiments.result import load_trained
-    from seedbed.experiments.run_folder import RunFolder
+    from seedbed.envs.teams import Team
+    from seedbed.experiments.after.record import Film, Shoot, go_headless, play_alone, play_as_team
+    from seedbed.experiments.result import load_agents
+    from seedbed.experiments.run_folder import RunFolder, checkpoint_path
     from seedbed.experiments.training.resuming import env_of
 
     go_headless()
-    folder = RunFolder(arguments.folder)
+    folder = RunFolder(arguments.folder.absolute())
     chosen = folder.find_run(*options.read_run_choice(arguments))
-    out = arguments.out or folder.path / f"run-{chosen['run']}.gif"
+    out = arguments.out or arguments.folder / f"run-{chosen['run']}.gif"
     if out.suffix.lower() not in (".gif", ".mp4"):
         raise UsageError(f"A film's file must end in .gif or .mp4, unlike {out}.")
     greedy = arguments.deterministic or folder.settings(chosen).eval_deterministic
     changes = options.read_env_kwargs(arguments.env_kwargs)
-    policy, file = load_trained(folder, chosen), out.absolute()
-    with env_of(folder, arguments.env, changes, "gymnasium", "cpu") as env:
-        source = arguments.env or folder.manifest["env_source"]
-        returns = record(
-            *(policy, find_factory(source, env.kwargs), env.spaces, chosen["seed"], file),
-            episodes=COUNT.read("episodes", arguments.episodes),
-            max_steps=COUNT.read("max_steps", arguments.max_steps),
-            deterministic=SWITCH.read("deterministic", greedy),
-        )
+    episodes = COUNT.read("episodes", arguments.episodes)
+    max_steps = COUNT.read("max_steps", arguments.max_steps)
+    shoot = Shoot(chosen["seed"], episodes, max_steps, SWITCH.read("deterministic", greedy))
+    source = arguments.env or folder.manifest["env_source"]
+    if source in ONLY_NATIVE:
+        raise UsageError(f"{source} has nothing to draw.")
+    with (
+        Film(out.absolute()) as film,
+        env_of(folder, arguments.env, changes, "gymnasium", "cpu") as env,
+    ):
+        factory = find_factory(source, env.kwargs)
+        if isinstance(env.spaces, Team):
+            state = read_checkpoint(checkpoint_path(folder.path, chosen["run"]))
+            returns = play_as_team(state, folder.settings(chosen), env, factory, shoot, film)
+        else:
+            returns = play_alone(load_agents(folder, chosen)[""], factory, env.spaces, shoot, film)
     print(f"Wrote {out}: seed {chosen['seed']}, return {', '.join(f'{r:.4g}' for r in returns)}")

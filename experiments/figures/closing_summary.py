@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from seedbed.envs.teams import sides_of
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.run_folder import STATUSES, RunFolder, run_name
@@ -14,13 +15,16 @@ _MAX_REASONS = 10
 
 def closing_summary(path: Path) -> str:
     folder = RunFolder(path)
-    rows = []
+    rows, sides = [], sides_of(folder.spaces())
     for variant, runs in folder.variants().items():
         scores = (
             mean_interval(np.array([run[key] for run in runs], float))
             for key in ("eval_return", "train_return")
         )
         rows.append((variant or folder.manifest["algorithm"], count_statuses(runs), *scores))
+        for side in sides:
+            found = np.array([run.get("eval_returns", {}).get(side) for run in runs], float)
+            rows.append((f"- {side}", "", mean_interval(found), ""))
 
     settings = folder.settings(folder.runs[0])
     how = "greedy" if settings.eval_deterministic else "sampled"
@@ -31,6 +35,8 @@ def closing_summary(path: Path) -> str:
         "Mean [95% t interval] over the finished runs. Evaluation uses separate seeds;\n"
         "the training return is of sampled actions, over the last tenth of the steps."
     )
+    if convention := folder.manifest.get("reward_convention"):
+        caption += f"\nReturns are the {convention}."
     lines = ["", Table(header, rows, caption).text(), ""]
 
     diverged = [run for run in folder.runs if run["status"] == "diverged"]

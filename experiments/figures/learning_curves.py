@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from seedbed.agents.values import COUNT
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.experiments.analysis.arms import Arm
+from seedbed.experiments.analysis.arms import CONVENTION, Arm, per_agent
 from seedbed.experiments.analysis.curves import Curve, curve_of
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.tables import Table
@@ -51,7 +51,7 @@ def draw_curves(
                     raise UsageError(f"{metric[4:]} is never above 0, so it has no logarithm.")
                 axes.text(0.5, 0.5, "Nothing logged yet", ha="center", transform=axes.transAxes)
             axes.set(title=canvas.fold(env), xlabel=x_label)
-            axes.set_ylabel(canvas.fold(_NAMES.get(metric, metric.replace("log:", "log10 of "))))
+            axes.set_ylabel(canvas.fold(_axis_label(metric, group)))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
             if x == "steps":
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -72,6 +72,13 @@ def draw_curves(
 
 def default_curve(arms: Sequence[Arm]) -> str | None:
     return next((name for name in _NAMES if all(name in arm.metrics() for arm in arms)), None)
+
+
+def _axis_label(metric: str, arms: Sequence[Arm]) -> str:
+    for column, name in _NAMES.items():
+        if metric == column or (metric.startswith(f"{column}_") and CONVENTION in arms[0].facts):
+            return per_agent(name + metric.removeprefix(column).replace("_", " of ", 1), arms)
+    return metric.replace("log:", "log10 of ")
 
 
 def _draw(axes: Axes, curve: Curve, pen: dict[str, Any], with_runs: bool) -> None:

@@ -3,11 +3,12 @@
 import io
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.analysis.arms import CONVENTION, Arm, Record
 from seedbed.experiments.files import read_limited
 from seedbed.experiments.run_folder import RunFolder
 
@@ -56,7 +57,7 @@ def read_run_folder(folder: RunFolder) -> list[Arm]:
                 str(run["seed"]),
                 tables.get(run["run"], metrics[:0]),
                 run["status"],
-                {} if run["eval_return"] is None else {"eval_return": run["eval_return"]},
+                _scores(run),
             )
             for run in runs
         ]
@@ -67,7 +68,15 @@ def read_run_folder(folder: RunFolder) -> list[Arm]:
             "seedbed version": manifest["versions"].get("seedbed"),
             "evaluation": "greedy" if settings.eval_deterministic else "sampled",
         }
+        if convention := manifest.get("reward_convention"):
+            facts[CONVENTION] = convention
         label = f"{manifest['algorithm']} {variant}".strip()
         source, command = str(folder.path), manifest["command"]
         arms.append(Arm(label, manifest["env"], records, source, facts, asdict(settings), command))
     return arms
+
+
+def _scores(run: dict[str, Any]) -> dict[str, float]:
+    scores = {f"eval_return_{side}": x for side, x in run.get("eval_returns", {}).items()}
+    scores["eval_return"] = run["eval_return"]
+    return {name: score for name, score in scores.items() if score is not None}

@@ -10,6 +10,7 @@ from typing import Any
 from seedbed.agents.settings import ELSEWHERE, SETTINGS, read_settings
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
+from seedbed.envs.spaces import Spaces
 from seedbed.experiments.files import folder_name
 from seedbed.experiments.run_folder import name_values
 from seedbed.experiments.studies.sb3_arm import check_sb3_job
@@ -31,6 +32,10 @@ class Study:
     file: Path
     text: str
     cells: Sequence[tuple[Cell, plan.Job]]
+
+    def spaces(self, arm: str | None = None) -> list[Spaces]:
+        """Of the envs that the arm, or any arm, is trained on."""
+        return list({job.env.spaces: 0 for cell, job in self.cells if arm in (None, cell.arm)})
 
 
 def plan_study(
@@ -90,7 +95,8 @@ def _plan_cells(
                 found, own = plan.find_algorithm(algorithm), _settings(arm)
                 for point in points:
                     # What this arm has no use for is meant for another, and makes no new cell.
-                    unused = found.unused(plan.resolve(found, source, preset, common | point | own))
+                    resolved = plan.resolve(found, source, preset, common | point | own)
+                    unused = found.unused(resolved, source.spaces)
                     idle &= unused
                     point = {k: v for k, v in point.items() if k not in {*unused, *own}}
                     settings = {k: v for k, v in common.items() if k not in unused}

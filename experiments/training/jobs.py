@@ -43,13 +43,14 @@ def train(
 
     Args:
         algorithm: a name such as "ppo", "file.py:NAME", or an algorithm of your own.
-        env: a Gymnasium id, "file.py:name", "module:name", or a function that makes an env.
+        env: a Gymnasium or PettingZoo id, "file.py:name", "module:name", or a function that
+            makes an env.
         seeds: how many, counted from `first_seed`; or a list of them.
         out: a new or empty folder. The default is a new one under runs/.
         preset: "default", "cleanrl" or "sb3".
         sweep: values to try for some settings. Every combination gets every seed.
         env_kwargs: arguments for the env.
-        backend: "auto", "native", "mujoco", "mujoco-warp" or "gymnasium".
+        backend: "auto", "native", "mujoco", "mujoco-warp", "gymnasium" or "pettingzoo".
         device: "cpu", "cuda" or "cuda:N".
         workers: processes to train in. The default is one per core.
         quiet: show no progress.

@@ -8,12 +8,18 @@ from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+from seedbed.envs.builtin import NATIVE, native_arguments
+from seedbed.envs.source import EnvSource
+from seedbed.envs.teams import Team
 from seedbed.experiments.files import plain
 from seedbed.experiments.run_folder import FORMAT_VERSION
 from seedbed.experiments.training.plan import Job
 from seedbed.experiments.training.trust import remember
 
-_PACKAGES = ("seedbed", "torch", "numpy", "numba", "warp-lang", "gymnasium", "mujoco", "ale-py")
+_PACKAGES = (
+    *("seedbed", "torch", "numpy", "numba", "warp-lang", "gymnasium", "mujoco", "ale-py"),
+    *("pettingzoo", "mpe2", "vmas"),
+)
 
 
 def describe_job(job: Job, device: str) -> dict[str, Any]:
@@ -35,6 +41,7 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "env_kwargs": dict(env.kwargs),
         "env_literals": {name: repr(value) for name, value in env.kwargs.items()},
         "backend": env.backend,
+        "reward_convention": reward_convention(env),
         "notes": env.notes,
         "preset": job.preset,
         "command": job.command,
@@ -47,6 +54,15 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
     }
     remember(manifest, job.base)
     return plain(manifest)
+
+
+def reward_convention(env: EnvSource) -> str | None:
+    """One name, such as simple_spread, covers many rewards. This tells a team's apart."""
+    if not isinstance(env.spaces, Team):
+        return None
+    arguments = (native_arguments(env.name) if env.name in NATIVE else {}) | dict(env.kwargs)
+    words = [f"{k}={v}" for k, v in sorted(arguments.items()) if k != "continuous_actions"]
+    return ", ".join(["mean per agent", *words])
 
 
 def describe_software(device: str) -> dict[str, Any]:

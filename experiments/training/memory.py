@@ -6,15 +6,29 @@ from pathlib import Path
 import psutil
 
 from seedbed.agents.settings import Settings
-from seedbed.envs.registry import EnvSource
+from seedbed.agents.squads import squads_of
+from seedbed.envs.source import EnvSource
+from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import Team
 
 WORKER_BYTES = 700 * 2**20  # Python, torch, the compilers and the recorded phases
+_PETTINGZOO_BYTES = 2 * 2**20  # many of its envs hold a picture, drawn or not
 
 
 def bytes_per_run(settings: Settings, env: EnvSource) -> int:
-    """A generous estimate, counted in floats."""
-    spaces = env.spaces
-    obs, actions = spaces.observations.size, spaces.actions.size
+    """A generous estimate."""
+    squads, spaces = squads_of(env.spaces, settings), env.spaces
+    shared = 0  # what a central critic sees beside the agent's own observation
+    if isinstance(spaces, Team) and settings.critic_input != "local":
+        shared = spaces.n_agents * spaces.observations.size + getattr(spaces.state, "size", 0)
+    instances = (settings.n_envs + settings.n_eval_episodes) * (env.backend == "pettingzoo")
+    learners = sum(_bytes_per_squad(settings, s.spaces, shared, env.backend) for s in squads)
+    return learners + instances * _PETTINGZOO_BYTES
+
+
+def _bytes_per_squad(settings: Settings, spaces: Spaces, shared: int, backend: str) -> int:
+    """Counted in floats."""
+    obs, actions = spaces.observations.size + shared, spaces.actions.size
     obs_floats = obs * (2 if spaces.observations.dtype == "float64" else 1)
     samples = settings.steps_per_iteration * spaces.n_agents
     hidden = (*settings.policy_layers, *settings.value_layers)
@@ -34,7 +48,8 @@ def bytes_per_run(settings: Settings, env: EnvSource) -> int:
         for layers in (settings.policy_layers, settings.value_layers)
         for n_in, n_out in itertools.pairwise((obs, *layers, actions))
     )
-    per_env = 4 * obs_floats + (30 if env.backend in ("native", "tensor") else 5000)
+    per_env = 4 * obs_floats + (30 if backend in ("native", "tensor") else 5000)
+    per_env *= spaces.n_agents
     floats = samples * per_sample + minibatch * per_gradient
     floats += 12 * parameters + settings.n_envs * per_env
     return float_bytes * (

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from seedbed.agents.diagnostics import COLUMNS
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.files import folder_name, write_atomically
 from seedbed.experiments.run_folder import run_name
@@ -15,13 +14,20 @@ from seedbed.experiments.training.plan import Run
 from seedbed.experiments.training.tensorboard_log import log_scalars
 
 METRICS, TIMES = "metrics.csv", "times.csv"
-# Times are kept apart, so that metrics.csv repeats byte for byte. New columns go at the end.
-_HEADERS = {METRICS: ("run", "seed", "step", *COLUMNS), TIMES: ("run", "step", "seconds")}
+_KEYS = ("run", "seed", "step")
 
 
 class MetricLogs:
-    def __init__(self, folder: Path, swept: Sequence[str]) -> None:
+    def __init__(self, folder: Path, swept: Sequence[str], columns: Sequence[str]) -> None:
         self._folder, self._swept = folder, swept
+        # Times are kept apart, so that metrics.csv repeats byte for byte.
+        self._headers = {METRICS: (*_KEYS, *columns), TIMES: ("run", "step", "seconds")}
+        if (folder / METRICS).is_file():  # a folder from an earlier release keeps its columns
+            with (folder / METRICS).open(errors="replace") as file:
+                stored = tuple(file.readline().rstrip().split(","))
+            if stored[:6] == self._headers[METRICS][:6] and {*stored} <= {*_KEYS, *columns}:
+                self._headers[METRICS] = stored
+        self._columns = self._headers[METRICS][len(_KEYS) :]
         self._returns: dict[int, list[tuple[float, float, float]]] = defaultdict(list)
         self._seconds_before: dict[int, float] = defaultdict(float)
 
@@ -38,19 +44,21 @@ class MetricLogs:
     def add(self, step: int, seconds: float, rows: Sequence[tuple[Run, Mapping]]) -> None:
         lines: dict[str, list[str]] = {METRICS: [], TIMES: []}
         for run, row in rows:
-            cells = [f"{row[name]:.9g}" if math.isfinite(row[name]) else "" for name in COLUMNS]
+            cells = [
+                f"{row[name]:.9g}" if math.isfinite(row[name]) else "" for name in self._columns
+            ]
             real, elapsed = step - row["idle_steps"], seconds + self._seconds_before[run.number]
             lines[METRICS].append(f"{run.number},{run.seed},{real},{','.join(cells)}\n")
             lines[TIMES].append(f"{run.number},{real},{elapsed:.3f}\n")
             # As written, so that a resumed run works with the very same numbers.
-            self._note(run, _parse(lines[METRICS][-1], METRICS), elapsed)
+            self._note(run, _parse(lines[METRICS][-1], self._headers[METRICS]), elapsed)
         for name, new in lines.items():
             with (self._folder / name).open("a", newline="") as file:
                 file.writelines(new)
 
     def flush(self) -> None:
         """Rows must reach the disk before the checkpoint that follows them."""
-        for name in _HEADERS:
+        for name in self._headers:
             with (self._folder / name).open("a") as file:
                 os.fsync(file.fileno())
 
@@ -66,8 +74,8 @@ class MetricLogs:
 
         The runs in `last_steps` lose their later rows; their remaining ones are returned.
         """
-        kept: dict[str, dict[int, list]] = {name: defaultdict(list) for name in _HEADERS}
-        for name, header in _HEADERS.items():
+        kept: dict[str, dict[int, list]] = {name: defaultdict(list) for name in self._headers}
+        for name, header in self._headers.items():
             file, by_run = self._folder / name, defaultdict(list)
             lines = file.read_text(errors="replace").splitlines(True)[1:] if file.exists() else []
             for number, line in enumerate(lines, 2):
@@ -75,7 +83,7 @@ class MetricLogs:
                     continue
                 try:
                     run = int(line.partition(",")[0])
-                    row = _parse(line, name) if run in last_steps else None
+                    row = _parse(line, header) if run in last_steps else None
                 except ValueError:
                     raise UsageError(f"{file} is damaged in line {number}.") from None
                 if row is None or row["step"] <= last_steps[run]:
@@ -86,7 +94,7 @@ class MetricLogs:
         return kept
 
     def _note(self, run: Run, row: Mapping[str, float], seconds: float) -> None:
-        values = {name: row[name] for name in COLUMNS if name in row}
+        values = {name: row[name] for name in self._columns if name in row}
         values["fps"] = row["step"] / max(seconds, 1e-3)
         log_scalars(self._tensorboard(run), int(row["step"]), values)
         if row["episodes"]:
@@ -97,8 +105,8 @@ class MetricLogs:
         return self._folder / "tensorboard" / folder_name(run_name(run.seed, swept))
 
 
-def _parse(line: str, name: str) -> dict[str, float]:
+def _parse(line: str, header: Sequence[str]) -> dict[str, float]:
     cells = line.rstrip().split(",")
-    if len(cells) < min(len(_HEADERS[name]), 6):
+    if len(cells) < min(len(header), 6):
         raise ValueError
-    return {key: float(cell or "nan") for key, cell in zip(_HEADERS[name], cells, strict=False)}
+    return {key: float(cell or "nan") for key, cell in zip(header, cells, strict=False)}

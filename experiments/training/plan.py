@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.algorithms import ALGORITHMS, Algorithm
+from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.features import visible_fields
 from seedbed.agents.objectives import check_objective
 from seedbed.agents.settings import Settings, read_settings
+from seedbed.agents.squads import squads_of
 from seedbed.agents.values import COUNT, SEED, spell
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.envs.registry import EnvSource, find_env
+from seedbed.envs.registry import find_env
+from seedbed.envs.source import EnvSource
 from seedbed.envs.user_code import code_hashes, is_import_path, load_object
 from seedbed.experiments.presets import preset_values
+from seedbed.marl.algorithms import ALGORITHMS
 
 MAX_RUNS = 100_000
 
@@ -130,16 +133,22 @@ def plan_job(
         check_objective(found.objective)
     variants = [resolve(found, source, preset, given | point) for point in points]
     inherited = resolve(found, source, preset, {})
-    for name in sorted(set.intersection(*(found.unused(variant) for variant in variants))):
+    for name in sorted(set.intersection(*(found.unused(v, source.spaces) for v in variants))):
         if name in swept or given.get(name, getattr(inherited, name)) != getattr(inherited, name):
-            raise UsageError(f"{name} would have no effect on {found.name} with these settings.")
+            raise UsageError(
+                f"{name} would have no effect on {found.name} with this env and these settings."
+            )
     for variant in variants:
-        visible_fields(source.spaces.observations, variant.critic_only)
-        size, samples = variant.minibatch_size, variant.steps_per_iteration * source.spaces.n_agents
+        squads = squads_of(source.spaces, variant)
+        for squad in squads:
+            visible_fields(squad.own.observations, variant.critic_only)
+        size, agents = variant.minibatch_size, max(squad.own.n_agents for squad in squads)
+        samples = variant.steps_per_iteration * agents
         if size and size > samples and "minibatch_size" in given | swept:
             raise UsageError(
                 f"minibatch_size is {size}, but a rollout has only {samples} samples "
-                f"(n_envs {variant.n_envs} x n_steps {variant.n_steps})."
+                f"(n_envs {variant.n_envs} x n_steps {variant.n_steps}"
+                f"{f' x {agents} agents' * (agents > 1)})."
             )
 
     pairs = itertools.product(variants, seeds)

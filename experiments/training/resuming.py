@@ -14,7 +14,8 @@ from typing import Any
 from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.values import COUNT
 from seedbed.envs.errors import UsageError
-from seedbed.envs.registry import BACKENDS, EnvSource, find_env
+from seedbed.envs.registry import BACKENDS, ORIGINALS, find_env
+from seedbed.envs.source import EnvSource
 from seedbed.experiments.readers.seedbed_runs import read_metrics
 from seedbed.experiments.result import Result
 from seedbed.experiments.run_folder import RunFolder
@@ -79,7 +80,7 @@ def env_of(
     source, base = source_of(folder.manifest, "env", env)
     if backend is None:
         backend = folder.manifest["backend"]
-        same = backend in BACKENDS and not kwargs and (env is None or backend == "gymnasium")
+        same = backend in BACKENDS and not kwargs and (env is None or backend in ORIGINALS)
         backend = backend if same else "auto"
     with chdir(base):
         found = find_env(source, stored_kwargs(folder, kwargs), backend, device)

@@ -13,7 +13,9 @@ from seedbed.agents.checkpoints import checkpoints_of, decode_checkpoint, restor
 from seedbed.agents.evaluation import Evaluation, evaluate
 from seedbed.agents.settings import Settings
 from seedbed.agents.trainer import Trainer
+from seedbed.envs.teams import sides_of
 from seedbed.experiments.training.shards import Shard
+from seedbed.marl.algorithms import fit_to
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -45,7 +47,7 @@ def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -
         if not should_stop() and trainer.health.alive.any():
             episodes = settings.n_eval_episodes
             with closing(shard.env.make(seeds, episodes, "evaluation", shard.device)) as env:
-                evaluation = evaluate(trainer.policy, env, settings, seeds, should_stop)
+                evaluation = evaluate(trainer.policies, env, settings, seeds, should_stop)
 
     # An interrupted shard stays whole, diverged runs included, so that it resumes exactly.
     if evaluation or not trainer.health.alive.any():
@@ -62,7 +64,7 @@ def _trainer(shard: Shard) -> Iterator[Trainer]:
     exact = not start or any(name.startswith("env.") for name in states[0])
     purpose = "train" if exact else f"train from {start}"
     with closing(shard.env.make(seeds, settings.n_envs, purpose, shard.device)) as env:
-        trainer = Trainer(shard.algorithm, env, runs, seeds)
+        trainer = Trainer(fit_to(shard.algorithm, env.spaces), env, runs, seeds)
         # The call that records a phase can round unlike later ones, so it is got out of the way.
         kinds = {_logs(settings, i) for i in range(1, start + 1)}
         for measure in sorted(kinds) if exact and start < settings.n_iterations else ():
@@ -118,7 +120,10 @@ def _ending(trainer: Trainer, evaluation: Evaluation | None, run: int) -> dict[s
     if not math.isfinite(score := float(evaluation.returns[run].mean())):
         return {"status": "diverged", "reason": "the evaluation met a non-finite value"}
     capped = int(evaluation.capped[run].sum())
-    return {"status": "finished", "eval_return": score, "eval_capped": capped}
+    ending = {"status": "finished", "eval_return": score, "eval_capped": capped}
+    sides = sides_of(trainer.collector.env.spaces).items()
+    by_side = {side: float(evaluation.returns_of(agents)[run].nanmean()) for side, agents in sides}
+    return ending | ({"eval_returns": by_side} if by_side else {})
 
 
 @contextmanager

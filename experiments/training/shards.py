@@ -13,7 +13,7 @@ import torch
 from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.values import COUNT
 from seedbed.envs.errors import UsageError
-from seedbed.envs.registry import EnvSource
+from seedbed.envs.source import EnvSource
 from seedbed.experiments.training.memory import WORKER_BYTES, available_bytes, bytes_per_run
 from seedbed.experiments.training.plan import Job, Run
 

@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from seedbed.experiments.result import Result, load
     from seedbed.experiments.training.jobs import train
     from seedbed.experiments.training.resuming import resume
+    from seedbed.marl.algorithms import IPPO, MAPPO
 
 __all__ = [
     "A2C",
+    "IPPO",
+    "MAPPO",
     "PPO",
     "Comparison",
     "Result",
@@ -31,6 +34,8 @@ __all__ = [
 _HOMES = {
     "A2C": "agents.algorithms",
     "Comparison": "experiments.comparison",
+    "IPPO": "marl.algorithms",
+    "MAPPO": "marl.algorithms",
     "PPO": "agents.algorithms",
     "Result": "experiments.result",
     "TrainingError": "envs.errors",

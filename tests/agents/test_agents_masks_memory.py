@@ -49,9 +49,9 @@ def train(env, iterations, algorithm="ppo", **settings):
 @pytest.mark.parametrize("fused", [True, False])
 def test_a_team_learns_within_its_mask(fused):
     trainer = train(Team(), 25, gamma=0.0, fused=fused)
-    assert (trainer.rollout.action != 3).all()
+    assert (trainer.learners[0].rollout.action != 3).all()
     step = trainer.collector.step
-    best = trainer.policy(step.obs, None, step.action_mask)[0].mode()
+    best = trainer.learners[0].policy(step.obs, None, step.action_mask)[0].mode()
     assert (best == torch.arange(3)).all()
 
 
@@ -75,5 +75,5 @@ class Counting(Policy):
 def test_memory_restarts_with_each_episode_and_is_replayed_in_the_update():
     algorithm = replace(PPO, policy=Counting)
     trainer = train(Team(), 2, algorithm, n_steps=5, n_epochs=1, minibatch_size=None)
-    assert trainer.rollout.memory[0, :, 0, 0, 0].tolist() == [1, 2, 3, 0, 1]
+    assert trainer.learners[0].rollout.memory[0, :, 0, 0, 0].tolist() == [1, 2, 3, 0, 1]
     assert max(trainer.metrics()["max_ratio_deviation"]) < 1e-6

@@ -41,7 +41,7 @@ SPACES = [
 
 def first_distribution(action_space):
     trainer = make_trainer(lambda: Sampled(VECTOR, action_space))
-    return trainer.policy(torch.zeros(1, 1, 2))[0], trainer
+    return trainer.learners[0].policy(torch.zeros(1, 1, 2))[0], trainer
 
 
 @pytest.mark.parametrize("space", SPACES, ids=range(len(SPACES)))
@@ -66,13 +66,17 @@ def test_c1_c7_each_space_works_for_observations_and_actions_alike(space):
 )
 def test_c2_c3_entropies_add(space, outputs, entropy):
     dist, trainer = first_distribution(space)
-    assert trainer.policy.net.sizes[-1] == outputs
+    assert trainer.learners[0].policy.net.sizes[-1] == outputs
     assert dist.entropy().item() == pytest.approx(entropy, abs=1e-3)
 
 
 def test_c4_c5_only_finite_bounds_rescale_and_the_clipped_share_is_logged():
     dist, trainer = first_distribution(HALF_BOUNDED)
-    assert trainer.policy.to_env(dist.mode() + 0.5).flatten().tolist() == [0.5, 0.5, 17.5]
+    assert trainer.learners[0].policy.to_env(dist.mode() + 0.5).flatten().tolist() == [
+        0.5,
+        0.5,
+        17.5,
+    ]
     trainer = trained(1, lambda: Sampled(VECTOR, Box(-1, 1, (30,))), n_steps=64)
     assert trainer.metrics()["clipped_actions"][0] == pytest.approx(0.317, abs=0.015)
 
@@ -159,8 +163,8 @@ def test_the_critic_sees_what_the_policy_does_not():
 
     trainer = trained(60, make, critic_only=("secret",), gamma=0, learning_rate=3e-3, steps=4000)
     obs = torch.tensor([[[0.3, 0.3, 1, 0], [0.3, 0.3, 0, 1]]])
-    assert torch.equal(*trainer.policy(obs)[0].logits[0])
-    assert trainer.estimator.value(obs)[0].tolist() == pytest.approx([0, 1], abs=0.05)
+    assert torch.equal(*trainer.learners[0].policy(obs)[0].logits[0])
+    assert trainer.learners[0].estimator.value(obs)[0].tolist() == pytest.approx([0, 1], abs=0.05)
     policy = seedbed.train("ppo", make, seeds=1, critic_only="secret", **QUICK).policy()
     assert policy.predict({"open": np.zeros(2)})[0] in (0, 1)
     with pytest.raises(UsageError, match="Did you mean 'secret'"):
@@ -224,7 +228,7 @@ def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algor
 
 def test_chunks_cover_each_sample_once_and_keep_steps_in_order():
     trainer = trained(1, seeds=(0, 1), memory_size=4, chunk_length=4)
-    indices, counts = trainer.minibatches(True)
+    indices, counts = trainer.learners[0].minibatches(True)
     for run in range(2):
         assert sorted(indices[:, run][counts[:, run] > 0].tolist()) == list(range(65))
     chunks, real = indices.reshape(-1, 4), counts.reshape(-1, 4)[:, 1:] > 0
@@ -281,7 +285,7 @@ def test_atari_has_the_standard_preprocessing_and_trains():
 
 def test_the_sign_of_a_reward_is_learnt_from_and_its_size_is_logged():
     trainer = trained(1, lambda: Script([(0.0, -7, True, False)]), sign_reward=True)
-    assert trainer.batch.estimate.target.unique().tolist() == pytest.approx([-1])
+    assert trainer.learners[0].batch.estimate.target.unique().tolist() == pytest.approx([-1])
     assert trainer.metrics()["episode_return"] == [-7]
 
 

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import Script, make_trainer, trained
+from helpers import Script, estimated, make_trainer, trained
 
 
 def estimate_with_value_equal_to_obs(steps, starts, **settings):
     trainer = make_trainer(lambda: Script(steps, starts), n_envs=1, n_steps=len(steps), **settings)
-    trainer.estimator.value = lambda obs, memory: obs.squeeze(-1) * 1
-    trainer.rollout = trainer.collect()
-    return trainer.estimate().estimate
+    trainer.learners[0].estimator.value = lambda obs, memory: obs.squeeze(-1) * 1
+    return estimated(trainer).batch.estimate
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
@@ -44,9 +43,9 @@ def three_step_episodes():
 
 def test_a4_a5_r15_no_reset_step_is_trained_on():
     trainer = trained(1, three_step_episodes, n_envs=1, n_steps=8)
-    assert trainer.batch.obs.flatten().tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
-    assert trainer.rollout.reward.flatten().tolist() == [1] * 8
-    assert trainer.rollout.final_obs.flatten().tolist() == [1, 2, 3, 1, 2, 3, 1, 2]
+    assert trainer.learners[0].batch.obs.flatten().tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
+    assert trainer.learners[0].rollout.reward.flatten().tolist() == [1] * 8
+    assert trainer.learners[0].rollout.final_obs.flatten().tolist() == [1, 2, 3, 1, 2, 3, 1, 2]
 
 
 @pytest.mark.parametrize("n_steps", [2, 3, 9])
@@ -67,7 +66,7 @@ def test_a6_every_episode_is_counted_whole_and_in_raw_rewards(n_steps):
 def test_the_reward_scalers_return_restarts_with_the_episode():
     steps = [(0.0, 1, False, False), (0.0, 1, False, True), (0.0, 1, False, False)]
     trainer = trained(1, lambda: Script(steps), n_envs=2, n_steps=3, normalize_reward=True)
-    scaler = trainer.estimator.reward_scaler
+    scaler = trainer.learners[0].estimator.reward_scaler
     assert scaler.running_return.flatten().tolist() == [1, 1]
     assert scaler.moments.count.item() == 6
     assert scaler.moments.var.item() == pytest.approx(np.var([1, 1.99, 1]))
@@ -80,6 +79,8 @@ def test_observation_statistics_match_numpy_and_keep_float64_precision():
         return env
 
     trainer = trained(3, make, n_steps=4, normalize_obs=True)
-    prepared = trainer.policy.prepare(torch.tensor([[[1e9], [1e9 + 2]]], dtype=torch.float64))
+    prepared = trainer.learners[0].policy.prepare(
+        torch.tensor([[[1e9], [1e9 + 2]]], dtype=torch.float64)
+    )
     assert prepared.flatten().tolist() == pytest.approx([-1, 1], abs=1e-5)
-    assert trainer.policy.obs_moments.count.item() == 3 * 4 * 5
+    assert trainer.learners[0].policy.obs_moments.count.item() == 3 * 4 * 5

@@ -11,7 +11,7 @@ from seedbed.envs.registry import find_env
 
 def score(trainer, env, episodes=10):
     env = find_env(env).make([0], episodes, "evaluation")
-    return evaluate(trainer.policy, env, trainer.settings, [0])
+    return evaluate(trainer.policies, env, trainer.settings, [0])
 
 
 def test_f4_r16_short_episodes_do_not_crowd_out_long_ones():
@@ -33,7 +33,7 @@ def test_f6_an_endless_episode_is_cut_off_and_counted():
 @pytest.mark.parametrize(("greedy", "expected"), [(True, 1), (False, 0.7)])
 def test_f5_greedy_and_sampled_scores_differ(greedy, expected):
     trainer = make_trainer(Bandit, eval_deterministic=greedy)
-    net = trainer.policy.net
+    net = trainer.learners[0].policy.net
     net.layers(net.weights.data)[-1][1].copy_(torch.tensor([0.3, 0.7]).log())
     returns = score(trainer, lambda: Bandit(lambda _, action: action), 1000).returns
     assert returns.mean().item() == pytest.approx(expected, abs=0.04)

@@ -46,7 +46,8 @@ def test_training_matches_plain_torch_and_is_replayed(algorithm, env):
     torch.testing.assert_close(
         fast.metrics(), plain.metrics(), atol=1e-4, rtol=1e-3, equal_nan=True
     )
-    for phase in (fast.collect, fast.collector.play, fast.estimate, fast.minibatches, fast.learn):
+    [own] = fast.learners
+    for phase in (fast.collect, fast.collector.play, own.estimate, own.minibatches, own.learn):
         assert all(tape.program for tape in phase.tapes.values())
 
 
@@ -158,4 +159,4 @@ def test_r18_an_iteration_reads_no_value_on_the_host(algorithm):
     with FakeTensorMode(allow_non_fake_inputs=True):
         trainer.iterate(measure=True)
         with pytest.raises(RuntimeError):
-            trainer.batch.old_log_prob.sum().tolist()[0]
+            trainer.learners[0].batch.old_log_prob.sum().tolist()[0]

@@ -20,11 +20,13 @@ def solve(env, algorithm, **settings):
 
 
 def values(trainer, *observations):
-    return trainer.estimator.value(torch.tensor(observations).view(1, -1, 1))[0].tolist()
+    return (
+        trainer.learners[0].estimator.value(torch.tensor(observations).view(1, -1, 1))[0].tolist()
+    )
 
 
 def distribution(trainer):
-    return trainer.policy(torch.tensor([[[-1.0], [1.0]]]))[0]
+    return trainer.learners[0].policy(torch.tensor([[[-1.0], [1.0]]]))[0]
 
 
 @every_algorithm
@@ -59,7 +61,7 @@ def test_continuous_actions_are_learnt_within_shifted_bounds(algorithm):
         return Bandit(lambda obs, a: -(((a[0] - 15 - 2 * obs) / 5) ** 2), Box(10, 20, (1,)))
 
     trainer = solve(make, algorithm, log_std_init=-1.0)
-    best = trainer.policy.to_env(distribution(trainer).mode())
+    best = trainer.learners[0].policy.to_env(distribution(trainer).mode())
     assert best.flatten().tolist() == pytest.approx([13, 17], abs=0.5)
 
 
@@ -76,7 +78,7 @@ def test_the_env_gets_a_clipped_action_and_the_update_the_sampled_one():
         return Meddler([(0.5, 1, False, False)])
 
     trainer = trained(1, make, n_epochs=1, minibatch_size=None)
-    assert trainer.rollout.action.abs().max() > 1.5
+    assert trainer.learners[0].rollout.action.abs().max() > 1.5
     assert trainer.metrics()["ratio_deviation"][0] < 1e-6
 
 
@@ -106,23 +108,29 @@ def test_schedules_fall_linearly():
 
 def test_the_max_form_of_value_clipping_takes_the_larger_error():
     trainer = trained(1, n_envs=1, n_steps=2, clip_range_vf=0.5)
-    trainer.estimator.value = lambda obs, memory: torch.tensor([[2.0, 2.0]])
+    trainer.learners[0].estimator.value = lambda obs, memory: torch.tensor([[2.0, 2.0]])
     estimate = replace(
-        trainer.batch.estimate, value=torch.zeros(1, 2), target=torch.tensor([[3.0, -1.0]])
+        trainer.learners[0].batch.estimate,
+        value=torch.zeros(1, 2),
+        target=torch.tensor([[3.0, -1.0]]),
     )
-    loss = trainer.estimator.loss(replace(trainer.batch, estimate=estimate), trainer.scalars)
+    loss = trainer.learners[0].estimator.loss(
+        replace(trainer.learners[0].batch, estimate=estimate), trainer.learners[0].scalars
+    )
     assert loss.tolist() == [[2.5**2, 3.0**2]]
 
 
 def test_diagnostics_match_a_direct_calculation():
     trainer = trained(1, "Pendulum-v1", n_epochs=1, learning_rate=0.01)
     trainer.metrics()
-    batch = trainer.batch
+    batch = trainer.learners[0].batch
     with torch.no_grad():
-        log_ratio = trainer.policy(batch.obs)[0].log_prob(batch.action) - batch.old_log_prob
+        log_ratio = (
+            trainer.learners[0].policy(batch.obs)[0].log_prob(batch.action) - batch.old_log_prob
+        )
     ratio = log_ratio.exp().numpy()[0]
-    trainer.scalars.learning_rate.zero_()
-    trainer.learn(torch.arange(65)[None], torch.ones(1, 65), True)
+    trainer.learners[0].scalars.learning_rate.zero_()
+    trainer.learners[0].learn(trainer.health, torch.arange(65)[None], torch.ones(1, 65), True)
     expected = {
         "approx_kl": np.mean(ratio - 1 - np.log(ratio)),
         "ratio_deviation": np.abs(ratio - 1).mean(),
@@ -140,7 +148,7 @@ def test_correlated_noise_keeps_its_distribution():
         return Bandit(lambda *_: 0, Box(-np.inf, np.inf, (1,)))
 
     trainer = make_trainer(make, n_envs=100, n_steps=50, noise_correlation=0.8)
-    noise = torch.cat([trainer.collect().action[0, :, :, 0, 0].clone() for _ in range(2)])
+    noise = torch.cat([trainer.collect()[0].action[0, :, :, 0, 0].clone() for _ in range(2)])
     assert noise.std().item() == pytest.approx(1, abs=0.05)
     assert (noise[1:] * noise[:-1]).mean().item() == pytest.approx(0.8, abs=0.06)
     assert (noise[50] * noise[49]).mean() > 0.5  # also from one rollout to the next
@@ -148,11 +156,11 @@ def test_correlated_noise_keeps_its_distribution():
 
 def test_sampled_actions_follow_the_probabilities():
     trainer = make_trainer("Acrobot-v1", n_envs=200, n_steps=100)
-    net = trainer.policy.net
+    net = trainer.learners[0].policy.net
     matrix, bias = net.layers(net.weights.data)[-1]
     matrix.zero_()
     bias.copy_(torch.tensor([0.1, 0.3, 0.6]).log())
-    shares = trainer.collect().action.flatten().bincount() / 20_000
+    shares = trainer.collect()[0].action.flatten().bincount() / 20_000
     assert shares.tolist() == pytest.approx([0.1, 0.3, 0.6], abs=0.01)
 
 

@@ -24,14 +24,14 @@ def paired_tensors(trainer, model):
     """(ours, SB3's) for every parameter of the run under test."""
     policy, nets = model.policy, model.policy.mlp_extractor
     for mlp, layers in (
-        (trainer.policy.net, [*nets.policy_net[::2], policy.action_net]),
-        (trainer.estimator.critic, [*nets.value_net[::2], policy.value_net]),
+        (trainer.learners[0].policy.net, [*nets.policy_net[::2], policy.action_net]),
+        (trainer.learners[0].estimator.critic, [*nets.value_net[::2], policy.value_net]),
     ):
         for (matrix, bias), layer in zip(mlp.layers(mlp.weights.data), layers, strict=True):
             yield matrix[RUN].T, layer.weight.data
             yield bias[RUN, 0], layer.bias.data
     if hasattr(policy, "log_std"):
-        yield trainer.policy.log_std.data[RUN], policy.log_std.data
+        yield trainer.learners[0].policy.log_std.data[RUN], policy.log_std.data
 
 
 def train_both(name, algorithm, ours, theirs, monkeypatch):
@@ -52,7 +52,7 @@ def train_both(name, algorithm, ours, theirs, monkeypatch):
     for our, their in paired_tensors(trainer, model):
         their.copy_(our)
 
-    orders, rollouts, choose = [], [], trainer.minibatches
+    orders, rollouts, choose = [], [], trainer.learners[0].minibatches
 
     def note_order(first_epoch):
         indices, kept = choose(first_epoch)
@@ -60,12 +60,12 @@ def train_both(name, algorithm, ours, theirs, monkeypatch):
         orders.append(order % 5 * settings.n_steps + order // 5)  # SB3 flattens env-major
         return indices, kept
 
-    trainer.minibatches = note_order
+    trainer.learners[0].minibatches = note_order
     before = weights(trainer)
     for _ in range(ITERATIONS):
         trainer.iterate(measure=True)
         metrics = trainer.metrics()
-        rollouts.append(map_tensors(lambda x: x[RUN, :, :, 0].clone(), trainer.rollout))
+        rollouts.append(map_tensors(lambda x: x[RUN, :, :, 0].clone(), trainer.learners[0].rollout))
     assert (weights(trainer) - before).abs().max() > 1e-3
     rollout = map_tensors(lambda *parts: torch.cat(parts), *rollouts)
     assert rollout.truncated.any() and (rollout.terminated.any() or name == "Pendulum-v1")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import Script, make_trainer, trained, weights
+from helpers import Script, estimated, make_trainer, trained, weights
 from seedbed.agents.algorithms import ALGORITHMS
 from seedbed.agents.settings import PER_RUN
 
@@ -93,19 +93,20 @@ def test_r14_each_per_run_setting_reaches_its_own_run(name):
 def test_r6_an_early_stop_holds_weights_moments_and_count_of_one_run(fused):
     limits = {"target_kl": (1e-9, 1e9)}
     trainer = trained(1, "Pendulum-v1", "ppo", (0, 0), limits, n_epochs=3, fused=fused)
-    assert trainer.optimizer.count.flatten().tolist() == [1, 9]
+    assert trainer.learners[0].optimizer.count.flatten().tolist() == [1, 9]
     one_step = make_trainer("Pendulum-v1", fused=fused)
-    one_step.rollout = one_step.collect()
-    one_step.batch = one_step.estimate()
-    one_step.learn(*(x[0] for x in one_step.minibatches(True)), False)
+    learner = estimated(one_step)
+    learner.learn(one_step.health, *(x[0] for x in learner.minibatches(True)), False)
     torch.testing.assert_close(weights(trainer)[:1], weights(one_step))
-    torch.testing.assert_close(state_of(trainer.optimizer, [0]), one_step.optimizer.state_dict())
+    torch.testing.assert_close(
+        state_of(trainer.learners[0].optimizer, [0]), one_step.optimizer.state_dict()
+    )
     # R8: the epochs that it skipped drew their numbers all the same.
-    assert_identical(*trainer.sampler.stream.position)
+    assert_identical(*trainer.learners[0].sampler.stream.position)
 
 
 def test_r9_each_run_has_orthogonal_weights_of_its_own():
-    net = make_trainer(seeds=SEEDS).policy.net
+    net = make_trainer(seeds=SEEDS).learners[0].policy.net
     (first, _), (hidden, bias), (head, _) = net.layers(net.weights.data)
     for product, gain in ((first @ first.mT, 2), (hidden @ hidden.mT, 2), (head.mT @ head, 1e-4)):
         expected = gain * torch.eye(product.shape[1]).expand_as(product)
@@ -116,7 +117,7 @@ def test_r9_each_run_has_orthogonal_weights_of_its_own():
 def test_r10_each_run_and_epoch_has_a_permutation_of_its_own():
     trainer, orders = trained(1, seeds=SEEDS), []
     for _ in range(2):
-        indices, kept = trainer.minibatches(True)
+        indices, kept = trainer.learners[0].minibatches(True)
         orders += [indices[:, run][kept[:, run] > 0].tolist() for run in range(3)]
     assert all(sorted(order) == list(range(65)) for order in orders)
     assert len(set(map(tuple, orders))) == 6
@@ -126,18 +127,16 @@ def test_r11_r12_dropping_by_weights_equals_deleting_the_samples():
     settings = {"n_epochs": 4, "minibatch_size": 11, "fused": False}
     batch = make_trainer("Pendulum-v1", "d-ppo", (0, 1), {"drop_ratio": (0.1, 0.4)}, **settings)
     ragged = make_trainer("Pendulum-v1", "ppo", (1,), **settings)
-    for trainer in (batch, ragged):
-        trainer.rollout = trainer.collect()
-        trainer.batch = trainer.estimate()
+    whole, cut = estimated(batch), estimated(ragged)
     sizes = []
     for epoch in range(4):
-        indices, kept = batch.minibatches(epoch == 0)
+        indices, kept = whole.minibatches(epoch == 0)
         for minibatch in zip(indices, kept, strict=True):
-            batch.learn(*minibatch, False)
+            whole.learn(batch.health, *minibatch, False)
         survivors = indices[:, 1][kept[:, 1] > 0]
         sizes.append(len(survivors))
         for part in survivors.split(11):
-            ragged.learn(part[None], torch.ones(1, len(part)), False)
+            cut.learn(ragged.health, part[None], torch.ones(1, len(part)), False)
     assert sizes[0] == 65 and sizes[0] > sizes[1] > sizes[2] >= sizes[3] >= 11
     assert batch.optimizer.count[0] > batch.optimizer.count[1] == ragged.optimizer.count[0]
     torch.testing.assert_close(weights(batch)[1], weights(ragged)[0], atol=1e-6, rtol=0)
@@ -165,7 +164,11 @@ def test_d2_r13_an_envs_nan_is_named_before_it_changes_anything(field):
 
     settings = {"n_envs": 4, "n_steps": 5, "normalize_obs": True, "normalize_reward": True}
     trainer = trained(1, make, seeds=(0, 1), **settings)
-    parts = (trainer.policy, trainer.estimator, trainer.optimizer)
+    parts = (
+        trainer.learners[0].policy,
+        trainer.learners[0].estimator,
+        trainer.learners[0].optimizer,
+    )
     before = [state_of(part, [1]) for part in parts]
     for _ in range(2):
         trainer.iterate()
@@ -177,8 +180,8 @@ def test_d2_r13_an_envs_nan_is_named_before_it_changes_anything(field):
 def test_r19_counters_are_64_bit():
     trainer = make_trainer(steps=65 * 2**33, learning_rate=1.0)
     trainer.health.iterations.fill_(2**32)
-    trainer.optimizer.count.fill_(2**32)
+    trainer.learners[0].optimizer.count.fill_(2**32)
     trainer.iterate()
-    assert trainer.scalars.learning_rate.item() == 0.5
+    assert trainer.learners[0].scalars.learning_rate.item() == 0.5
     assert trainer.health.iterations.item() == 2**32 + 1
-    assert trainer.optimizer.count.item() == 2**32 + 6
+    assert trainer.learners[0].optimizer.count.item() == 2**32 + 6

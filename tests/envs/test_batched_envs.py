@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import seedbed
-from helpers import QUICK, Script, make_trainer, trained
+from helpers import QUICK, Script, estimated, make_trainer, trained
 
 every_mode = pytest.mark.parametrize("mode", AutoresetMode)
 
@@ -25,7 +25,10 @@ def test_a4_a5_a6_b5_every_mode_gives_the_same_transitions(mode):
     n_steps = 16 if mode == AutoresetMode.NEXT_STEP else 12
     settings = {"n_envs": 2, "n_steps": n_steps, "normalize_reward": True}
     trainer = trained(1, partial(vector, mode), seeds=(0, 1), **settings)
-    rollout, real = trainer.rollout, trainer.batch.valid[1].view(n_steps, 2)[:, 0] > 0
+    rollout, real = (
+        trainer.learners[0].rollout,
+        trainer.learners[0].batch.valid[1].view(n_steps, 2)[:, 0] > 0,
+    )
     columns = (rollout.obs, rollout.final_obs, rollout.reward, rollout.terminated)
     assert [column[1, real, 0].flatten().tolist() for column in columns] == [
         *([0, 1, 2] * 4, [1, 2, 3] * 4, [1] * 12, [False, False, True] * 4)
@@ -36,15 +39,14 @@ def test_a4_a5_a6_b5_every_mode_gives_the_same_transitions(mode):
         [3, 3],
         [8, 8],
     )
-    assert trainer.estimator.reward_scaler.moments.count.flatten().tolist() == [24, 24]
+    assert trainer.learners[0].estimator.reward_scaler.moments.count.flatten().tolist() == [24, 24]
 
 
 @every_mode
 def test_a2_a_time_limit_bootstraps_from_the_final_observation_in_every_mode(mode):
     trainer = make_trainer(partial(vector, mode, truncated=True), n_envs=1, n_steps=5)
-    trainer.estimator.value = lambda obs, memory: obs.squeeze(-1) * 1
-    trainer.rollout = trainer.collect()
-    assert trainer.estimate().estimate.target[0, 2].item() == pytest.approx(1 + 0.99 * 3)
+    trainer.learners[0].estimator.value = lambda obs, memory: obs.squeeze(-1) * 1
+    assert estimated(trainer).batch.estimate.target[0, 2].item() == pytest.approx(1 + 0.99 * 3)
 
 
 def test_a4_a_step_that_only_resets_is_not_counted():
@@ -70,7 +72,7 @@ def test_masks_come_through_in_every_mode(mode):
         options = {"vector_kwargs": {"autoreset_mode": mode}, "max_episode_steps": 3}
         return gymnasium.make_vec("Taxi-v4", num_envs, "sync", **options)
 
-    rollout, taxi = trained(1, make).rollout, gymnasium.make("Taxi-v4").unwrapped
+    rollout, taxi = trained(1, make).learners[0].rollout, gymnasium.make("Taxi-v4").unwrapped
     acting = torch.ones_like(rollout.terminated) if rollout.active is None else rollout.active
     expected = [
         taxi.action_mask(state).tolist() for state in rollout.obs[acting].argmax(-1).tolist()
@@ -120,7 +122,7 @@ def test_a_tensor_env_learns_and_resumes_exactly():
 
 @pytest.mark.parametrize("tells_final", [True, False])
 def test_a2_a7_a_tensor_envs_final_observation_is_kept_or_its_lack_recorded(tells_final, capsys):
-    rollout = trained(1, partial(Line, tells_final=tells_final)).rollout
+    rollout = trained(1, partial(Line, tells_final=tells_final)).learners[0].rollout
     last, moved = rollout.obs[:, 4], rollout.action[:, 4].clamp(-1, 1)
     torch.testing.assert_close(rollout.final_obs[:, 4], last + moved * tells_final)
     result = seedbed.train("ppo", Line, env_kwargs={"tells_final": tells_final}, seeds=1, **QUICK)
@@ -162,7 +164,10 @@ def test_the_masks_method_of_vector_and_tensor_envs_is_obeyed():
     def make(num_envs):
         return SyncVectorEnv([lambda: Single([(0.0, 0, False, False)])] * num_envs)
 
-    assert trained(1, make).rollout.action.all() and trained(1, Batched).rollout.action.all()
+    assert (
+        trained(1, make).learners[0].rollout.action.all()
+        and trained(1, Batched).learners[0].rollout.action.all()
+    )
     Batched.legal = (False, False)
     with pytest.raises(seedbed.UsageError, match="allowed no action"):
         trained(1, Batched)

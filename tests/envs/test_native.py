@@ -37,9 +37,9 @@ def test_each_step_matches_gymnasium(name):
     step, ends = native.reset(), {"terminated": 0, "truncated": 0}
     for _ in range(1100):
         push = np.sign(PUSHES[name](step.obs[0, :, 0].numpy()))
-        if isinstance(task.actions, Discrete):
-            actions = np.where(push > 0, task.actions.size - 1, 0)
-            actions[3:] = rng.integers(task.actions.size, size=3)
+        if isinstance(task.spaces.actions, Discrete):
+            actions = np.where(push > 0, task.spaces.actions.size - 1, 0)
+            actions[3:] = rng.integers(task.spaces.actions.size, size=3)
             actions[5] = 1 if name != "CartPole-v1" else step.obs[0, 5, 0] @ torch.ones(4) > 0
         else:
             actions = np.float32(np.r_[push[:3], rng.uniform(-3, 3, 2), 0])[:, None]

@@ -164,7 +164,9 @@ def test_a_checkpoint_is_never_unpickled_and_damage_is_named():
     result = train(env=Bandit, seeds=1, **QUICK)
     file = result.path / "checkpoints" / "run-0.pt"
     good = file.read_bytes()
-    assert {name.split(".")[0] for name in read_checkpoint(file)} >= {"policy", "optimizer"}
+    assert {"policy", "optimizer"} <= {
+        part for name in read_checkpoint(file) for part in name.split(".")
+    }
     torch.save({"policy.net.weights": Trap()}, file)
     middle = len(good) // 2
     flipped = (

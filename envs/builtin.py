@@ -1,0 +1,43 @@
+"""The envs that seedbed simulates itself, with no other library's env behind them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from seedbed.envs.contract import Env
+from seedbed.envs.multi import game
+from seedbed.envs.multi.names import among
+from seedbed.envs.native.mpe.tasks import SCENARIOS, default_arguments, mpe_task
+from seedbed.envs.native.tasks import TASKS, Task
+from seedbed.envs.source import EnvSource
+
+NATIVE = (*TASKS, *SCENARIOS, game.NAME)
+ONLY_NATIVE = (game.NAME,)
+
+
+def usual_name(env_id: str) -> str:
+    return among(env_id, SCENARIOS) or env_id
+
+
+def native_arguments(name: str) -> dict[str, Any]:
+    """What a native env takes, with the defaults."""
+    if name in SCENARIOS:
+        return default_arguments(name)
+    if name == game.NAME:
+        return asdict(game.Game())
+    return {"max_episode_steps": TASKS[name].max_episode_steps}
+
+
+def native_source(name: str, kwargs: Mapping[str, Any]) -> EnvSource:
+    if name == game.NAME:
+        rules = game.Game(**kwargs)
+        return EnvSource(name, kwargs, rules.spaces, "native", partial(game.GameEnv, rules))
+    task = mpe_task(name, kwargs) if name in SCENARIOS else replace(TASKS[name], **kwargs)
+    return EnvSource(name, kwargs, task.spaces, "native", partial(_warp_env, task))
+
+
+def _warp_env(task: Task, *args: Any) -> Env:
+    from seedbed.envs.native.env import NativeEnv
+
+    return NativeEnv(task, *args)

@@ -1,0 +1,106 @@
+"""The spaces of an env with several agents, which need not be alike."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from seedbed.envs.spaces import Continuous, Field, Observations, Spaces
+
+
+@dataclass(frozen=True)
+class Group:
+    """Agents with one role and equal spaces, such as adversary_0 and adversary_1."""
+
+    name: str
+    agents: tuple[str, ...]
+    spaces: Spaces
+
+
+@dataclass(frozen=True)
+class Team(Spaces):
+    """The agent axis runs through the groups in order.
+
+    Observations, masks and actions are padded on the right to the widest group's, which is what
+    the inherited fields describe. Every action is a vector of floats, even a single choice.
+    """
+
+    groups: tuple[Group, ...] = ()
+    state: Observations | None = None  # a global state, if it is more than all observations joined
+    turns: bool = False  # one agent moves at a time, and may be paid while it waits
+    measures: tuple[str, ...] = ()  # what `Env.measure` returns
+
+    @property
+    def agents(self) -> list[str]:
+        return [agent for group in self.groups for agent in group.agents]
+
+    @property
+    def mask_size(self) -> int:
+        return max(group.spaces.mask_size for group in self.groups)
+
+    @property
+    def has_image(self) -> bool:
+        return any(group.spaces.has_image for group in self.groups)
+
+
+def make_team(agents: Mapping[str, Spaces], **facts: Any) -> Team:
+    """Group agents by their names, less a trailing number, and by their spaces."""
+    members: dict[tuple[str, Spaces], list[str]] = {}
+    for agent, spaces in agents.items():
+        members.setdefault((re.sub(r"[\W_]*\d+$", "", agent) or "agent", spaces), []).append(agent)
+    roles = [role for role, _ in members]
+    names = plain_names([r if roles.count(r) == 1 else a[0] for (r, _), a in members.items()])
+    groups = tuple(
+        Group(name, tuple(listed), replace(spaces, n_agents=len(listed)))
+        for name, ((_, spaces), listed) in zip(names, members.items(), strict=True)
+    )
+    own = list(agents.values())
+    widest = Field((max(spaces.observations.size for spaces in own),))
+    observations = Observations((widest,), max(spaces.observations.dtype for spaces in own))
+    width = max(spaces.action_size for spaces in own)
+    actions = Continuous((-math.inf,) * width, (math.inf,) * width, (width,))
+    mask = max(spaces.mask for spaces in own)
+    return Team(observations, actions, len(own), mask, groups, **facts)
+
+
+def plain_names(names: Sequence[str]) -> list[str]:
+    """Distinct names that are safe as columns and in file names."""
+    plain = [re.sub(r"\W+", "_", name, flags=re.ASCII)[:40] for name in names]
+    if len({name.lower() for name in plain}) == len(plain):
+        return plain
+    return [f"{name}_{number}" for number, name in enumerate(plain)]
+
+
+def groups_of(spaces: Spaces) -> list[tuple[Group, slice]]:
+    """Each group with its place on the agent axis. Any other env is one nameless group."""
+    if not isinstance(spaces, Team):
+        return [(Group("", ("",) * spaces.n_agents, spaces), slice(0, spaces.n_agents))]
+    ends = itertools.accumulate(len(group.agents) for group in spaces.groups)
+    return [
+        (g, slice(end - len(g.agents), end)) for g, end in zip(spaces.groups, ends, strict=True)
+    ]
+
+
+def sides_of(spaces: Spaces) -> dict[str, slice]:
+    """Whose returns are reported apart: the groups, or the players of a game with one group."""
+    if not isinstance(spaces, Team) or (len(spaces.groups) == 1 and not spaces.turns):
+        return {}
+    if len(spaces.groups) > 1:
+        return {group.name: place for group, place in groups_of(spaces)}
+    return {name: slice(k, k + 1) for k, name in enumerate(plain_names(spaces.agents))}
+
+
+def spaces_from_dict(data: Mapping[str, Any]) -> Spaces:
+    """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
+    padded = Spaces.from_dict(data)
+    if "groups" not in data:
+        return padded
+    groups = tuple(
+        Group(group["name"], tuple(group["agents"]), Spaces.from_dict(group["spaces"]))
+        for group in data["groups"]
+    )
+    state = data["state"] and Observations.from_dict(data["state"])
+    facts = {"turns": data["turns"], "measures": tuple(data["measures"])}
+    return Team(**vars(padded), groups=groups, state=state, **facts)

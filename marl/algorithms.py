@@ -1,0 +1,41 @@
+"""The multi-agent algorithms, and the list of all algorithms."""
+
+from dataclasses import replace
+from functools import partial
+
+from seedbed.agents import algorithms
+from seedbed.agents.algorithms import PPO, Algorithm
+from seedbed.agents.estimators import ValueEstimator
+from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import Team
+from seedbed.marl.decentralized import adapt_both_penalties, decentralized_objective
+from seedbed.marl.estimator import TeamEstimator
+
+IPPO = replace(PPO, name="ippo")
+
+MAPPO = replace(IPPO, name="mappo", defaults={"critic_input": "agent-specific"})
+
+DECENTRALIZED_PO = replace(
+    IPPO,
+    name="decentralized-po",
+    objective=decentralized_objective,
+    adaptation=adapt_both_penalties,
+    defaults={"share_weights": False, "advantage_scope": "rollout"},
+)
+
+ALGORITHMS = algorithms.ALGORITHMS | {a.name: a for a in (IPPO, MAPPO, DECENTRALIZED_PO)}
+
+SUMMARIES = algorithms.SUMMARIES | {
+    "ippo": "Independent PPO (de Witt et al., 2020): each agent's critic sees what the agent sees",
+    "mappo": "Multi-Agent PPO (Yu et al., 2022): the critic also sees the global state",
+    "decentralized-po": "Decentralized Policy Optimization (Su and Lu, 2024)",
+}
+
+
+def fit_to(algorithm: Algorithm, spaces: Spaces) -> Algorithm:
+    """On a team, any algorithm's critic becomes a team's, with the same rule for advantages."""
+    estimator = algorithm.estimator
+    if isinstance(spaces, Team) and getattr(estimator, "func", None) is ValueEstimator:
+        assert isinstance(estimator, partial)
+        return replace(algorithm, estimator=partial(TeamEstimator, *estimator.args))
+    return algorithm
