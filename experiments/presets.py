@@ -73,6 +73,7 @@ TUNED: dict[str, Values] = {
         "value_layers": (64,),
     },
     "simple_spread_v4": {**_MPE, "steps": 5_000_000, "minibatch_size": 1200},
+    "vmas/simple_spread": {**_MPE, "minibatch_size": 1200},
     "simple_reference_v3": _MPE,
     "simple_speaker_listener_v4": {**_MPE, "minibatch_size": 400},
     "simple_tag_v4": {**_MPE, "gamma": 0.95},

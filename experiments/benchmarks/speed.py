@@ -1,14 +1,8 @@
 """The speed benchmark: ordinary `seedbed train` commands beside other libraries, in one run."""
 
 import importlib.util
-import json
-import platform
-import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,17 +11,13 @@ from typing import Any
 
 from seedbed.envs.errors import UsageError
 from seedbed.envs.registry import find_env
+from seedbed.experiments.benchmarks import contestants
 from seedbed.experiments.benchmarks.ceiling import flops_per_step
-from seedbed.experiments.benchmarks.measure import Measured, measure
-from seedbed.experiments.run_folder import RunFolder
-from seedbed.experiments.training.launcher import ONE_THREAD
 from seedbed.experiments.training.plan import find_algorithm, resolve
-from seedbed.experiments.training.run_writer import covered_seconds
 from seedbed.experiments.training.shards import usable_cores
 
 TASKS = {"speed": ("CartPole-v1", "cleanrl"), "mujoco-speed": ("HalfCheetah-v5", "sb3")}
 SB3, REJAX, COLD = "Stable-Baselines3", "rejax", "seedbed, cold cache"
-_HERE = Path(__file__).parent
 _OWN = "a user's objective"
 
 
@@ -70,7 +60,10 @@ def run_benchmark(
 ) -> dict[str, Any]:
     """Cases take turns, so that a slow spell of the machine falls on all of them."""
     rejax = str(Path(rejax_python or sys.executable).absolute())
-    present = {SB3: bool(importlib.util.find_spec("stable_baselines3")), REJAX: _has_rejax(rejax)}
+    present = {
+        SB3: bool(importlib.util.find_spec("stable_baselines3")),
+        REJAX: contestants.has_module(rejax, "rejax"),
+    }
     if rejax_python and not present[REJAX]:
         raise UsageError(f"{rejax_python} is not a Python that has rejax installed.")
     wanted, (env, preset) = list_cases(suite, seeds, steps), TASKS[suite]
@@ -81,9 +74,9 @@ def run_benchmark(
     ceilings, physics = [], []
     _seedbed(Case("seedbed", "ppo", 1, 1, env, preset))  # fills the caches
     for repeat in range(repeats):
-        ceilings.append(_on_every_core("ceiling.py"))
+        ceilings.append(contestants.rate_of("ceiling.py", copies=usable_cores()))
         if suite == "mujoco-speed":
-            physics.append(_on_every_core("bare_physics.py", env))
+            physics.append(contestants.rate_of("bare_physics.py", env, copies=usable_cores()))
         for case in cases:
             say(f"Round {repeat + 1}: {case.library}, {case.algorithm}, {case.seeds} seeds")
             ours = case.library not in (SB3, REJAX)
@@ -91,19 +84,16 @@ def run_benchmark(
 
     rows = []
     for case, results in trials.items():
-        numbers = {key: median(r[key] for r in results) for key in results[0] if key != "version"}
+        numbers = contestants.medians(results)
         flops = flops_per_step(_settings(case), spaces.observations.size, spaces.actions.size)
-        rows.append(
-            asdict(case)
-            | numbers
-            | {
-                "version": results[0]["version"],
-                "rates": [result["steps_per_second"] for result in results],
-                "ceiling_share": flops * numbers["steps_per_second"] / max(ceilings),
-            }
-        )
+        share = flops * numbers["steps_per_second"] / max(ceilings)
+        rows.append(asdict(case) | numbers | {"ceiling_share": share})
     return {
-        "machine": {"processor": _processor(), "cores": usable_cores(), "flops": max(ceilings)},
+        "machine": {
+            "processor": contestants.processor(),
+            "cores": usable_cores(),
+            "flops": max(ceilings),
+        },
         "task": {
             "env": env,
             "preset": preset,
@@ -116,74 +106,22 @@ def run_benchmark(
     }
 
 
-def _on_every_core(script: str, *words: str) -> float:
-    command = [sys.executable, "-P", str(_HERE / script), *words]
-    return sum(map(float, measure([command] * usable_cores(), ONE_THREAD).outputs))
-
-
 def _seedbed(case: Case) -> dict[str, Any]:
-    own = f"{_HERE / 'own_objective.py'}:SOFT_CLIP"
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "seedbed", "train"]
-        command += [
-            own if case.algorithm == _OWN else case.algorithm,
-            case.env,
-            "--preset",
-            case.preset,
-        ]
-        command += ["--seeds", str(case.seeds), "--steps", str(case.steps)]
-        caches = {"NUMBA_CACHE_DIR": f"{scratch}/numba", "WARP_CACHE_PATH": f"{scratch}/warp"}
-        command += ["--out", f"{scratch}/run"]
-        measured = measure([command], caches if case.library == COLD else None)
-        speed = RunFolder(Path(scratch, "run")).summary["steps_per_second"]
-    return _numbers(measured, speed, version("seedbed"))
+    own = f"{contestants.HERE / 'own_objective.py'}:SOFT_CLIP"
+    words = [own if case.algorithm == _OWN else case.algorithm, case.env, "--preset", case.preset]
+    sizes = ["--seeds", case.seeds, "--steps", case.steps]
+    return contestants.time_seedbed([*words, *sizes], cold=case.library == COLD)
 
 
 def _peer(case: Case, rejax_python: str) -> dict[str, Any]:
-    def command(python: str, script: str, seeds: list[int]) -> list[str]:
-        job = {
-            "algorithm": case.algorithm,
-            "env": case.env,
-            "seeds": seeds,
-            "settings": _settings(case),
-        }
-        return [python, str(_HERE / script), json.dumps(job)]
-
+    job = {"algorithm": case.algorithm, "env": case.env, "settings": _settings(case)}
     seeds = list(range(case.seeds))
-    if case.library == SB3:
-        measured = measure([command(sys.executable, "peer_sb3.py", [s]) for s in seeds], ONE_THREAD)
-    else:
-        measured = measure([command(rejax_python, "peer_rejax.py", seeds)])
-    reports = [json.loads(output.splitlines()[-1]) for output in measured.outputs]
-    # Summed per process, so that unequal start-up times do not count against the peer.
-    speed = sum(report["steps"] / covered_seconds(report["spans"]) for report in reports)
-    return _numbers(measured, speed, reports[0]["version"])
-
-
-def _numbers(measured: Measured, speed: float, version: str) -> dict[str, Any]:
-    return {
-        "steps_per_second": speed,
-        "command_seconds": measured.seconds,
-        "largest_process_bytes": measured.largest_process,
-        "all_processes_bytes": measured.all_processes,
-        "version": version,
-    }
+    if case.library == REJAX:
+        return contestants.time_peer(rejax_python, "peer_rejax.py", [job | {"seeds": seeds}])
+    jobs = [job | {"seeds": [seed]} for seed in seeds]
+    return contestants.time_peer(sys.executable, "peer_sb3.py", jobs)
 
 
 def _settings(case: Case) -> dict[str, Any]:
     algorithm = find_algorithm("ppo" if case.algorithm == _OWN else case.algorithm)
     return asdict(resolve(algorithm, find_env(case.env), case.preset, {"steps": case.steps}))
-
-
-def _has_rejax(python: str) -> bool:
-    with suppress(OSError):
-        return subprocess.run([python, "-c", "import rejax"], capture_output=True).returncode == 0
-    return False
-
-
-def _processor() -> str:
-    with suppress(OSError):
-        text = Path("/proc/cpuinfo").read_text()
-        if name := re.search(r"model name\s*: (.*)", text):
-            return name[1] + (" with AVX-512" if "avx512f" in text else "")
-    return platform.processor() or platform.machine()

@@ -10,6 +10,7 @@ import numpy as np
 from seedbed.experiments.analysis.arms import Arm, Record
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.analysis.scores import Metric
+from seedbed.experiments.benchmarks.team_learning import team_tables
 from seedbed.experiments.figures.learning_curves import draw_curves
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.files import write_atomically
@@ -30,8 +31,11 @@ def study_page(
     root = runs / "bench" / "-".join([suite, *(f"{k}={v}" for k, v in sizes.items())])
     run_study(plan_study(file, text, declared, sizes), root, command, None, "cpu", quiet=False)
     arms = [replace(arm, env=arm.env.rpartition(":")[2]) for arm in read_study_folder(root)]
-    title, table = _against_cleanrl(arms) if suite == "mujoco" else _with_and_without(arms)
-    page = f"# {title}\n\n    {command}\n\n{table.markdown()}"
+    if suite == "teams":
+        title, tables = "Learning in teams", team_tables(arms, root)
+    else:
+        title, *tables = _against_cleanrl(arms) if suite == "mujoco" else _with_and_without(arms)
+    page = f"# {title}\n\n    {command}\n\n" + "\n".join(table.markdown() for table in tables)
     if out:
         draw_curves(arms).save(out / f"{suite}.png")
         rows = [

@@ -23,9 +23,11 @@ only if all of its deciding checks are. A verdict speaks for the envs and the bu
 _BENCHMARKS = {
     "speed.md": "Speed and memory on CartPole",
     "mujoco-speed.md": "Speed on HalfCheetah",
+    "team-speed.md": "Speed of teams on simple_spread, beside BenchMARL",
     "learning.md": "Learning on classic control",
     "mujoco.md": "Learning on MuJoCo, beside CleanRL",
     "features.md": "Learning with memory, masks and images",
+    "teams.md": "Learning in teams and by self-play",
 }
 _STORED = {
     **dict.fromkeys(("name", "statement", "source", "differences", "command", "hash"), str),

@@ -2,10 +2,12 @@
 
 suites, with their time on two cores:
   speed          CartPole beside Stable-Baselines3 and rejax    20 minutes
-  mujoco-speed   HalfCheetah beside Stable-Baselines3            3 minutes
+  mujoco-speed   HalfCheetah beside Stable-Baselines3            5 minutes
+  team-speed     simple_spread beside mpe2, VMAS and BenchMARL   5 minutes
   learning       every algorithm on classic control              5 minutes
   mujoco         PPO beside CleanRL's published returns         20 minutes
-  features       memory, masks and images                        4 minutes
+  features       memory, masks and images                        5 minutes
+  teams          MAPPO on MPE and SISL, and self-play           20 minutes
 
 Run the speed suites on a quiet machine.
 
@@ -25,9 +27,11 @@ from seedbed.envs.errors import UsageError, unknown
 _DEFAULTS: dict[str, dict[str, int]] = {
     "speed": {"seeds": 32, "steps": 500_000, "repeats": 3},
     "mujoco-speed": {"seeds": 16, "steps": 100_000, "repeats": 3},
+    "team-speed": {"seeds": 10, "steps": 160_000, "repeats": 3},
     "learning": {"seeds": 16},
     "mujoco": {},
     "features": {},
+    "teams": {},
 }
 
 
@@ -38,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--steps", metavar="N", help="per seed, instead of the suite's own")
     add("--repeats", metavar="N", help="rounds of a speed suite (default: 3)")
     add("--rejax-python", metavar="PATH", help="the Python of an environment that has rejax")
+    add("--benchmarl-python", metavar="PATH", help="likewise, for BenchMARL")
     add("--out", type=Path, metavar="DIR", help="also write the page and its numbers here")
     add("--runs", type=Path, default="runs", metavar="DIR", help="for run folders (default: runs)")
 
@@ -54,7 +59,7 @@ def run(arguments: Namespace) -> None:
         raise UsageError("--repeats is for the speed suites.")
     sizes = _DEFAULTS[suite] | given
     command = f"seedbed bench {suite}" + "".join(f" --{k} {v}" for k, v in given.items())
-    say = partial(print, file=sys.stderr)
+    say, report = partial(print, file=sys.stderr), None
     if out:
         make_folder(out)
 
@@ -62,18 +67,24 @@ def run(arguments: Namespace) -> None:
         from seedbed.experiments.benchmarks.learning import learning_page
 
         page = learning_page(sizes["seeds"], sizes.get("steps"), command, out, say)
-    elif suite in ("mujoco", "features"):
+    elif suite in ("mujoco", "features", "teams"):
         from seedbed.experiments.benchmarks.studies import study_page
 
         page = study_page(suite, sizes, command, arguments.runs, out)
+    elif suite == "team-speed":
+        from seedbed.experiments.benchmarks.team_speed import run_team_benchmark, team_speed_page
+
+        python = arguments.benchmarl_python
+        report = run_team_benchmark(**sizes, python=python, say=say)
+        page = team_speed_page(report, command + " --benchmarl-python PATH" * bool(python))
     else:
         from seedbed.experiments.benchmarks.speed import run_benchmark
         from seedbed.experiments.benchmarks.speed_page import speed_page
 
         report = run_benchmark(suite, **sizes, rejax_python=arguments.rejax_python, say=say)
         page = speed_page(report, command + " --rejax-python PATH" * bool(arguments.rejax_python))
-        if out:
-            write_atomically(out / f"{suite}.json", to_json(report))
+    if out and report:
+        write_atomically(out / f"{suite}.json", to_json(report))
     if out:
         write_atomically(out / f"{suite}.md", page)
     print(page)

@@ -28,7 +28,7 @@ def test_peak_memory_is_seen():
 def test_the_page_gives_the_ratio_and_names_an_absent_peer(capsys, monkeypatch):
     cases = [speed.Case(name, "ppo", 1, 512) for name in ("seedbed", speed.SB3, speed.REJAX)]
     monkeypatch.setattr(speed, "list_cases", lambda *_: cases)
-    monkeypatch.setattr(speed, "_has_rejax", lambda _: False)
+    monkeypatch.setattr(speed.contestants, "has_module", lambda *_: False)
     status, out, _ = cli(capsys, "bench", "--repeats", 1, "--out", "results")
     ours, theirs = json.loads(Path("results/speed.json").read_text())["cases"]
     row = next(line for line in out.splitlines() if line.startswith("| seedbed"))

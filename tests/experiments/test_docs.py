@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs
     "page",
     [
         *("quick-start", "algorithms", "studies", "claims", "custom-envs"),
-        *("mujoco", "resuming", "after-training", "from-sb3"),
+        *("mujoco", "resuming", "after-training", "from-sb3", "multi-agent"),
     ],
 )
 def test_examples_run(page, capsys):
