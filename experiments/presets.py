@@ -77,6 +77,14 @@ TUNED: dict[str, Values] = {
     "simple_reference_v3": _MPE,
     "simple_speaker_listener_v4": {**_MPE, "minibatch_size": 400},
     "simple_tag_v4": {**_MPE, "gamma": 0.95},
+    # A large entropy bonus makes self-play visit the positions that a poor opponent leads to.
+    "tictactoe_v3": {
+        **_TEAMS,
+        "steps": 100_000,
+        "activation": "relu",
+        "learning_rate": 2e-3,
+        "ent_coef": 0.1,
+    },
     "RandomGame-v0": {**_TEAMS, "steps": 200_000, "n_envs": 32, "n_steps": 30, "gamma": 0.5},
 }
 

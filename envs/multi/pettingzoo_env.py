@@ -66,9 +66,13 @@ class PettingZooEnv(Env):
             try:
                 match.step(own)
                 self.watch(match.env)
-                if match.row.state is not None:
-                    match.row.final_state[:] = match.row.state[:] = self._state_of(match)
-                if match.row.over[0]:
+                row = match.row
+                # Only a time limit bootstraps from the last state, and after any other end
+                # some envs cannot give one.
+                has_future = not row.over[0] or (row.truncated & ~row.terminated).any()
+                if row.state is not None and has_future:
+                    row.final_state[:] = row.state[:] = self._state_of(match)
+                if row.over[0]:
                     self._start(match, None)
             except Exception as error:
                 error.add_note(f"Raised by {label}, on its step {self._count}.")
@@ -86,7 +90,11 @@ class PettingZooEnv(Env):
 
     def _state_of(self, match: Match) -> Any:
         assert self.spaces.state is not None
-        return self.spaces.state.flatten(match.env.state())
+        try:
+            return self.spaces.state.flatten(match.env.state())
+        except Exception as error:
+            error.add_note("With critic_input=concatenated, the env's state() is not used.")
+            raise
 
     def _publish(self) -> Step:
         for name, tensor in vars(self._step).items():

@@ -57,6 +57,12 @@ def test_a_librarys_env_trains(name, kwargs, groups):
     assert trainer.health.alive.all() and row["episodes"] == [2] and row["gradient_steps"][0] > 0
 
 
+def test_an_env_that_has_no_state_after_its_end_still_serves_a_central_critic():
+    trainer = trained(1, "multiwalker_v10", "mappo", n_envs=1, n_steps=128)
+    row = trainer.metrics()
+    assert row["episodes"][0] >= 1 and row["episode_return"][0] < -90  # a walker fell
+
+
 def test_the_vmas_adapter_steps_as_vmas_does_and_keeps_the_final_observation():
     source = find_env("vmas/simple_spread", {"max_steps": 4})
     env, rng = source.make([5], 3, "test"), np.random.default_rng(0)
