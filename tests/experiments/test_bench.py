@@ -2,14 +2,17 @@
 
 import json
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 from helpers import cli
+from seedbed.agents.settings import Settings
 from seedbed.experiments.benchmarks import speed
 from seedbed.experiments.benchmarks.ceiling import flops_per_step
 from seedbed.experiments.benchmarks.measure import measure
+from seedbed.experiments.benchmarks.team_speed import team_speed_page
 
 
 def test_flops_of_cleanrls_cartpole():
@@ -35,3 +38,22 @@ def test_the_page_gives_the_ratio_and_names_an_absent_peer(capsys, monkeypatch):
     ratio = ours["steps_per_second"] / theirs["steps_per_second"]
     assert status == 0 and "rejax is absent" in out
     assert float(row.split("|")[5]) == pytest.approx(ratio, rel=0.01)
+
+
+def test_the_team_page_gives_both_kinds_of_ratio():
+    def case(rate):
+        sizes = {"seeds": 2, "steps": 100, "largest_process_bytes": 2**20, "version": "1.0"}
+        return sizes | {"steps_per_second": rate, "rates": [rate]}
+
+    report = {
+        "machine": {"processor": "abacus", "cores": 2},
+        "versions": {},
+        "repeats": 1,
+        "settings": asdict(Settings()),
+        "simulators": {"native": 6e6, "mpe2": 2e3},
+        "training": {"seedbed, native": case(9e4), "BenchMARL on VMAS": case(4e3)},
+    }
+    page = team_speed_page(report, "seedbed bench team-speed")
+    assert "| mpe2 | 2,000 | 3,000 |" in page and "| 22.5 |" in page and "absent" not in page
+    del report["training"]["BenchMARL on VMAS"]
+    assert "BenchMARL is absent" in team_speed_page(report, "")
