@@ -58,7 +58,7 @@ def test_a_team_learns_within_its_mask(fused):
 def test_an_idle_agents_steps_stay_out_of_the_update_and_the_statistics():
     settings = {"gamma": 0.0, "normalize_reward": True, "normalize_obs": True, "n_steps": 8}
     quiet, noisy = (train(Team(reward), 3, **settings) for reward in (0.0, 1000.0))
-    assert quiet.batch.valid.sum(1).tolist() == [5 * (8 + 8 + 4)] * 2
+    assert quiet.learners[0].batch.valid.sum(1).tolist() == [5 * (8 + 8 + 4)] * 2
     assert torch.equal(weights(quiet), weights(noisy))
 
 

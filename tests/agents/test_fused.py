@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from helpers import make_trainer, trained, weights
 from seedbed import PPO
-from seedbed.agents import rollout
+from seedbed.agents import collector
 from seedbed.agents.algorithms import ALGORITHMS
 from seedbed.agents.fused import replay
 from seedbed.agents.fused.replay import Replayed
@@ -140,7 +140,7 @@ def test_phases_too_large_to_record_give_the_same_result(limit, monkeypatch):
     recorded = trained(3, trust_region="adaptive-kl", adaptive_kl_target=1e-5)
     monkeypatch.setattr(replay, "MAX_BYTES", limit)
     unrecorded = trained(3, trust_region="adaptive-kl", adaptive_kl_target=1e-5)
-    assert not any(tape.program for tape in unrecorded.learn.tapes.values())
+    assert not any(tape.program for tape in unrecorded.learners[0].learn.tapes.values())
     torch.testing.assert_close(weights(recorded), weights(unrecorded), atol=1e-5, rtol=0)
 
 
@@ -148,7 +148,7 @@ def test_phases_too_large_to_record_give_the_same_result(limit, monkeypatch):
 def test_a_rollout_in_segments_equals_one_played_whole(segment, monkeypatch):
     settings = {"n_steps": 12, "normalize_obs": True, "memory_size": 8}
     whole = trained(3, **settings)
-    monkeypatch.setattr(rollout, "MAX_SEGMENT", segment)
+    monkeypatch.setattr(collector, "MAX_SEGMENT", segment)
     assert torch.equal(weights(trained(3, **settings)), weights(whole))
 
 

@@ -81,10 +81,12 @@ def test_r14_each_per_run_setting_reaches_its_own_run(name):
         **{"n_envs": 3, "n_steps": 3, "minibatch_size": 3, "n_epochs": 4, "learning_rate": 0.01},
         "trust_region": "adaptive-kl" if "kl_coef" in name or "adaptive" in name else "clip",
     }
-    values = (0.001, 0.6, 0.02)
-    batch = trained(3, "Pendulum-v1", "d-ppo", (5, 5, 5), {name: values}, **settings)
+    values, algorithm = (0.001, 0.6, 0.02), "d-ppo"
+    if name in ("root_kl_coef", "surrogate_coef"):
+        algorithm, settings["trust_region"] = "decentralized-po", "clip"
+    batch = trained(3, "Pendulum-v1", algorithm, (5, 5, 5), {name: values}, **settings)
     for run, value in enumerate(values):
-        alone = trained(3, "Pendulum-v1", "d-ppo", (5,), **settings | {name: value})
+        alone = trained(3, "Pendulum-v1", algorithm, (5,), **settings | {name: value})
         torch.testing.assert_close(weights(alone)[0], weights(batch)[run], atol=1e-5, rtol=0)
     assert not torch.equal(weights(batch)[0], weights(batch)[1])
 
@@ -99,7 +101,7 @@ def test_r6_an_early_stop_holds_weights_moments_and_count_of_one_run(fused):
     learner.learn(one_step.health, *(x[0] for x in learner.minibatches(True)), False)
     torch.testing.assert_close(weights(trainer)[:1], weights(one_step))
     torch.testing.assert_close(
-        state_of(trainer.learners[0].optimizer, [0]), one_step.optimizer.state_dict()
+        state_of(trainer.learners[0].optimizer, [0]), learner.optimizer.state_dict()
     )
     # R8: the epochs that it skipped drew their numbers all the same.
     assert_identical(*trainer.learners[0].sampler.stream.position)
@@ -138,7 +140,7 @@ def test_r11_r12_dropping_by_weights_equals_deleting_the_samples():
         for part in survivors.split(11):
             cut.learn(ragged.health, part[None], torch.ones(1, len(part)), False)
     assert sizes[0] == 65 and sizes[0] > sizes[1] > sizes[2] >= sizes[3] >= 11
-    assert batch.optimizer.count[0] > batch.optimizer.count[1] == ragged.optimizer.count[0]
+    assert whole.optimizer.count[0] > whole.optimizer.count[1] == cut.optimizer.count[0]
     torch.testing.assert_close(weights(batch)[1], weights(ragged)[0], atol=1e-6, rtol=0)
 
 
@@ -147,7 +149,9 @@ def test_d_ppo_that_drops_nothing_is_ppo():
 
 
 def test_random_dropping_keeps_as_many_samples_but_other_ones():
-    rule, blind = (trained(1, algorithm="d-ppo", drop_rule=name) for name in ("raw", "random"))
+    rule, blind = (
+        trained(1, algorithm="d-ppo", drop_rule=name).learners[0] for name in ("raw", "random")
+    )
     assert rule.sampler.kept.sum() == blind.sampler.kept.sum() < 65
     assert not torch.equal(rule.sampler.kept, blind.sampler.kept)
 

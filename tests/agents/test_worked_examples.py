@@ -11,7 +11,7 @@ from seedbed.agents import objectives
 from seedbed.agents.distributions import Categorical, Gaussian
 from seedbed.agents.estimators import Valued, gae, n_step_advantage
 from seedbed.agents.samplers import cross_terms, survivors_of
-from seedbed.agents.scalars import Scalars
+from seedbed.agents.scalars import Scalars, adapt_kl_coef
 from seedbed.agents.settings import Settings
 from seedbed.agents.tensors import weighted_variance
 
@@ -55,7 +55,7 @@ def test_kl_penalty():
 
 def test_the_adaptive_weight_doubles_halves_or_stays():
     scalars = Scalars([Settings()] * 3)
-    scalars.adapt_kl_coef(tensor([[0.020411], [0.005], [0.01]]))
+    adapt_kl_coef(tensor([[0.020411], [0.005], [0.01]]), torch.ones(3, 1), scalars)
     assert_values(scalars.kl_coef, [2, 0.5, 1])
 
 
