@@ -28,7 +28,9 @@ def team_tables(arms: Sequence[Arm], root: Path) -> list[Table]:
             for side, other in (("first", "player_2"), ("second", "player_1")):
                 runs = _again(folder, [other], n_eval_episodes=GAMES)
                 won, lost = (100 * _column(runs, key) for key in ("won", "lost"))
-                games.append((*sizes, side, mean_interval(won), mean_interval(lost), lost.max()))
+                games.append(
+                    (*sizes, side, mean_interval(won), mean_interval(lost), f"{lost.max():.1f}")
+                )
             continue
         greedy, at_random = Metric("eval_return").scores(arm), _column(_again(folder, ["all"]))
         training = Metric("train_return").scores(arm)
