@@ -10,7 +10,7 @@ import numpy as np
 from seedbed.experiments.analysis.arms import Arm, Record
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.analysis.scores import Metric
-from seedbed.experiments.benchmarks.team_learning import team_tables
+from seedbed.experiments.benchmarks.team_learning import GAME, team_tables
 from seedbed.experiments.figures.learning_curves import draw_curves
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.files import write_atomically
@@ -37,7 +37,8 @@ def study_page(
         title, *tables = _against_cleanrl(arms) if suite == "mujoco" else _with_and_without(arms)
     page = f"# {title}\n\n    {command}\n\n" + "\n".join(table.markdown() for table in tables)
     if out:
-        draw_curves(arms).save(out / f"{suite}.png")
+        # The mean return of a zero-sum game is always 0.
+        draw_curves([arm for arm in arms if arm.env != GAME]).save(out / f"{suite}.png")
         rows = [
             (
                 arm.env,

@@ -15,7 +15,7 @@ from seedbed.experiments.run_folder import RunFolder
 from seedbed.experiments.study_folder import read_index
 from seedbed.experiments.training.resuming import env_of
 
-GAMES = 1000
+GAME, N_GAMES = "tictactoe_v3", 1000
 
 
 def team_tables(arms: Sequence[Arm], root: Path) -> list[Table]:
@@ -24,9 +24,9 @@ def team_tables(arms: Sequence[Arm], root: Path) -> list[Table]:
     for arm, cell in zip(arms, read_index(root)[1], strict=True):
         folder = RunFolder(root.absolute() / cell.folder)
         sizes = (arm.env, arm.label, f"{len(arm.records)} x {arm.settings['steps']:,}")
-        if arm.env == "tictactoe_v3":
+        if arm.env == GAME:
             for side, other in (("first", "player_2"), ("second", "player_1")):
-                runs = _again(folder, [other], n_eval_episodes=GAMES)
+                runs = _again(folder, [other], n_eval_episodes=N_GAMES)
                 won, lost = (100 * _column(runs, key) for key in ("won", "lost"))
                 games.append(
                     (*sizes, side, mean_interval(won), mean_interval(lost), f"{lost.max():.1f}")
@@ -45,7 +45,9 @@ def team_tables(arms: Sequence[Arm], root: Path) -> list[Table]:
             (*first, "Random play", "Training return, last tenth", "Greedy evaluation"),
             learning,
             "Returns are the mean per agent; then the mean [95% t interval] over seeds. Settings "
-            "were chosen on other seeds.",
+            "were chosen on other seeds. The last two budgets are tiny: on multiwalker, a return "
+            "near 0 means that nobody falls, not that the package arrives, and the zombie game's "
+            "row shows only that it runs.",
         ),
         Table(
             (*first, "On the native env", "On mpe2", "Difference"),
@@ -55,7 +57,7 @@ def team_tables(arms: Sequence[Arm], root: Path) -> list[Table]:
         Table(
             (*first, "Moves", "Won, %", "Lost, %", "Lost by the worst seed, %"),
             games,
-            f"After self-play, the greedy policy plays {GAMES:,} games against a random player.",
+            f"After self-play, the greedy policy plays {N_GAMES:,} games against a random player.",
         ),
     ]
 
