@@ -13,7 +13,7 @@ from torch import Tensor
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.native.kernel import Worlds
 from seedbed.envs.native.tasks import Task
-from seedbed.envs.native.team_kernel import Teams
+from seedbed.envs.native.team_kernel import Options, Teams
 from seedbed.envs.spaces import Discrete
 from seedbed.envs.streams import Stream
 from seedbed.envs.teams import Team
@@ -34,7 +34,8 @@ def start_warp() -> None:
 
 def load_kernel(task: Task) -> Any:
     start_warp()
-    return importlib.import_module(f"seedbed.envs.native.{task.module}").kernel
+    module = importlib.import_module(f"seedbed.envs.native.{task.module}")
+    return module.kernel_for(task) if isinstance(task.spaces, Team) else module.kernel
 
 
 class NativeEnv(Env):
@@ -56,7 +57,7 @@ class NativeEnv(Env):
         worlds: Any = Teams() if is_team else Worlds()
         worlds.max_episode_steps = task.max_episode_steps
         if is_team:
-            worlds.options = wp.array(task.options, float, device=device)
+            worlds.options = Options(*(*task.options, 0, 0, 0)[:4])
         for name, tensor in {**vars(self._step), **self._state, "action": action}.items():
             if tensor is not None:
                 rows = tensor.flatten(0, 1 if is_team and name not in self._state else 2)

@@ -7,11 +7,11 @@ from seedbed.envs.spaces import Actions, Continuous, Discrete, Field, Observatio
 
 @dataclass(frozen=True)
 class Task:
-    module: str  # in this package; it defines `kernel`
+    module: str  # in this package; it defines `kernel`, or for a team `kernel_for(task)`
     state_size: int
     spaces: Spaces
     max_episode_steps: int
-    options: tuple[float, ...] = ()  # for a team's kernel
+    options: tuple[float, ...] = ()  # up to four, for a team's kernel
 
 
 def _spaces(observation: int | Field, actions: Actions) -> Spaces:

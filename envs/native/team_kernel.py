@@ -13,8 +13,10 @@ from typing import Any
 import warp as wp
 
 from seedbed.envs.native.kernel import Floats
+from seedbed.envs.native.tasks import Task
 
 Actions = wp.array2d[float]  # [agent, component]
+Options = wp.vec4
 
 
 @wp.struct
@@ -30,27 +32,37 @@ class Teams:
     reward: wp.array2d[float]
     terminated: wp.array2d[wp.bool]
     truncated: wp.array2d[wp.bool]
-    options: Floats
+    options: Options
     max_episode_steps: wp.int64
 
 
-def make_team_kernel(start: Any, advance: Any, observe: Any) -> Any:
-    @wp.kernel(module="unique", enable_backward=False)
+@wp.func
+def dense(row: Floats, size: int) -> Floats:
+    """The same memory, with a length and a stride that the compiler can see."""
+    return wp.array(ptr=row.ptr, shape=(size,), dtype=float)
+
+
+def make_team_kernel(start: Any, advance: Any, observe: Any, task: Task) -> Any:
+    """Compiled for the task's own sizes."""
+    n_agents, width = task.spaces.n_agents, task.spaces.observations.size
+    state_size = task.state_size
+
+    # Unrolling longer loops, which are nested, would take long to compile.
+    @wp.kernel(module="unique", enable_backward=False, module_options={"max_unroll": 4})
     def step(teams: Teams, reset_all: bool):  # type: ignore[no-untyped-def]
         i = wp.tid()
-        state, options, obs = teams.state[i], teams.options, teams.obs[i]
-        ends = reset_all
+        state, options, ends = dense(teams.state[i], state_size), teams.options, reset_all
         if not reset_all:
             advance(state, teams.action[i], options, teams.reward[i])
             teams.age[i] = teams.age[i] + wp.int64(1)
             ends = teams.age[i] >= teams.max_episode_steps
-            for agent in range(obs.shape[0]):
+            for agent in range(n_agents):
                 teams.truncated[i, agent] = ends
-                observe(state, options, agent, teams.final_obs[i, agent])
+                observe(state, options, agent, dense(teams.final_obs[i, agent], width))
         if ends:
             start(state, teams.rng[i], options)
             teams.age[i] = wp.int64(0)
-        for agent in range(obs.shape[0]):
-            observe(state, options, agent, obs[agent])
+        for agent in range(n_agents):
+            observe(state, options, agent, dense(teams.obs[i, agent], width))
 
     return step

@@ -3,7 +3,7 @@
 suites, with their time on two cores:
   speed          CartPole beside Stable-Baselines3 and rejax    20 minutes
   mujoco-speed   HalfCheetah beside Stable-Baselines3            5 minutes
-  team-speed     simple_spread beside mpe2, VMAS and BenchMARL   5 minutes
+  team-speed     simple_spread beside mpe2, VMAS and BenchMARL   7 minutes
   learning       every algorithm on classic control              5 minutes
   mujoco         PPO beside CleanRL's published returns         20 minutes
   features       memory, masks and images                        5 minutes

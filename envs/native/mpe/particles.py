@@ -23,8 +23,13 @@ def velocity(state: Floats, body: int) -> wp.vec2:
 
 
 @wp.func
+def squared_distance(state: Floats, a: int, b: int) -> float:
+    return wp.length_sq(position(state, a) - position(state, b))
+
+
+@wp.func
 def distance(state: Floats, a: int, b: int) -> float:
-    return wp.length(position(state, a) - position(state, b))
+    return wp.sqrt(squared_distance(state, a, b))
 
 
 @wp.func
@@ -59,18 +64,18 @@ def thrust(actions: Actions, agent: int, continuous: bool) -> wp.vec2:
     if continuous:
         return wp.vec2(actions[agent, 2] - actions[agent, 1], actions[agent, 4] - actions[agent, 3])
     move = int(actions[agent, 0]) % 5
-    x = wp.where(move == 2, 1.0, 0.0) - wp.where(move == 1, 1.0, 0.0)
-    return wp.vec2(x, wp.where(move == 4, 1.0, 0.0) - wp.where(move == 3, 1.0, 0.0))
+    return wp.vec2(float(int(move == 2) - int(move == 1)), float(int(move == 4) - int(move == 3)))
 
 
 @wp.func
 def contact(state: Floats, a: int, b: int, touching: float) -> wp.vec2:
     """The force of b on a: a spring, softened near the distance at which they touch."""
     offset = position(state, a) - position(state, b)
+    reach = touching + 20.0 * CONTACT_MARGIN  # beyond it, too weak to show in float32
+    if wp.length_sq(offset) > reach * reach or wp.length_sq(offset) == 0.0:
+        return wp.vec2()
     gap = wp.length(offset)
     depth = (touching - gap) / CONTACT_MARGIN
-    if depth < -20.0 or gap == 0.0:  # too weak to show in float32
-        return wp.vec2()
     soft = wp.max(depth, 0.0) + wp.log(1.0 + wp.exp(-wp.abs(depth)))
     return offset * (CONTACT_FORCE * CONTACT_MARGIN * soft / gap)
 

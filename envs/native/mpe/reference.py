@@ -4,17 +4,19 @@
 Options: continuous_actions, local_ratio. After five bodies come two goals and two messages.
 """
 
+from functools import partial
+
 import warp as wp
 
 from seedbed.envs.native.kernel import Floats, Rng, uniform
 from seedbed.envs.native.mpe import particles as mpe
-from seedbed.envs.native.team_kernel import Actions, make_team_kernel
+from seedbed.envs.native.team_kernel import Actions, Options, make_team_kernel
 
 GOALS, MESSAGES, WORDS = 20, 22, 10
 
 
 @wp.func
-def start(state: Floats, rng: Rng, options: Floats) -> None:
+def start(state: Floats, rng: Rng, options: Options) -> None:
     mpe.scatter(state, rng, 0, 5, 1.0)
     for agent in range(2):
         state[GOALS + agent] = wp.floor(uniform(rng, 0.0, 3.0))
@@ -23,7 +25,7 @@ def start(state: Floats, rng: Rng, options: Floats) -> None:
 
 
 @wp.func
-def advance(state: Floats, actions: Actions, options: Floats, rewards: Floats) -> None:
+def advance(state: Floats, actions: Actions, options: Options, rewards: Floats) -> None:
     continuous, local_ratio = options[0] > 0.0, options[1]
     for agent in range(2):
         mpe.drift(state, agent, 5.0 * mpe.thrust(actions, agent, continuous), wp.inf)
@@ -40,7 +42,7 @@ def advance(state: Floats, actions: Actions, options: Floats, rewards: Floats) -
 
 
 @wp.func
-def observe(state: Floats, options: Floats, agent: int, obs: Floats) -> None:
+def observe(state: Floats, options: Options, agent: int, obs: Floats) -> None:
     at = mpe.put(obs, 0, mpe.velocity(state, agent))
     at = mpe.put_offsets(obs, at, state, agent, 2, 5)
     for colour in range(3):
@@ -49,4 +51,4 @@ def observe(state: Floats, options: Floats, agent: int, obs: Floats) -> None:
         obs[at + 3 + word] = state[MESSAGES + WORDS * (1 - agent) + word]
 
 
-kernel = make_team_kernel(start, advance, observe)
+kernel_for = partial(make_team_kernel, start, advance, observe)

@@ -4,18 +4,20 @@
 Options: continuous_actions. After five bodies come the goal and the message.
 """
 
+from functools import partial
+
 import warp as wp
 
 from seedbed.envs.native.kernel import Floats, Rng, uniform
 from seedbed.envs.native.mpe import particles as mpe
-from seedbed.envs.native.team_kernel import Actions, make_team_kernel
+from seedbed.envs.native.team_kernel import Actions, Options, make_team_kernel
 
 SPEAKER, LISTENER = 0, 1
 GOAL, MESSAGE = 20, 21
 
 
 @wp.func
-def start(state: Floats, rng: Rng, options: Floats) -> None:
+def start(state: Floats, rng: Rng, options: Options) -> None:
     mpe.scatter(state, rng, 0, 5, 1.0)
     state[GOAL] = wp.floor(uniform(rng, 0.0, 3.0))
     for word in range(3):
@@ -23,7 +25,7 @@ def start(state: Floats, rng: Rng, options: Floats) -> None:
 
 
 @wp.func
-def advance(state: Floats, actions: Actions, options: Floats, rewards: Floats) -> None:
+def advance(state: Floats, actions: Actions, options: Options, rewards: Floats) -> None:
     continuous = options[0] > 0.0
     mpe.drift(state, LISTENER, 5.0 * mpe.thrust(actions, LISTENER, continuous), wp.inf)
     for word in range(3):
@@ -37,7 +39,7 @@ def advance(state: Floats, actions: Actions, options: Floats, rewards: Floats) -
 
 
 @wp.func
-def observe(state: Floats, options: Floats, agent: int, obs: Floats) -> None:
+def observe(state: Floats, options: Options, agent: int, obs: Floats) -> None:
     if agent == SPEAKER:
         for colour in range(3):
             obs[colour] = wp.where(int(state[GOAL]) == colour, 0.65, 0.15)
@@ -48,4 +50,4 @@ def observe(state: Floats, options: Floats, agent: int, obs: Floats) -> None:
             obs[at + word] = state[MESSAGE + word]
 
 
-kernel = make_team_kernel(start, advance, observe)
+kernel_for = partial(make_team_kernel, start, advance, observe)

@@ -4,55 +4,60 @@
 Options: continuous_actions, N, local_ratio.
 """
 
+from typing import Any
+
 import warp as wp
 
 from seedbed.envs.native.kernel import Floats, Rng
 from seedbed.envs.native.mpe import particles as mpe
-from seedbed.envs.native.team_kernel import Actions, make_team_kernel
+from seedbed.envs.native.tasks import Task
+from seedbed.envs.native.team_kernel import Actions, Options, make_team_kernel
 
 TOUCHING = 0.3
 
 
-@wp.func
-def start(state: Floats, rng: Rng, options: Floats) -> None:
-    mpe.scatter(state, rng, 0, 2 * int(options[1]), 1.0)
+def kernel_for(task: Task) -> Any:
+    n = task.spaces.n_agents  # as a constant, it lets Warp unroll the loops: twice the speed
 
+    @wp.func
+    def start(state: Floats, rng: Rng, options: Options) -> None:
+        mpe.scatter(state, rng, 0, 2 * n, 1.0)
 
-@wp.func
-def advance(state: Floats, actions: Actions, options: Floats, rewards: Floats) -> None:
-    n, local_ratio = int(options[1]), options[2]
-    for agent in range(n):
-        force = 5.0 * mpe.thrust(actions, agent, options[0] > 0.0)
-        for other in range(n):
-            if other != agent:
-                force = force + mpe.contact(state, agent, other, TOUCHING)
-        mpe.put(state, mpe.stored_force(state, agent), force)
-    for agent in range(n):
-        at = mpe.stored_force(state, agent)
-        mpe.drift(state, agent, wp.vec2(state[at], state[at + 1]), wp.inf)
+    @wp.func
+    def advance(state: Floats, actions: Actions, options: Options, rewards: Floats) -> None:
+        local_ratio = options[2]
+        for agent in range(n):
+            force = 5.0 * mpe.thrust(actions, agent, options[0] > 0.0)
+            for other in range(n):
+                if other != agent:
+                    force = force + mpe.contact(state, agent, other, TOUCHING)
+            mpe.put(state, mpe.stored_force(state, agent), force)
+        for agent in range(n):
+            at = mpe.stored_force(state, agent)
+            mpe.drift(state, agent, wp.vec2(state[at], state[at + 1]), wp.inf)
 
-    uncovered = float(0.0)  # noqa: UP018 (Warp takes a bare literal for a constant)
-    for landmark in range(n, 2 * n):
-        nearest = mpe.distance(state, 0, landmark)
-        for agent in range(1, n):
-            nearest = wp.min(nearest, mpe.distance(state, agent, landmark))
-        uncovered += nearest
-    for agent in range(n):
-        reward = -(1.0 - local_ratio) * uncovered
-        for other in range(n):
-            if other != agent and mpe.distance(state, agent, other) < TOUCHING:
-                reward -= local_ratio
-        rewards[agent] = reward
+        uncovered = float(0.0)  # noqa: UP018 (to Warp, a bare literal is a constant)
+        for landmark in range(n, 2 * n):
+            nearest = mpe.squared_distance(state, 0, landmark)
+            for agent in range(1, n):
+                nearest = wp.min(nearest, mpe.squared_distance(state, agent, landmark))
+            uncovered += wp.sqrt(nearest)
+        for agent in range(n):
+            reward = -(1.0 - local_ratio) * uncovered
+            for other in range(n):
+                if other != agent and mpe.distance(state, agent, other) < TOUCHING:
+                    reward -= local_ratio
+            rewards[agent] = reward
 
+    @wp.func
+    def observe(state: Floats, options: Options, agent: int, obs: Floats) -> None:
+        """The rest is for the others' words, and stays 0: these agents are silent."""
+        here = mpe.position(state, agent)
+        mpe.put(obs, 0, mpe.velocity(state, agent))
+        mpe.put(obs, 2, here)
+        for k in range(n):
+            mpe.put(obs, 4 + 2 * k, mpe.position(state, n + k) - here)
+        for k in range(n - 1):
+            mpe.put(obs, 4 + 2 * (n + k), mpe.position(state, k + int(k >= agent)) - here)
 
-@wp.func
-def observe(state: Floats, options: Floats, agent: int, obs: Floats) -> None:
-    """The rest is for the others' words, and stays 0: these agents are silent."""
-    n = int(options[1])
-    at = mpe.put(obs, 0, mpe.velocity(state, agent))
-    at = mpe.put(obs, at, mpe.position(state, agent))
-    at = mpe.put_offsets(obs, at, state, agent, n, 2 * n)
-    mpe.put_offsets(obs, at, state, agent, 0, n)
-
-
-kernel = make_team_kernel(start, advance, observe)
+    return make_team_kernel(start, advance, observe, task)

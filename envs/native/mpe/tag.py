@@ -4,17 +4,19 @@
 Options: continuous_actions, num_adversaries, num_good, num_obstacles. Adversaries come first.
 """
 
+from functools import partial
+
 import warp as wp
 
 from seedbed.envs.native.kernel import Floats, Rng
 from seedbed.envs.native.mpe import particles as mpe
-from seedbed.envs.native.team_kernel import Actions, make_team_kernel
+from seedbed.envs.native.team_kernel import Actions, Options, make_team_kernel
 
 HUNTER_SIZE, PREY_SIZE, OBSTACLE_SIZE = 0.075, 0.05, 0.2
 
 
 @wp.func
-def counts(options: Floats) -> tuple[int, int, int]:
+def counts(options: Options) -> tuple[int, int, int]:
     """Where the hunters, the agents and the bodies end."""
     return int(options[1]), int(options[1] + options[2]), int(options[1] + options[2] + options[3])
 
@@ -33,14 +35,14 @@ def straying(x: float) -> float:
 
 
 @wp.func
-def start(state: Floats, rng: Rng, options: Floats) -> None:
+def start(state: Floats, rng: Rng, options: Options) -> None:
     _hunters, agents, bodies = counts(options)
     mpe.scatter(state, rng, 0, agents, 1.0)
     mpe.scatter(state, rng, agents, bodies, 0.9)
 
 
 @wp.func
-def advance(state: Floats, actions: Actions, options: Floats, rewards: Floats) -> None:
+def advance(state: Floats, actions: Actions, options: Options, rewards: Floats) -> None:
     hunters, agents, bodies = counts(options)
     for agent in range(agents):
         force = wp.where(agent < hunters, 3.0, 4.0) * mpe.thrust(actions, agent, options[0] > 0.0)
@@ -66,7 +68,7 @@ def advance(state: Floats, actions: Actions, options: Floats, rewards: Floats) -
 
 
 @wp.func
-def observe(state: Floats, options: Floats, agent: int, obs: Floats) -> None:
+def observe(state: Floats, options: Options, agent: int, obs: Floats) -> None:
     hunters, agents, bodies = counts(options)
     at = mpe.put(obs, 0, mpe.velocity(state, agent))
     at = mpe.put(obs, at, mpe.position(state, agent))
@@ -77,4 +79,4 @@ def observe(state: Floats, options: Floats, agent: int, obs: Floats) -> None:
             at = mpe.put(obs, at, mpe.velocity(state, prey))
 
 
-kernel = make_team_kernel(start, advance, observe)
+kernel_for = partial(make_team_kernel, start, advance, observe)
