@@ -9,7 +9,8 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
-# MuJoCo Warp on the CPU, and resuming after twenty kills.
+# The manual's examples, each claim's quick run, MuJoCo Warp on the CPU, and twenty kills.
+# CI runs all but the kills.
 test-slow: setup
 	$(BIN)/pytest -q -m slow
 

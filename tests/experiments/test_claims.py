@@ -59,6 +59,7 @@ def run(capsys, text, *words):
     return cli(capsys, "claim", "run", "mine.toml", "--workers", 1, *words)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_quick_run_works_and_gives_no_verdict(name, capsys):
     status, out, err = cli(capsys, "claim", "run", name, "--quick", "--json", "--workers", 1)
