@@ -52,6 +52,7 @@ def kernel_for(task: Task) -> Any:
     @wp.func
     def observe(state: Floats, options: Options, agent: int, obs: Floats) -> None:
         """The rest is for the others' words, and stays 0: these agents are silent."""
+        # Not put_offsets, whose loop Warp cannot unroll.
         here = mpe.position(state, agent)
         mpe.put(obs, 0, mpe.velocity(state, agent))
         mpe.put(obs, 2, here)
