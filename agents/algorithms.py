@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from seedbed.agents.estimators import ValueEstimator, gae, n_step_advantage
+from seedbed.agents import contrastive, lagrangian
+from seedbed.agents.estimators import Estimator, ValueEstimator, gae, n_step_advantage
 from seedbed.agents.objectives import (
     TRUST_REGIONS,
     Objective,
@@ -21,11 +22,22 @@ from seedbed.agents.samplers import Dropout, Shuffle
 from seedbed.agents.scalars import Scalars, adapt_kl_coef
 from seedbed.agents.settings import Settings
 from seedbed.agents.squads import Squad
-from seedbed.envs.spaces import Spaces
-from seedbed.envs.teams import Team
+from seedbed.envs.spaces import Discrete, Spaces
+from seedbed.envs.teams import Team, groups_of, is_continuous
 
 # From the KL and the validity of each sample after an update, change the scalars in place.
 Adaptation = Callable[[Tensor, Tensor, Scalars], None]
+
+_CONTRASTIVE = frozenset(
+    {"embedding_size", "energy", "logsumexp_coef", "own_step_weight", "n_action_samples"}
+)
+_LAGRANGIAN = frozenset({"cost_limit", "multiplier_init", "multiplier_lr"})
+_OF_ADVANTAGES = frozenset({"normalize_advantage", "advantage_scope"})
+_OF_VALUES = frozenset(
+    {"normalize_reward", "clip_reward", "reward_scale", "sign_reward", "gae_lambda"}
+    | {"bootstrap_timeouts", "normalize_value", "huber_delta", "clip_range_vf", "value_clip"}
+    | {"critic_input", "death_masking"}
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +45,21 @@ class Algorithm:
     name: str
     objective: Objective
     policy: Callable[[Spaces, Sequence[Settings], Sequence[int]], Policy] = Policy
-    estimator: Callable[[Squad, Settings, Sequence[int]], ValueEstimator]
+    estimator: Callable[[Squad, Settings, Sequence[int]], Estimator]
     sampler: Callable[[Settings, Sequence[int], int], Shuffle] = Shuffle
     adaptation: Adaptation | None = None
     # Settings that make the algorithm what it is. They go on top of any preset.
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    # Settings that its estimator has no use for.
+    # And on top of those, where every action is a real number.
+    continuous_defaults: Mapping[str, Any] = field(default_factory=dict)
+    # Common settings that its parts have no use for, and special ones that they read.
     ignores: frozenset[str] = frozenset()
+    reads: frozenset[str] = frozenset()
+    logs: tuple[str, ...] = ()  # the columns that its parts add
+    requires: Callable[[Spaces], None] | None = None  # refuses an env that it cannot learn in
+
+    def defaults_for(self, spaces: Spaces) -> Mapping[str, Any]:
+        return {**self.defaults, **(self.continuous_defaults if is_continuous(spaces) else {})}
 
     def objective_for(self, settings: Settings) -> Objective:
         """PPO's clip can be swapped for its KL-penalty forms by a setting."""
@@ -51,6 +71,11 @@ class Algorithm:
     def unused(self, settings: Settings, spaces: Spaces) -> set[str]:
         """Settings that would change nothing, so that setting or sweeping one is a mistake."""
         unused = {"clip_range", "kl_coef", "root_kl_coef", "surrogate_coef", *self.ignores}
+        unused |= (_CONTRASTIVE | _LAGRANGIAN) - self.reads
+        if settings.log_std_max is not None:
+            unused.add("log_std_init")
+        if all(isinstance(group.spaces.actions, Discrete) for group, _ in groups_of(spaces)):
+            unused |= {"log_std_max", "squash_actions", "n_action_samples"}
         if self.sampler is not Dropout:
             unused |= {"drop_ratio", "drop_rule"}
         unused -= set(inputs_of(self.objective_for(settings)))
@@ -92,11 +117,56 @@ SPO = replace(PPO, name="spo", objective=spo_objective)
 
 D_PPO = replace(PPO, name="d-ppo", sampler=Dropout)
 
-ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, A2C, SPO, D_PPO)}
+CONTRASTIVE_PPO = replace(
+    PPO,
+    name="cppo",
+    estimator=contrastive.ContrastiveEstimator,
+    defaults={
+        "n_envs": 64,
+        "n_steps": 64,
+        "n_epochs": 1,
+        "minibatch_size": 256,
+        "policy_layers": (64, 64, 64),
+        "value_layers": (64, 64, 64),
+        "activation": "silu",
+        "layer_norm": True,
+        "learning_rate": 1e-3,
+        "ent_coef": 0.5,
+        "vf_coef": 1.0,
+        "separate_clips": True,
+        "normalize_advantage": False,  # its estimator has done that
+        "eval_deterministic": False,  # with so much entropy, a greedy policy can walk in circles
+    },
+    continuous_defaults={
+        "squash_actions": True,
+        "log_std_max": 2.0,
+        "n_action_samples": 8,
+        "ent_coef": 0.3,
+    },
+    ignores=_OF_VALUES | _OF_ADVANTAGES,
+    reads=_CONTRASTIVE,
+    logs=contrastive.LOGS,
+    requires=contrastive.require_goals,
+)
+
+PPO_LAGRANGIAN = replace(
+    PPO,
+    name="ppo-lagrangian",
+    estimator=lagrangian.LagrangianEstimator,
+    defaults={"normalize_advantage": False, "separate_clips": True},
+    ignores=_OF_ADVANTAGES,
+    reads=_LAGRANGIAN,
+    logs=lagrangian.LOGS,
+    requires=lagrangian.require_costs,
+)
+
+ALGORITHMS = {a.name: a for a in (PPO, A2C, SPO, D_PPO, CONTRASTIVE_PPO, PPO_LAGRANGIAN)}
 
 SUMMARIES = {
     "ppo": "Proximal Policy Optimization (Schulman et al., 2017), clipped or with a KL penalty",
     "a2c": "Advantage Actor-Critic (Mnih et al., 2016), synchronous",
     "spo": "Simple Policy Optimization (Xie et al., 2025)",
     "d-ppo": "a reconstruction of PPO with sample dropout (Xie, Yu and Qiao, 2023)",
+    "cppo": "Contrastive PPO (Osman et al., 2026): reaches goals, and needs no reward",
+    "ppo-lagrangian": "PPO with a limit on an episode's cost (Ray, Achiam and Amodei, 2019)",
 }

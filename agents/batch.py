@@ -1,6 +1,7 @@
 """A rollout as the update sees it: a flat list of samples per run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,10 +15,11 @@ from seedbed.agents.tensors import map_tensors
 @dataclass(frozen=True)
 class Estimate:
     advantage: Tensor
-    value: Tensor  # what the critic said before the update
-    target: Tensor  # what it should have said
+    value: Tensor | None = None  # what a critic of values said before the update
+    target: Tensor | None = None  # what it should have said
     critic_obs: Tensor | None = None  # what it saw, if not the policy's observation
     known: Tensor | None = None  # false where a move's outcome lies beyond the rollout
+    notes: dict[str, Any] = field(default_factory=dict)  # more tensors to go with each sample
 
 
 @dataclass(frozen=True)

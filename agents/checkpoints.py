@@ -43,6 +43,8 @@ def restore(trainer: Trainer, states: Sequence[State]) -> None:
     own = {k: x for k, x in state.items() if not k.startswith("env.") and k != "iteration"}
     if not simulator:
         own |= {name: torch.zeros_like(x) for name, x in own.items() if name.endswith(_OF_EPISODES)}
+    # A checkpoint from before an env's signals were logged has no sums of them.
+    own = {k: x * 0 for k, x in trainer.state_dict().items() if ".signals." in k} | own
     try:
         trainer.load_state_dict(own)
         if simulator:

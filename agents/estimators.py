@@ -60,10 +60,26 @@ def n_step_advantage(steps: Valued, scalars: Scalars, fused: bool) -> Tensor:
     return scan(paid, gamma * ~steps.ended, tail, reverse=True, fused=fused) - steps.value
 
 
-class ValueEstimator(nn.Module):
+class Estimator(nn.Module):
+    reads_state = False  # the env's global one
+
+    def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
+        """Called once per rollout, without gradients. Results are [run, time, env, agent]."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
+        """The critic's loss per sample of a minibatch: [run, sample]."""
+        raise NotImplementedError
+
+    def describe(self, batch: Batch, scalars: Scalars) -> dict[str, Tensor]:
+        """The algorithm's own columns, each [run, 1], for a whole batch after its update."""
+        return {}
+
+
+class ValueEstimator(Estimator):
     """A state-value critic, and a rule that makes advantages of its values."""
 
-    reads_state = False  # the env's global one
+    scales_reward = True  # by the setting reward_scale
 
     def __init__(
         self,
@@ -115,7 +131,7 @@ class ValueEstimator(nn.Module):
             reward = reward.sign()
         if self.reward_scaler is not None:
             reward = self.reward_scaler(reward, ended, rollout.active, scalars.gamma)
-        if scalars.reward_scale is not None:
+        if scalars.reward_scale is not None and self.scales_reward:
             reward = reward * align(scalars.reward_scale, reward)
 
         # After a reset the next row belongs to a new episode, so a time limit needs the final obs.
@@ -137,8 +153,8 @@ class ValueEstimator(nn.Module):
         return Estimate(advantage, output, target)
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
-        """The error per sample [run, sample]."""
         estimate, limit = batch.estimate, scalars.clip_range_vf
+        assert estimate.value is not None and estimate.target is not None
         obs = batch.obs if estimate.critic_obs is None else estimate.critic_obs
         value, old = self.value(obs, batch.memory), estimate.value
         if limit is None:

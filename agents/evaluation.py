@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from seedbed.agents.episodes import episode_signal
 from seedbed.agents.policy import Policy
 from seedbed.agents.recurrent import hold
 from seedbed.agents.settings import Settings
@@ -20,10 +21,14 @@ class Evaluation:
     by_agent: Tensor
     took_part: Tensor
     capped: Tensor  # [run, episode]: true where `eval_max_steps` cut the episode off
+    signals: dict[str, Tensor]  # [run, episode]: the cost, and whether it was a success
 
     @property
     def returns(self) -> Tensor:
         return self.returns_of(slice(None))
+
+    def signal_means(self, run: int) -> dict[str, float]:
+        return {f"eval_{name}": float(x[run].mean()) for name, x in self.signals.items()}
 
     def returns_of(self, agents: slice | list[int]) -> Tensor:
         """[run, episode]: the mean over those of the agents that took part; NaN if none did."""
@@ -46,6 +51,7 @@ def evaluate(
     pairs = zip(squads, policies, strict=True)
     seats = [_Seat(squad, policy, step, squad.seeds(seeds)) for squad, policy in pairs]
     returns = torch.zeros_like(step.reward, dtype=torch.float64)
+    sums = {name: torch.zeros_like(returns) for name in env.spaces.signals}
     playing, took_part = torch.ones_like(step.terminated), torch.zeros_like(step.terminated)
     for _ in range(settings.eval_max_steps):
         if should_stop():
@@ -55,6 +61,8 @@ def evaluate(
         # An observation that is not finite spoils the score as surely as a reward would.
         reward = step.reward + (step.final_obs * 0).sum(-1)
         returns += torch.where(playing, reward, 0.0)
+        for name, total in sums.items():
+            total += torch.where(playing, getattr(step, name), 0.0)
         ended = step.terminated | step.truncated
         took_part |= playing & ended
         playing &= ~(ended if step.over is None else step.over)
@@ -63,7 +71,8 @@ def evaluate(
         for seat in seats:
             seat.forget(ended)
     env.check()
-    return Evaluation(returns, took_part, playing.any(-1))
+    signals = {name: episode_signal(name, total, took_part) for name, total in sums.items()}
+    return Evaluation(returns, took_part, playing.any(-1), signals)
 
 
 class _Seat:

@@ -28,7 +28,7 @@ class Health(nn.Module):
     @contextmanager
     def protecting(self, *statistics: nn.Module | None) -> Iterator[None]:
         """Undo what the block does to `statistics`, for the runs that are frozen at its end."""
-        buffers = [x for module in statistics if module is not None for x in module.buffers()]
+        buffers = [x for module in statistics if module is not None for x in _state_of(module)]
         saved = [buffer.clone() for buffer in buffers]
         yield
         for buffer, before in zip(buffers, saved, strict=True):
@@ -59,3 +59,9 @@ class Health(nn.Module):
         step = (iteration - 1) * self.n_steps + t + 1
         when = "before" if field == 0 else "on"
         return f"env {env} returned a non-finite {_FIELDS[field]} {when} its step {step}"
+
+
+def _state_of(module: nn.Module) -> list[Tensor]:
+    """The buffers that a checkpoint holds. The others are constants, with no run axis."""
+    saved = module.state_dict().keys()
+    return [buffer for name, buffer in module.named_buffers() if name in saved]

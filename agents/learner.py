@@ -1,6 +1,7 @@
 """The update of one squad: estimate advantages, then take a step for each minibatch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -42,7 +43,7 @@ class Learner(nn.Module):
         self.adaptation = algorithm.adaptation_for(settings)
 
         self.scalars = Scalars(runs)
-        self.optimizer = Optimizer(self.parameters(), settings)
+        self.optimizer = Optimizer(self.policy.parameters(), self.estimator.parameters(), settings)
         self.updates = Updates(len(runs))
         self.register_buffer("updating", torch.ones(len(runs), 1).bool(), persistent=False)
 
@@ -66,7 +67,8 @@ class Learner(nn.Module):
 
     def learn(self, health: Health, indices: Tensor, weights: Tensor, measure: bool) -> None:
         """One gradient step for every run. `indices` and `weights` are [run, sample]."""
-        settings, scalars, batch = self.settings, self.scalars, self.batch.select(indices)
+        settings, scalars = self.settings, self.scalars
+        batch = replace(self.batch.select(indices), valid=weights)
         count = weights.sum(1, keepdim=True)
         share = weights / count.clamp(min=1)
 
@@ -128,7 +130,9 @@ class Learner(nn.Module):
     def describe(self) -> dict[str, Tensor]:
         clipped = weighted_mean(self.policy.clipped_share(self.batch.action), self.batch.valid)
         row = describe_batch(self.batch, self._ratio(), self.sampler.kept)
-        return row | {"clipped_actions": clipped}
+        return (
+            row | {"clipped_actions": clipped} | self.estimator.describe(self.batch, self.scalars)
+        )
 
     def metrics(self) -> dict[str, Tensor]:
         scheduled = ("learning_rate", "clip_range", "kl_coef")

@@ -3,12 +3,16 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from seedbed.agents.settings import Settings
 from seedbed.envs.streams import Stream
+
+_ACTIVATIONS: dict[str, Any] = {"tanh": torch.tanh, "relu": torch.relu, "silu": functional.silu}
 
 
 class MLP(nn.Module):
@@ -24,7 +28,8 @@ class MLP(nn.Module):
     ) -> None:
         super().__init__()
         self.sizes = tuple(sizes)
-        self.activation = getattr(torch, settings.activation)
+        self.activation = _ACTIVATIONS[settings.activation]
+        self.layer_norm = settings.layer_norm
         shapes = list(itertools.pairwise(sizes))
         self._pieces = [count for n_in, n_out in shapes for count in (n_in * n_out, n_out)]
         self._pieces.append(-sum(self._pieces) % 16)
@@ -42,7 +47,7 @@ class MLP(nn.Module):
         if settings.fused:
             from seedbed.agents.fused.ops import FusedMLP
 
-            self._fused = FusedMLP(self.sizes, settings.activation)
+            self._fused = FusedMLP(self.sizes, settings.activation, settings.layer_norm)
 
     def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Views of each layer's matrix [run, in, out] and bias [run, 1, out]."""
@@ -62,7 +67,8 @@ class MLP(nn.Module):
         *hidden, (output_matrix, output_bias) = self.layers(self.weights)
         h = x.flatten(1, -2)
         for matrix, bias in hidden:
-            h = self.activation(torch.baddbmm(bias, h, matrix))
+            h = torch.baddbmm(bias, h, matrix)
+            h = self.activation(functional.layer_norm(h, h.shape[2:]) if self.layer_norm else h)
         return torch.baddbmm(output_bias, h, output_matrix).view(*x.shape[:-1], -1)
 
 

@@ -11,16 +11,20 @@ from seedbed.agents.tensors import align
 
 # The decay of the gradient's mean and of its square, and whether their start from 0 is corrected.
 # RMSprop is Adam without momentum or correction.
-_RULES = {"adam": (0.9, 0.999, True), "rmsprop": (0.0, 0.99, False)}
+RULES = {"adam": (0.9, 0.999, True), "rmsprop": (0.0, 0.99, False)}
 
 
 class Optimizer(nn.Module):
     count: Tensor
 
-    def __init__(self, parameters: Iterable[Tensor], settings: Settings) -> None:
+    def __init__(
+        self, policy: Iterable[Tensor], critic: Iterable[Tensor], settings: Settings
+    ) -> None:
         super().__init__()
-        self.targets = tuple(p for p in parameters if p.numel())  # each [run, ...]
-        self.beta1, self.beta2, self.corrected = _RULES[settings.optimizer]
+        groups = [[p for p in group if p.numel()] for group in (policy, critic)]
+        self.targets = (*groups[0], *groups[1])  # each [run, ...]
+        self.n_policy, self.separate_clips = len(groups[0]), settings.separate_clips
+        self.beta1, self.beta2, self.corrected = RULES[settings.optimizer]
         self.fused = settings.fused
         self.register_buffer("count", torch.zeros(len(self.targets[0]), 1, dtype=torch.int64))
         for index, target in enumerate(self.targets):
@@ -33,30 +37,40 @@ class Optimizer(nn.Module):
 
         The others keep their weights, moments and count. Returns the norms [run, 1].
         """
-        squared_norm, apply = _squared_norm, _apply
+        squared_norm, apply = _squared_norm, adam_step
         if self.fused and grads[0].is_cpu and grads[0].dtype == torch.float32:
             from seedbed.agents.fused import ops
 
             squared_norm, apply = ops.fused_squared_norm, ops.fused_apply
 
-        first, *others = map(squared_norm, grads)
-        norm = sum(others, first).sqrt()
+        squares = list(map(squared_norm, grads))
+        norm = sum(squares[1:], squares[0]).sqrt()
         active = active & (norm < torch.inf)
-        limit = scalars.max_grad_norm
-        scale = torch.ones_like(norm) if limit is None else (limit / (norm + 1e-6)).clamp(max=1)
         self.count += active
+
+        scales, rates = [_clip(norm, scalars.max_grad_norm)] * 2, [scalars.learning_rate] * 2
+        if self.separate_clips and squares[self.n_policy :]:
+            parts = (squares[: self.n_policy], squares[self.n_policy :])
+            scales = [_clip(sum(x[1:], x[0]).sqrt(), scalars.max_grad_norm) for x in parts]
+        if scalars.critic_lr_factor is not None:
+            rates[1] = rates[1] * scalars.critic_lr_factor
         for index, (target, grad) in enumerate(zip(self.targets, grads, strict=True)):
             state = (target, self.get_buffer(f"mean_{index}"), self.get_buffer(f"square_{index}"))
-            per_run = (active, self.count, scale, scalars.learning_rate, scalars.optimizer_eps)
+            group = int(index >= self.n_policy)
+            per_run = (active, self.count, scales[group], rates[group], scalars.optimizer_eps)
             apply(state, grad, per_run, (self.beta1, self.beta2, self.corrected))
         return norm
+
+
+def _clip(norm: Tensor, limit: Tensor | None) -> Tensor:
+    return torch.ones_like(norm) if limit is None else (limit / (norm + 1e-6)).clamp(max=1)
 
 
 def _squared_norm(grad: Tensor) -> Tensor:
     return grad.flatten(1).square().sum(1, keepdim=True)
 
 
-def _apply(
+def adam_step(
     state: Sequence[Tensor],
     grad: Tensor,
     per_run: Sequence[Tensor],

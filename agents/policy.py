@@ -11,7 +11,7 @@ from seedbed.agents.features import Features
 from seedbed.agents.networks import MLP
 from seedbed.agents.normalizers import RunningMoments
 from seedbed.agents.recurrent import GRU, Breaks
-from seedbed.agents.settings import Settings
+from seedbed.agents.settings import LOG_STD_MIN, Settings
 from seedbed.envs.spaces import Continuous, Discrete, Mixed, Spaces
 from seedbed.envs.streams import Stream
 
@@ -24,6 +24,7 @@ class Policy(nn.Module):
 
     low: Tensor
     high: Tensor
+    bounded: Tensor
     centre: Tensor
     reach: Tensor
     slots: Tensor  # [choice, class]: the output that is each logit
@@ -36,7 +37,9 @@ class Policy(nn.Module):
         self.features = Features(observations, settings, stream, settings.critic_only)
         size, memory_size = self.features.size, settings.memory_size
         self.gru = GRU(size, memory_size, stream) if memory_size else None
-        sizes = (size + (memory_size or 0), *settings.policy_layers, actions.size)
+        self.n_reals = len(getattr(actions, "low", ()))
+        n_stds = self.n_reals if settings.log_std_max is not None else 0
+        sizes = (size + (memory_size or 0), *settings.policy_layers, actions.size + n_stds)
         self.net = MLP(sizes, 0.01, settings, stream)
         self.obs_moments = None
         if settings.normalize_obs:
@@ -46,7 +49,7 @@ class Policy(nn.Module):
         self.noise_size = actions.size
         if not isinstance(actions, Discrete):
             self.family = Gaussian
-            start = [[run.log_std_init] * len(actions.low) for run in runs]
+            start = [[run.log_std_init] * (self.n_reals - n_stds) for run in runs]
             self.log_std = nn.Parameter(torch.tensor(start, dtype=torch.float32))
             self._set_bounds(actions)
         if isinstance(actions, Mixed):
@@ -90,25 +93,33 @@ class Policy(nn.Module):
         if self.family is Categorical:
             return action
         # A diverged run keeps stepping its envs, which must not see NaN.
-        return (self.centre + self.reach * action.nan_to_num()).clamp(self.low, self.high)
+        return self._scale(action.nan_to_num()).clamp(self.low, self.high)
 
     def clipped_share(self, action: Tensor) -> Tensor:
         """Of each action's real numbers, the share that lay outside the bounds."""
         if self.family is Categorical:
             return torch.zeros_like(action, dtype=torch.float32)
-        outside = self.to_env(action) != self.centre + self.reach * action
-        return outside.sum(-1) / max(1, self.log_std.shape[1])
+        return (self.to_env(action) != self._scale(action)).sum(-1) / max(1, self.n_reals)
+
+    def _scale(self, action: Tensor) -> Tensor:
+        # The Jacobian of tanh cancels in every ratio, so the distribution need not know of it.
+        if self.settings.squash_actions:
+            action = torch.where(self.bounded, action.tanh(), action)
+        return self.centre + self.reach * action
 
     def _distribution(self, output: Tensor, mask: Tensor | None) -> Distribution:
+        """The output holds every logit, then every mean, then perhaps the stds' heads."""
         mask = mask if self.settings.use_masks else None
         if self.family is Categorical:
             return Categorical.masked(output, mask)
-        log_std = self.log_std.view(
-            output.shape[0], *[1] * (output.ndim - 2), self.log_std.shape[1]
-        )
+        if (highest := self.settings.log_std_max) is None:
+            log_std = self.log_std.view(output.shape[0], *[1] * (output.ndim - 2), self.n_reals)
+        else:
+            output, head = output.split([output.shape[-1] - self.n_reals, self.n_reals], -1)
+            log_std = LOG_STD_MIN + (highest - LOG_STD_MIN) / 2 * (head.tanh() + 1)
         if self.family is Gaussian:
             return Gaussian(output, log_std.expand_as(output))
-        mean = output[..., output.shape[-1] - log_std.shape[-1] :]
+        mean = output[..., output.shape[-1] - self.n_reals :]
         legal = self.exists if mask is None else self.exists & self._by_choice(mask)
         choices = Categorical.masked(self._by_choice(output), legal)
         return Product(choices, Gaussian(mean, log_std.expand_as(mean)))
@@ -122,10 +133,12 @@ class Policy(nn.Module):
         low = torch.tensor([*(-x for x in free), *actions.low])
         high = torch.tensor([*free, *actions.high])
         # Some envs write "unbounded" as the largest float.
-        rescale = (high - low < 1e30) & self.settings.rescale_actions
+        bounded = high - low < 1e30
+        rescale = bounded & (self.settings.rescale_actions or self.settings.squash_actions)
         centre = torch.where(rescale, (high + low) / 2, 0.0)
         reach = torch.where(rescale, (high - low) / 2, 1.0)
-        for name, value in {"low": low, "high": high, "centre": centre, "reach": reach}.items():
+        bounds = {"low": low, "high": high, "bounded": bounded, "centre": centre, "reach": reach}
+        for name, value in bounds.items():
             self.register_buffer(name, value, persistent=False)
 
     def _set_slots(self, classes: Sequence[int]) -> None:

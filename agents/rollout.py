@@ -23,6 +23,8 @@ class History:
     truncated: Tensor
     over: Tensor | None
     next_active: Tensor | None
+    cost: Tensor | None
+    success: Tensor | None
 
     @property
     def ended(self) -> Tensor:

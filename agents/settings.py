@@ -15,11 +15,15 @@ from seedbed.agents.values import (
     SWITCH,
     WIDTHS,
     Kind,
+    number,
     one_of,
 )
 from seedbed.envs.errors import unknown
 
+LOG_STD_MIN = -5.0
+
 _SCHEDULE = one_of("constant", "linear")
+_ABOVE_MIN = number(f"a number above {LOG_STD_MIN:g}", lambda x: x > LOG_STD_MIN)
 
 
 def _shared(default: Any, kind: Kind, help: str) -> Any:
@@ -58,7 +62,8 @@ class Settings:
     # Networks
     policy_layers: tuple[int, ...] = _shared((64, 64), WIDTHS, "hidden layers of the policy")
     value_layers: tuple[int, ...] = _shared((64, 64), WIDTHS, "hidden layers of the critic")
-    activation: str = _shared("tanh", one_of("tanh", "relu"), "of the hidden layers")
+    activation: str = _shared("tanh", one_of("tanh", "relu", "silu"), "of the hidden layers")
+    layer_norm: bool = _shared(False, SWITCH, "standardise each hidden layer before its activation")
     cnn: bool = _shared(True, SWITCH, "convolve images; false flattens them")
     memory_size: int | None = _shared(None, COUNT.or_none(), "width of a GRU in the policy")
     chunk_length: int = _shared(16, COUNT, "steps through which the GRU's gradient flows")
@@ -67,6 +72,10 @@ class Settings:
     )
     ortho_init: bool = _shared(True, SWITCH, "orthogonal weights; otherwise PyTorch's default")
     log_std_init: float = _per_run(0.0, FINITE, "first log std of a Gaussian policy")
+    log_std_max: float | None = _shared(
+        None, _ABOVE_MIN.or_none(), "let the log std depend on the state, from -5 up to this"
+    )
+    squash_actions: bool = _shared(False, SWITCH, "pass Box actions through tanh")
 
     # Teams
     share_weights: bool = _shared(
@@ -91,6 +100,20 @@ class Settings:
     advantage_scope: str = _shared(
         "minibatch", one_of("minibatch", "rollout"), "what advantages are standardised over"
     )
+
+    # Goals and costs
+    embedding_size: int = _shared(32, COUNT, "width of cppo's two embeddings")
+    energy: str = _shared(
+        "norm", one_of("norm", "squared"), "cppo's Q is minus this distance of the embeddings"
+    )
+    logsumexp_coef: float = _per_run(0.1, NON_NEGATIVE, "cppo's penalty on InfoNCE's denominator")
+    own_step_weight: float = _per_run(
+        1.0, POSITIVE, "weight of a step's own outcome as its hindsight goal; the next has gamma"
+    )
+    n_action_samples: int = _shared(32, COUNT, "Box actions over which cppo averages Q to get V")
+    cost_limit: float = _per_run(25.0, NON_NEGATIVE, "on the mean cost of an episode")
+    multiplier_init: float = _per_run(0.001, NON_NEGATIVE, "first weight of the cost")
+    multiplier_lr: float = _per_run(0.035, NON_NEGATIVE, "its step size, taken once per rollout")
 
     # Loss
     trust_region: str = _shared(
@@ -126,6 +149,10 @@ class Settings:
     learning_rate: float = _per_run(3e-4, NON_NEGATIVE, "step size")
     lr_schedule: str = _shared("linear", _SCHEDULE, "linear takes learning_rate down to 0")
     max_grad_norm: float | None = _per_run(0.5, POSITIVE.or_none(), "limit on a gradient's norm")
+    separate_clips: bool = _shared(False, SWITCH, "clip the policy's and the critic's norms apart")
+    critic_lr_factor: float | None = _per_run(
+        None, NON_NEGATIVE.or_none(), "the critic's step size, as a multiple of learning_rate"
+    )
     target_kl: float | None = _per_run(
         None, POSITIVE.or_none(), "end an update once a minibatch's KL passes 1.5 times this"
     )

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.collector import Collector, Player
-from seedbed.agents.diagnostics import Episodes, pool
+from seedbed.agents.diagnostics import pool
+from seedbed.agents.episodes import Episodes
 from seedbed.agents.fused.replay import Replayed
 from seedbed.agents.health import Health
 from seedbed.agents.learner import Learner

@@ -8,12 +8,13 @@ from typing import Any
 from seedbed.envs.contract import Env
 from seedbed.envs.multi import game
 from seedbed.envs.multi.names import among
+from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze, maze_arguments
 from seedbed.envs.native.mpe.tasks import SCENARIOS, default_arguments, mpe_task
 from seedbed.envs.native.tasks import TASKS, Task
 from seedbed.envs.source import EnvSource
 
-NATIVE = (*TASKS, *SCENARIOS, game.NAME)
-ONLY_NATIVE = (game.NAME,)
+ONLY_NATIVE = (*MAZES, game.NAME)
+NATIVE = (*TASKS, *SCENARIOS, *ONLY_NATIVE)
 
 
 def usual_name(env_id: str) -> str:
@@ -24,6 +25,8 @@ def native_arguments(name: str) -> dict[str, Any]:
     """What a native env takes, with the defaults."""
     if name in SCENARIOS:
         return default_arguments(name)
+    if name in MAZES:
+        return maze_arguments(name)
     if name == game.NAME:
         return asdict(game.Game())
     return {"max_episode_steps": TASKS[name].max_episode_steps}
@@ -33,6 +36,9 @@ def native_source(name: str, kwargs: Mapping[str, Any]) -> EnvSource:
     if name == game.NAME:
         rules = game.Game(**kwargs)
         return EnvSource(name, kwargs, rules.spaces, "native", partial(game.GameEnv, rules))
+    if name in MAZES:
+        maze = find_maze(name, kwargs)
+        return EnvSource(name, kwargs, maze.spaces, "native", partial(_maze_env, maze))
     task = mpe_task(name, kwargs) if name in SCENARIOS else replace(TASKS[name], **kwargs)
     return EnvSource(name, kwargs, task.spaces, "native", partial(_warp_env, task))
 
@@ -41,3 +47,9 @@ def _warp_env(task: Task, *args: Any) -> Env:
     from seedbed.envs.native.env import NativeEnv
 
     return NativeEnv(task, *args)
+
+
+def _maze_env(maze: Maze, *args: Any) -> Env:
+    from seedbed.envs.native.mazes.env import MazeEnv
+
+    return MazeEnv(maze, *args)

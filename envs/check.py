@@ -14,7 +14,7 @@ import torch
 from gymnasium.utils.env_checker import data_equivalence
 
 from seedbed.envs.errors import UsageError
-from seedbed.envs.gymnasium_spaces import flatten_mask, mask_of
+from seedbed.envs.gymnasium_spaces import five_values, flatten_mask, mask_of
 from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
 from seedbed.envs.random_play import random_actions, random_reply
 from seedbed.envs.source import EnvSource
@@ -113,7 +113,7 @@ def _inspect(env: gymnasium.Env, source: EnvSource, steps: int, found: Findings)
         )
         action = unbatch(spaces.actions.to_env(random_actions(spaces, mask, 1, rng)), 0)
         held, snapshot = obs, copy.deepcopy(obs)
-        obs, _, terminated, truncated, info = env.step(action)
+        obs, _, terminated, truncated, info = five_values(env.step(action))
         was_finite = np.isfinite(spaces.observations.flatten(snapshot)).all()
         if was_finite and not data_equivalence(held, snapshot, exact=True):
             found.warnings["reused array"] = (

@@ -31,6 +31,9 @@ class Step:
     over: Tensor | None = None  # the env was reset; None if all lives end together
     state: Tensor | None = None  # global, once `track_state` has asked for it
     final_state: Tensor | None = None
+    # If `Spaces.signals` names them:
+    cost: Tensor | None = None
+    success: Tensor | None = None  # 1 where the step has reached the goal
 
     @staticmethod
     def zeros(spaces: Spaces, n_runs: int, n_envs: int, device: str = "cpu") -> "Step":
@@ -38,7 +41,8 @@ class Step:
         dtype = getattr(torch, spaces.observations.dtype)
         obs = torch.zeros(*flag.shape, spaces.observations.size, dtype=dtype, device=device)
         mask = flag.new_ones(*flag.shape, spaces.mask_size) if spaces.mask else None
-        return Step(obs, obs.clone(), flag.float(), flag, flag.clone(), mask)
+        signals = {name: flag.float() for name in spaces.signals}
+        return Step(obs, obs.clone(), flag.float(), flag, flag.clone(), mask, **signals)
 
 
 class Env(ABC):

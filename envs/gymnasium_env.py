@@ -18,6 +18,7 @@ from seedbed.envs.gymnasium_spaces import (
     lacks_legal_action,
     mask_of,
 )
+from seedbed.envs.signals import reported
 from seedbed.envs.spaces import Spaces, unbatch
 from seedbed.envs.streams import Stream
 
@@ -64,6 +65,8 @@ class GymnasiumEnv(Env):
                 else:
                     row = self._seen(env, obs, info, final)
                 row |= {"final_obs": final, "reward": reward}
+                for name in self.spaces.signals:
+                    row[name] = one_number(reported(info, name), name)
                 rows.append(row | {"terminated": bool(terminated), "truncated": bool(truncated)})
             except Exception as error:
                 error.add_note(f"Raised by {self._labels[index]}, on its step {self._count}.")
@@ -99,11 +102,11 @@ def env_seeds(seeds: Sequence[int], count: int, purpose: str) -> list[int]:
     return (Stream(seeds, purpose).integers(count) % 2**31).flatten().tolist()
 
 
-def one_number(reward: Any) -> float:
+def one_number(value: Any, name: str = "reward") -> float:
     try:
-        return float(np.asarray(reward).item())
+        return float(np.asarray(value).item())
     except (TypeError, ValueError):
-        raise UsageError(f"The env's reward must be one number, not {reward!r}.") from None
+        raise UsageError(f"The env's {name} must be one number, not {value!r}.") from None
 
 
 def publish(

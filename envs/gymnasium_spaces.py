@@ -74,6 +74,10 @@ def _offers_masks(env: Any) -> bool:
 
 
 def five_values(result: Any) -> tuple:
+    """Safety-Gymnasium's step has a sixth, the cost, which goes into `info`."""
+    if isinstance(result, tuple | list) and len(result) == 6 and isinstance(result[5], Mapping):
+        obs, reward, cost, terminated, truncated, info = result
+        return obs, reward, terminated, truncated, {**info, "cost": cost}
     if not isinstance(result, tuple | list) or len(result) != 5:
         raise UsageError(
             "The env's step must return (observation, reward, terminated, truncated, info), as "

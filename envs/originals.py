@@ -9,10 +9,16 @@ import gymnasium
 
 from seedbed.envs.builtin import NATIVE
 from seedbed.envs.errors import UsageError, missing_extra, unknown
+from seedbed.envs.mujoco import BATCHED, GOAL_REACHER, SPEED_LIMITS, quieten
 from seedbed.envs.multi.names import pettingzoo_specs, short_name, team_factory
 
 # The package behind a namespace of ids, and the extra that installs it.
-_NAMESPACES = {"ALE/": ("ale_py", "atari"), "MinAtar/": ("minatar.gym", "minatar")}
+_NAMESPACES = {
+    ("ALE/",): ("ale_py", "atari"),
+    ("MinAtar/",): ("minatar.gym", "minatar"),
+    ("PointMaze_", "AntMaze_", "Fetch"): ("gymnasium_robotics", "robotics"),
+    (GOAL_REACHER, *SPEED_LIMITS): ("seedbed.envs.mujoco.variants", "mujoco"),
+}
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "opencv": "atari"}
 
 
@@ -28,12 +34,12 @@ def registered(name: str) -> tuple[str, Callable[..., Any]]:
         if env_id.startswith(prefix) and not any(n.startswith(prefix) for n in gymnasium.registry):
             try:
                 getattr(importlib.import_module(package), "register_envs", lambda: None)()
-            except ImportError:
+            except (ImportError, gymnasium.error.DependencyNotInstalled):
                 raise missing_extra(env_id, extra) from None
     if env_id not in gymnasium.registry:
         if team := team_factory(env_id):
             return team
-        known = [*gymnasium.registry, *NATIVE, *map(short_name, pettingzoo_specs())]
+        known = [*gymnasium.registry, *NATIVE, *BATCHED, *map(short_name, pettingzoo_specs())]
         raise unknown("env", short_name(env_id), known)
     # The spec travels to workers, which may never have run the code that registered the id.
     return name, partial(_atari if env_id.startswith("ALE/") else _make, gymnasium.spec(env_id))
@@ -49,9 +55,7 @@ def missing_package(name: str, error: Exception) -> UsageError:
 
 
 def _make(spec: Any, **kwargs: Any) -> gymnasium.Env:
-    if "mujoco" in str(spec.entry_point):
-        from seedbed.envs.mujoco import quieten
-
+    if "mujoco" in str(spec.entry_point) or "robotics" in str(spec.entry_point):
         quieten()
     return gymnasium.make(spec, **kwargs)
 

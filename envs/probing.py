@@ -2,22 +2,27 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 
 from seedbed.envs import tensor_env, vector_env
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_env import GymnasiumEnv
-from seedbed.envs.gymnasium_spaces import read_spaces
+from seedbed.envs.gymnasium_spaces import five_values, flatten_mask, mask_of, read_spaces
 from seedbed.envs.multi import vmas_env
 from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
 from seedbed.envs.multi.pettingzoo_spaces import in_parallel_if_possible, is_pettingzoo, read_team
 from seedbed.envs.originals import missing_package
+from seedbed.envs.random_play import random_actions
+from seedbed.envs.signals import signals_in
 from seedbed.envs.source import EnvSource
+from seedbed.envs.spaces import Spaces, unbatch
 
 
 def offered(factory: Callable[..., Any], n_envs: int, device: str) -> dict[str, Any]:
@@ -91,6 +96,8 @@ def _adapt(
         raise UsageError(f"{name}'s reset must return (observation, info), as in Gymnasium.")
     spaces, sized = read_spaces(env, start), partial(sized_env, factory)
     on_torch = isinstance(spaces.observations.fields[0].find(start[0]), torch.Tensor)
+    if not on_torch:
+        spaces = replace(spaces, signals=_signals_of(env, spaces, start))
     if not hasattr(env, "num_envs"):
         return EnvSource(name, kwargs, spaces, "gymnasium", partial(GymnasiumEnv, factory, spaces))
     if isinstance(env, gymnasium.vector.VectorEnv) and not on_torch:
@@ -107,7 +114,21 @@ def _adapt(
         )
     tensor_env.check_tensor_env(env, spaces)
     space = getattr(env, "single_action_space", None) or env.action_space
-    info = env.step(torch.stack([torch.as_tensor(space.sample())] * env.num_envs))[-1]
+    info = five_values(env.step(torch.stack([torch.as_tensor(space.sample())] * env.num_envs)))[-1]
+    spaces = replace(spaces, signals=signals_in(info, env.num_envs))
     notes = () if "final_obs" in info else (tensor_env.NO_FINAL_OBS,)
     make_tensors = partial(tensor_env.TensorEnv, sized, spaces)
     return EnvSource(name, kwargs, spaces, "tensor", make_tensors, notes=notes)
+
+
+def _signals_of(env: Any, spaces: Spaces, start: tuple) -> tuple[str, ...]:
+    """One legal step shows what the env reports."""
+    count, rng = getattr(env, "num_envs", 1), np.random.default_rng(0)
+    with suppress(Exception):  # training meets a fault again, and can say in which env and step
+        mask = mask_of(env, start[0], start[1], spaces)
+        mask = None if mask is None else flatten_mask(mask, spaces.actions, count)
+        actions = spaces.actions.to_env(random_actions(spaces, mask, count, rng))
+        result = env.step(actions if hasattr(env, "num_envs") else unbatch(actions, 0))
+        info = five_values(result)[-1]
+        return signals_in({**info.get("final_info", {}), **info}, count)
+    return ()

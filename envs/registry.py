@@ -9,7 +9,7 @@ from typing import Any
 
 from seedbed.envs.builtin import NATIVE, ONLY_NATIVE, native_arguments, native_source, usual_name
 from seedbed.envs.errors import UsageError, missing_extra, unknown
-from seedbed.envs.mujoco import BATCHED
+from seedbed.envs.mujoco import BATCHED, GOAL_REACHER
 from seedbed.envs.source import EnvSource
 from seedbed.envs.user_code import is_import_path, load_object
 
@@ -34,6 +34,7 @@ def find_env(
     is_id = isinstance(env, str)
     name = usual_name(env) if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
     taken = native_arguments(name) if is_id and name in NATIVE else ["max_episode_steps"]
+    taken = [*taken, *["reward_type"] * (name == GOAL_REACHER)]
     lacking = sorted(set(kwargs) - set(taken))
     if is_id and name in ONLY_NATIVE:
         if lacking:

@@ -1,5 +1,6 @@
 """Observation and action spaces as plain data, so that a saved policy needs no env."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Mapping
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from seedbed.envs.errors import UsageError
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # Gymnasium-Robotics' names
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,14 @@ class Observations:
         """Where each field lies in the vector."""
         ends = list(itertools.accumulate(field.size for field in self.fields))
         return [slice(end - field.size, end) for field, end in zip(self.fields, ends, strict=True)]
+
+    def entry(self, key: str) -> tuple["Observations", slice]:
+        """One entry of a Dict, which may be absent and then has no fields, and its columns."""
+        pairs = zip(self.fields, self.columns(), strict=True)
+        found = {field: columns for field, columns in pairs if field.path[:1] == (key,)}
+        fields = tuple(dataclasses.replace(field, path=field.path[1:]) for field in found)
+        places = [*found.values()] or [slice(0, 0)]
+        return Observations(fields, self.dtype), slice(places[0].start, places[-1].stop)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "Observations":
@@ -195,6 +206,8 @@ class Spaces:
     actions: Actions
     n_agents: int = 1
     mask: str = ""  # where the env says which actions are legal: "info", "obs" or "method"
+    # What a step reports beside the reward: "cost", "success". A policy fits with or without them.
+    signals: tuple[str, ...] = dataclasses.field(default=(), compare=False, kw_only=True)
 
     @property
     def has_image(self) -> bool:
@@ -213,7 +226,8 @@ class Spaces:
     def from_dict(data: Mapping[str, Any]) -> "Spaces":
         """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
         observations = Observations.from_dict(data["observations"])
-        return Spaces(observations, _actions(data["actions"]), data["n_agents"], data["mask"])
+        actions, signals = _actions(data["actions"]), tuple(data.get("signals", ()))
+        return Spaces(observations, actions, data["n_agents"], data["mask"], signals=signals)
 
 
 def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:

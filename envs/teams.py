@@ -83,6 +83,10 @@ def groups_of(spaces: Spaces) -> list[tuple[Group, slice]]:
     ]
 
 
+def is_continuous(spaces: Spaces) -> bool:
+    return not any(group.spaces.actions.classes for group, _ in groups_of(spaces))
+
+
 def sides_of(spaces: Spaces) -> dict[str, slice]:
     """Whose returns are reported apart: the groups, or the players of a game with one group."""
     if not isinstance(spaces, Team) or (len(spaces.groups) == 1 and not spaces.turns):

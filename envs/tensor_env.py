@@ -10,6 +10,7 @@ from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_env import env_seeds
 from seedbed.envs.gymnasium_spaces import five_values, mask_of
+from seedbed.envs.signals import reported
 from seedbed.envs.spaces import Continuous, Discrete, Spaces
 
 NO_FINAL_OBS = (
@@ -95,12 +96,10 @@ class TensorEnv(Env):
         elif isinstance(actions, Discrete):
             action = action + actions.start
         obs, reward, terminated, truncated, info = five_values(env.step(action))
-        for target, value in zip(
-            (step.reward, step.terminated, step.truncated),
-            (reward, terminated, truncated),
-            strict=True,
-        ):
-            target[run, :, 0] = torch.as_tensor(value).reshape(-1)
+        values = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        values |= {name: reported(info, name) for name in self.spaces.signals}
+        for name, value in values.items():
+            getattr(step, name)[run, :, 0] = torch.as_tensor(value).reshape(-1)
         final = self._flatten(info["final_obs"]) if "final_obs" in info else step.obs[run].clone()
         self._see(run, obs, info)
         ended = (step.terminated | step.truncated)[run].unsqueeze(-1)

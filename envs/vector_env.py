@@ -12,6 +12,7 @@ from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_env import env_seeds, publish
 from seedbed.envs.gymnasium_spaces import MASK, five_values, flatten_mask, mask_of
+from seedbed.envs.signals import reported
 from seedbed.envs.spaces import Spaces
 
 Columns = dict[str, np.ndarray]
@@ -88,6 +89,12 @@ class GymnasiumVectorEnv(Env):
         ended = flags["terminated"] | flags["truncated"]
         columns = self._seen(env, obs, info) | flags | {"reward": np.array(reward)}
         columns["final_obs"] = columns["obs"].copy()
+        for name in self.spaces.signals:
+            # Under same-step autoreset, an episode's last report lies apart.
+            last, others = (
+                np.ravel(reported(x, name)) for x in (info.get("final_info", info), info)
+            )
+            columns[name] = np.where(ended, last, others).astype(np.float32)
         if self._mode == AutoresetMode.NEXT_STEP:
             columns["active"] = ~ended
             if MASK in columns:

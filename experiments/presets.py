@@ -40,6 +40,15 @@ _MPE = {
     "n_eval_episodes": 200,
 }
 
+_GOALS = {
+    **_SHORT,
+    "n_envs": 64,
+    "ent_coef": 0.003,
+    "n_eval_episodes": 500,
+    "eval_deterministic": False,
+}
+_SPEED_LIMITS = {**_SHORT, **_NORMALIZED, "steps": 1_000_000, "n_steps": 128, "n_epochs": 5}
+
 # Chosen on seeds from 1000 up. Reported results use seeds from 0.
 TUNED: dict[str, Values] = {
     "CartPole-v1": {**_LONG, "steps": 200_000},
@@ -86,12 +95,30 @@ TUNED: dict[str, Values] = {
         "ent_coef": 0.1,
     },
     "RandomGame-v0": {**_TEAMS, "steps": 200_000, "n_envs": 32, "n_steps": 30, "gamma": 0.5},
+    "seedbed/EmptyRoom-v0": {**_GOALS, "steps": 200_000},
+    "seedbed/FourRooms-v0": {**_GOALS, "steps": 1_000_000},
+    "seedbed/PointMaze-v0": {**_GOALS, "steps": 500_000, "ent_coef": 0.03},
+    "seedbed/TeamRoom-v0": {**_GOALS, "steps": 150_000, "n_envs": 32, "ent_coef": 0.03},
+    "seedbed/GoalReacher-v0": {**_GOALS, "steps": 250_000, "learning_rate": 3e-3},
+    "seedbed/HazardReach-v0": {
+        **_GOALS,
+        "steps": 300_000,
+        "n_envs": 32,
+        "ent_coef": 0.0,
+        "cost_limit": 1,
+    },
+    "seedbed/HopperVelocity-v0": _SPEED_LIMITS,
+    "seedbed/HalfCheetahVelocity-v0": _SPEED_LIMITS,
 }
 
 _TUNED_FOR: dict[tuple[str, str], Values] = {
     ("a2c", "CartPole-v1"): {"learning_rate": 2e-3},
     ("a2c", "Pendulum-v1"): {"steps": 1_000_000},
     ("a2c", "MountainCarContinuous-v0"): {"n_steps": 32, "learning_rate": 2e-4},
+    ("cppo", "seedbed/FourRooms-v0"): {"learning_rate": 3e-3},
+    ("cppo", "seedbed/PointMaze-v0"): {"learning_rate": 3e-3, "ent_coef": 0.25},
+    ("cppo", "seedbed/TeamRoom-v0"): {"ent_coef": 1.0},
+    ("cppo", "seedbed/GoalReacher-v0"): {"learning_rate": 3e-3, "ent_coef": 0.03},
 }
 
 _CLEANRL = {
@@ -128,10 +155,10 @@ _SB3 = _ONE_ENV | {"lr_schedule": "constant", "value_clip": "plain", "rescale_ac
 
 def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: Values) -> Values:
     """The layers below the user's. `name` and `defaults` are the algorithm's."""
-    from seedbed.envs.teams import Team, groups_of  # brings NumPy, which --help does without
+    from seedbed.envs.teams import Team, groups_of, is_continuous  # --help must not wait for NumPy
 
     groups = [group.spaces for group, _ in groups_of(spaces)]
-    continuous = not any(own.actions.classes for own in groups)
+    continuous = is_continuous(spaces)
     if env.startswith("ALE/") and preset in ("default", "cleanrl"):
         return {**_CLEANRL, **_CLEANRL_DISCRETE, **_ATARI, **defaults}
     if preset == "default":

@@ -15,6 +15,7 @@ from seedbed.experiments.files import read_json
 FORMAT_VERSION = 1
 STATUSES = ("finished", "diverged", "interrupted")
 NO_OUTCOME = {"status": "interrupted", "steps": 0, "train_return": None, "eval_return": None}
+SIGNAL_SCORES = ("eval_success", "eval_cost")  # of envs that report them
 
 _NUMBER = int | float
 _SCORE = _NUMBER | None
@@ -68,6 +69,7 @@ class RunFolder:
         if not planned or [run["run"] for run in self.runs] != planned:
             raise UsageError(f"{summary_file} and run.json do not list the same runs.")
         for run in self.runs:
+            checked(summary_file, run, {name: _SCORE for name in SIGNAL_SCORES if name in run})
             sides = checked(summary_file, {"eval_returns": {}} | run, {"eval_returns": dict})
             checked(
                 summary_file, sides["eval_returns"], dict.fromkeys(sides["eval_returns"], _SCORE)

@@ -57,7 +57,7 @@ class TeamEstimator(ValueEstimator):
             steps, known = join_turns(steps, valid, next_active, self.settings.fused)
             valid = valid & known
         estimate = self.conclude(output, steps, valid, scalars)
-        if masks_deaths and valid is not None:
+        if masks_deaths and valid is not None and estimate.target is not None:
             self._note_the_dead(obs, estimate.target, valid)
         return replace(estimate, critic_obs=None if obs is rollout.obs else obs, known=known)
 

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete
 from seedbed.agents.settings import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.registry import find_env
+from seedbed.envs.source import EnvSource
 from seedbed.experiments.cli import main
 from seedbed.marl.algorithms import ALGORITHMS, fit_to
 
@@ -26,13 +27,15 @@ def make_trainer(
 ):
     """`per_run` maps a setting to one value for each seed."""
     algorithm = ALGORITHMS[algorithm] if isinstance(algorithm, str) else algorithm
-    common = {**SMALL, **algorithm.defaults, **settings}
+    if isinstance(env, str) or callable(env):
+        env = find_env(env, env_kwargs)
+    common = {**SMALL, **algorithm.defaults_for(env.spaces), **settings}
     runs = [
         Settings(**common | {name: values[k] for name, values in (per_run or {}).items()})
         for k in range(len(seeds))
     ]
-    if isinstance(env, str) or callable(env):
-        env = find_env(env, env_kwargs).make(seeds, runs[0].n_envs, "train")
+    if isinstance(env, EnvSource):
+        env = env.make(seeds, runs[0].n_envs, "train")
     return Trainer(fit_to(algorithm, env.spaces), env, runs, seeds)
 
 

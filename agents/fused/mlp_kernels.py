@@ -2,6 +2,7 @@
 
 Samples go through in blocks that stay in the cache. `sizes` lists the widths from input to
 output, and `weights` has the layout that `MLP` describes. Hidden widths are multiples of LANES.
+`style` is the activation, and whether layers are standardised before it.
 """
 
 import numpy as np
@@ -11,6 +12,7 @@ from seedbed.agents.fused.jit import kernel
 from seedbed.agents.fused.simd import LANES, load, multiply_add, spread, store, total
 
 BLOCK = 64
+TANH, RELU, SILU = range(3)
 _ZERO, _ONE = np.zeros(LANES, float32), np.ones(1, float32)
 
 # A minimax fit of tanh(x) = x P(x^2) / Q(x^2) for |x| < 7.9, beyond which float32 saturates.
@@ -54,23 +56,72 @@ def _tanh(x: float32) -> float32:
 
 
 @kernel()
-def _activate(h: ndarray, count: int, relu: bool) -> None:
-    if relu:
-        for i in range(count):
-            h[i] = float32(0) if h[i] < 0 else h[i]
-    else:
-        for i in range(count):
-            h[i] = _tanh(h[i])
+def _sigmoid(x: float32) -> float32:
+    return float32(0.5) + float32(0.5) * _tanh(float32(0.5) * x)
 
 
 @kernel()
-def _through_activation(grad: ndarray, h: ndarray, count: int, relu: bool) -> None:
-    if relu:
+def _standardize(h: ndarray, scales: ndarray, rows: int, width: int) -> None:
+    """Layer normalisation, with no learned scale."""
+    for row in range(rows):
+        line, mean, variance = h[row * width :], float32(0), float32(0)
+        for j in range(width):
+            mean += line[j]
+        mean /= float32(width)
+        for j in range(width):
+            variance += (line[j] - mean) * (line[j] - mean)
+        scales[row] = scale = float32(1) / np.sqrt(variance / float32(width) + float32(1e-5))
+        for j in range(width):
+            line[j] = (line[j] - mean) * scale
+
+
+@kernel()
+def _through_standardize(grad: ndarray, z: ndarray, scales: ndarray, rows: int, width: int) -> None:
+    for row in range(rows):
+        g, line, mean, along = grad[row * width :], z[row * width :], float32(0), float32(0)
+        for j in range(width):
+            mean += g[j]
+            along += g[j] * line[j]
+        mean, along, scale = mean / float32(width), along / float32(width), scales[row]
+        for j in range(width):
+            g[j] = (g[j] - mean - line[j] * along) * scale
+
+
+@kernel()
+def _activate(h: ndarray, rows: int, width: int, style: ndarray) -> None:
+    """If the backward pass needs the inputs, they follow the results in h, and then the scales."""
+    count, inputs = rows * width, h[BLOCK * width :]
+    if style[1]:
+        _standardize(h, h[2 * BLOCK * width :], rows, width)
+    if style[1] or style[0] == SILU:
         for i in range(count):
-            grad[i] = grad[i] if h[i] > 0 else float32(0)
+            inputs[i] = h[i]
+    if style[0] == RELU:
+        for i in range(count):
+            h[i] = float32(0) if h[i] < 0 else h[i]
+    elif style[0] == TANH:
+        for i in range(count):
+            h[i] = _tanh(h[i])
     else:
         for i in range(count):
+            h[i] *= _sigmoid(h[i])
+
+
+@kernel()
+def _through_activation(grad: ndarray, h: ndarray, rows: int, width: int, style: ndarray) -> None:
+    count, inputs = rows * width, h[BLOCK * width :]
+    if style[0] == RELU:
+        for i in range(count):
+            grad[i] = grad[i] if h[i] > 0 else float32(0)
+    elif style[0] == TANH:
+        for i in range(count):
             grad[i] *= float32(1) - h[i] * h[i]
+    else:
+        for i in range(count):
+            gate = _sigmoid(inputs[i])
+            grad[i] *= gate + h[i] * (float32(1) - gate)
+    if style[1]:
+        _through_standardize(grad, inputs, h[2 * BLOCK * width :], rows, width)
 
 
 @kernel()
@@ -79,13 +130,13 @@ def _clear(array: ndarray, count: int) -> None:
         array[i] = 0
 
 
-@kernel("void(i8[::1], b1, f4[:, ::1], f4[:, ::1], f4[:, :, :, ::1], f4[:, ::1])")
+@kernel("void(i8[::1], i8[::1], f4[:, ::1], f4[:, ::1], f4[:, :, :, ::1], f4[:, ::1])")
 def forward(
-    sizes: ndarray, relu: bool, weights: ndarray, x: ndarray, hidden: ndarray, y: ndarray
+    sizes: ndarray, style: ndarray, weights: ndarray, x: ndarray, hidden: ndarray, y: ndarray
 ) -> None:
     """x: [run, sample * feature], y: [run, sample * output].
 
-    hidden: [run, block, layer, BLOCK * widest] keeps the activations for the backward pass.
+    hidden: [run, block, layer, room] keeps the activations for the backward pass.
     With a length of 1 on its first two axes, it is only scratch space.
     """
     n_samples, last, n_out = x.shape[1] // sizes[0], sizes[-2], sizes[-1]
@@ -100,7 +151,7 @@ def forward(
                     for j in range(0, width, LANES):
                         store(h, row * width + j, load(w, n_in * width + j))
                 _add_product(h, below, n_in, 1, w, (rows, n_in, width))
-                _activate(h, rows * width, relu)
+                _activate(h, rows, width, style)
                 below, w = h, w[(n_in + 1) * width :]
             # The output layer is too narrow to fill the lanes, so it takes dot products.
             for out in range(n_out):
@@ -123,12 +174,12 @@ def _transpose_layers(sizes: ndarray, starts: ndarray, w: ndarray, flipped: ndar
 
 
 @kernel(
-    "void(i8[::1], b1, i8[::1], f4[:, ::1], f4[:, ::1], f4[:, :, :, ::1], f4[:, ::1], f4[:, ::1],"
-    " f4[:, ::1])"
+    "void(i8[::1], i8[::1], i8[::1], f4[:, ::1], f4[:, ::1], f4[:, :, :, ::1], f4[:, ::1],"
+    " f4[:, ::1], f4[:, ::1])"
 )
 def backward(
     sizes: ndarray,
-    relu: bool,
+    style: ndarray,
     starts: ndarray,
     weights: ndarray,
     x: ndarray,
@@ -157,7 +208,7 @@ def backward(
             _add_product(grad, above, n_out, 1, w[starts[head] :], (rows, n_out, last))
             for layer in range(head - 1, -1, -1):
                 n_in, width, grad_layer = sizes[layer], sizes[layer + 1], grad_w[starts[layer] :]
-                _through_activation(grad, saved[layer], rows * width, relu)
+                _through_activation(grad, saved[layer], rows, width, style)
                 below = saved[layer - 1] if layer else x[run, first * n_in :]
                 _add_product(grad_layer, below, 1, n_in, grad, (n_in, rows, width))
                 for j in range(0, width, LANES):

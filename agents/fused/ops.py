@@ -14,13 +14,16 @@ from seedbed.agents.fused.simd import LANES
 
 
 class FusedMLP:
-    def __init__(self, sizes: Sequence[int], activation: str) -> None:
+    def __init__(self, sizes: Sequence[int], activation: str, layer_norm: bool) -> None:
         hidden = sizes[1:-1]
         self.fits = bool(hidden) and all(width % LANES == 0 for width in hidden)
-        self.sizes, self.relu = np.array(sizes, np.int64), activation == "relu"
+        self.sizes = np.array(sizes, np.int64)
+        self.style = np.array([getattr(mlp_kernels, activation.upper()), layer_norm], np.int64)
         counts = [(n_in + 1) * n_out for n_in, n_out in itertools.pairwise(sizes)]
         self.starts = np.cumsum([0, *counts], dtype=np.int64)
-        self.block = (len(hidden), mlp_kernels.BLOCK * max(hidden, default=0))
+        widest = max(hidden, default=0)
+        per_sample = 2 * widest + 1 if layer_norm or activation == "silu" else widest
+        self.block = (len(hidden), mlp_kernels.BLOCK * per_sample)
         self.one_block = torch.empty(1, 1, *self.block, dtype=torch.float32)
         room = max(self.block[1], sum(counts) + -sum(counts) % 16)
         self.scratch = torch.empty(3, room, dtype=torch.float32)
@@ -40,7 +43,7 @@ class FusedMLP:
 
     def forward(self, weights: Tensor, x: Tensor, hidden: Tensor) -> Tensor:
         y = x.new_empty(len(x), x.shape[1] // self.sizes[0] * self.sizes[-1])
-        launch(mlp_kernels.forward, self.sizes, self.relu, weights, x, hidden, y, as_numpy=True)
+        launch(mlp_kernels.forward, self.sizes, self.style, weights, x, hidden, y, as_numpy=True)
         return y
 
 
@@ -59,7 +62,7 @@ class _Differentiable(torch.autograd.Function):
         mlp, (weights, x, hidden) = ctx.mlp, ctx.saved_tensors
         grad = torch.empty_like(weights)
         tensors = (weights, x, hidden, grad_y.contiguous(), mlp.scratch, grad)
-        launch(mlp_kernels.backward, mlp.sizes, mlp.relu, mlp.starts, *tensors, as_numpy=True)
+        launch(mlp_kernels.backward, mlp.sizes, mlp.style, mlp.starts, *tensors, as_numpy=True)
         return None, grad, None
 
 

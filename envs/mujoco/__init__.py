@@ -2,9 +2,16 @@
 
 from contextlib import suppress
 
+GOAL_REACHER = "seedbed/GoalReacher-v0"
+# The task that each is built on, and Safety-Gymnasium's v1 limit on its forward speed.
+SPEED_LIMITS = {
+    "seedbed/HalfCheetahVelocity-v0": ("HalfCheetah-v5", 3.2096),
+    "seedbed/HopperVelocity-v0": ("Hopper-v5", 0.7402),
+}
 BATCHED = (
     *("Ant-v5", "HalfCheetah-v5", "Hopper-v5", "InvertedDoublePendulum-v5"),
     *("InvertedPendulum-v5", "Reacher-v5", "Swimmer-v5", "Walker2d-v5"),
+    *(GOAL_REACHER, *SPEED_LIMITS),
 )
 
 

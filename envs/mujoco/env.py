@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
-from seedbed.envs.mujoco.rules import RULES
+from seedbed.envs.mujoco.rules import rules_of
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import Stream
 
@@ -29,7 +29,7 @@ class MujocoEnv(Env):
     ) -> None:
         with closing(factory()) as original:
             model, frame_skip = original.unwrapped.model, original.unwrapped.frame_skip
-            self._rules, self._limit = RULES[original.spec.id], original.spec.max_episode_steps
+            self._rules, self._limit = rules_of(original), original.spec.max_episode_steps
         self.spaces, self._dt = spaces, model.opt.timestep * frame_skip
         count = len(seeds) * n_envs
         self.physics = _physics(backend, model, frame_skip, count, self._rules.needs, device)
@@ -85,6 +85,10 @@ class MujocoEnv(Env):
         out["terminated"].copy_(~healthy | failed)
         out["truncated"].copy_(self._age >= self._limit)
         self._ended.copy_(out["terminated"] | out["truncated"])
+        if rules.speed_limit is not None:
+            out["cost"].copy_(speed > rules.speed_limit)
+        if rules.has_goal:
+            out["success"].copy_(~healthy & ~failed)
 
     def _restart(self, which: Tensor) -> None:
         rules, body, rows = self._rules, self.physics.body, which.unsqueeze(1)

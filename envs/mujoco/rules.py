@@ -4,17 +4,22 @@ They are written once, on tensors whose first axis is the env, and serve both ph
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from seedbed.envs.mujoco import GOAL_REACHER, SPEED_LIMITS
 from seedbed.envs.streams import Stream
 
 # MuJoCo's arrays by name: qpos, qvel, and those that a task asks for. As in Gymnasium, the
 # derived ones date from the integrator's last evaluation, not from the final qpos.
 Body = dict[str, Tensor]
+
+REACH = 0.2  # Reacher's target lies within this distance of the centre
+REACHED = 0.1  # as a share of that: about where fingertip and target touch
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Rules:
     healthy_pay: float = 0.0
     position: Callable[[Body], Tensor] = lambda body: body["qpos"][:, 0]
     needs: tuple[str, ...] = ()
+    speed_limit: float | None = None  # a faster step costs 1
+    has_goal: bool = False  # an episode ends only by reaching it
 
 
 def _within(stream: Stream, size: int, limit: float) -> Tensor:
@@ -74,7 +81,7 @@ def _pay_ant(body: Body, speed: Tensor, action: Tensor) -> Tensor:
 
 
 def _start_reacher(stream: Stream, qpos: Tensor, nv: int) -> tuple[Tensor, Tensor]:
-    radius, angle = 0.2 * stream.uniform(1).sqrt(), _within(stream, 1, torch.pi)  # even on a disc
+    radius, angle = REACH * stream.uniform(1).sqrt(), _within(stream, 1, torch.pi)  # even on a disc
     joints, speeds = qpos[:2] + _within(stream, 2, 0.1), _within(stream, 2, 0.005)
     target = torch.cat([radius * angle.cos(), radius * angle.sin()], 1)
     return torch.cat([joints, target], 1), torch.cat([speeds, 0 * speeds], 1)
@@ -94,6 +101,33 @@ def _pay_reacher(body: Body, speed: Tensor, action: Tensor) -> Tensor:
     return -_reacher_miss(body).square().sum(1).sqrt() - action.square().sum(1)
 
 
+def _fingertip(body: Body) -> Tensor:
+    """From the joint angles, which unlike `xpos` lets all envs step in one call."""
+    upper, lower = body["qpos"][:, :1], body["qpos"][:, :1] + body["qpos"][:, 1:2]
+    return torch.cat([0.1 * f(upper) + 0.11 * f(lower) for f in (torch.cos, torch.sin)], 1)
+
+
+def _observe_goals(body: Body) -> Tensor:
+    joints, goals = body["qpos"][:, :2], torch.cat([_fingertip(body), body["qpos"][:, 2:]], 1)
+    return torch.cat([goals / REACH, joints.cos(), joints.sin(), body["qvel"][:, :2] / 10], 1)
+
+
+def _goal_miss(body: Body) -> Tensor:
+    return (_fingertip(body) - body["qpos"][:, 2:]).square().sum(1).sqrt() / REACH
+
+
+def _goal_reacher(dense: bool, dt: float) -> Rules:
+    """Forward is towards the target."""
+    return Rules(
+        _start_reacher,
+        _observe_goals,
+        lambda body, speed, action: (_goal_miss(body) < REACHED) + dense * dt * speed,
+        is_healthy=lambda body: _goal_miss(body) >= REACHED,
+        position=lambda body: -_goal_miss(body),
+        has_goal=True,
+    )
+
+
 def _observe_double_pendulum(body: Body) -> Tensor:
     cart, angles, force = body["qpos"][:, :1], body["qpos"][:, 1:], body["qfrc_constraint"][:, :1]
     limited = torch.cat([body["qvel"], force], 1).clamp(-10, 10)
@@ -111,7 +145,7 @@ def _on_legs(is_healthy: Callable[[Body], Tensor]) -> Rules:
     return Rules(start, partial(_joints, 1, 10.0), pay, is_healthy, healthy_pay=1.0)
 
 
-RULES = {
+_RULES = {
     "Ant-v5": Rules(
         _normal_start,
         _observe_ant,
@@ -146,3 +180,11 @@ RULES = {
     ),
     "Walker2d-v5": _on_legs(_walker_is_healthy),
 }
+
+
+def rules_of(original: Any) -> Rules:
+    name, task = original.spec.id, original.unwrapped
+    if name == GOAL_REACHER:
+        return _goal_reacher(task.reward_type == "dense", task.dt)
+    base, limit = SPEED_LIMITS.get(name, (name, None))
+    return replace(_RULES[base], speed_limit=limit)

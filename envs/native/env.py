@@ -35,7 +35,7 @@ def start_warp() -> None:
 def load_kernel(task: Task) -> Any:
     start_warp()
     module = importlib.import_module(f"seedbed.envs.native.{task.module}")
-    return module.kernel_for(task) if isinstance(task.spaces, Team) else module.kernel
+    return module.kernel_for(task) if hasattr(module, "kernel_for") else module.kernel
 
 
 class NativeEnv(Env):
@@ -43,9 +43,9 @@ class NativeEnv(Env):
         self, task: Task, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
     ) -> None:
         kernel = load_kernel(task)
-        self.spaces = task.spaces
+        self.spaces, self._task = task.spaces, task
         self._step = Step.zeros(self.spaces, len(seeds), n_envs, device)
-        shape, is_team = self._step.reward.shape, isinstance(task.spaces, Team)
+        shape = self._step.reward.shape
         action = torch.zeros(*shape, task.spaces.action_size, device=device)
         self._action = action.squeeze(-1) if isinstance(task.spaces.actions, Discrete) else action
         self._state = {
@@ -54,14 +54,13 @@ class NativeEnv(Env):
             "age": torch.zeros(*shape[:2], 1, dtype=torch.int64, device=device),
         }
 
-        worlds: Any = Teams() if is_team else Worlds()
+        worlds, more = self._new_worlds(device)
         worlds.max_episode_steps = task.max_episode_steps
-        if is_team:
-            worlds.options = Options(*(*task.options, 0, 0, 0)[:4])
-        for name, tensor in {**vars(self._step), **self._state, "action": action}.items():
-            if tensor is not None:
-                rows = tensor.flatten(0, 1 if is_team and name not in self._state else 2)
-                setattr(worlds, name, wp.from_torch(rows, wp.uint64 if name == "rng" else None))
+        shown = {name: x for name, x in vars(self._step).items() if x is not None}
+        for name, tensor in (more | shown | self._state | {"action": action}).items():
+            # The struct's array says whether it keeps the agent axis.
+            rows = tensor.flatten(0, tensor.ndim - worlds._cls.vars[name].type.ndim)
+            setattr(worlds, name, wp.from_torch(rows, wp.uint64 if name == "rng" else None))
         self._worlds = worlds  # the launches below hold only its addresses
         self._reset, self._advance = (
             wp.launch(kernel, shape[:2].numel(), [worlds, fresh], device=device, record_cmd=True)
@@ -80,3 +79,11 @@ class NativeEnv(Env):
 
     def state_dict(self) -> dict[str, Tensor]:
         return {**self._state, "obs": self._step.obs}
+
+    def _new_worlds(self, device: str) -> tuple[Any, dict[str, Tensor]]:
+        """The kernel's argument, and any tensors that it needs beside the step's."""
+        if not isinstance(self.spaces, Team):
+            return Worlds(), {}
+        teams: Any = Teams()
+        teams.options = Options(*(*self._task.options, 0, 0, 0)[:4])
+        return teams, {}

@@ -7,7 +7,7 @@ from seedbed.envs.spaces import Actions, Continuous, Discrete, Field, Observatio
 
 @dataclass(frozen=True)
 class Task:
-    module: str  # in this package; it defines `kernel`, or for a team `kernel_for(task)`
+    module: str  # in this package; it defines `kernel`, or `kernel_for(task)`
     state_size: int
     spaces: Spaces
     max_episode_steps: int

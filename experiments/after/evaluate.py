@@ -60,6 +60,7 @@ def evaluate_folder(
                 returns = found.returns_of(scored)[run]
                 row["eval_return"] = float(returns.nanmean() if at_random else returns.mean())
                 row["eval_capped"] = int(found.capped[run].sum())
+                row |= found.signal_means(run)
                 if sides:
                     means = (float(found.returns_of(x)[run].nanmean()) for x in sides.values())
                     row["eval_returns"] = dict(zip(sides, means, strict=True))

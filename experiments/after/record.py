@@ -1,4 +1,4 @@
-"""Film a policy in the original env, with no screen."""
+"""Film a policy, in the original env where there is one, with no screen."""
 
 import ctypes.util
 import inspect
@@ -6,25 +6,31 @@ import math
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import gymnasium
 import numpy as np
+from torch import Tensor
 
 from seedbed.agents.checkpoints import State
 from seedbed.agents.evaluation import evaluate
 from seedbed.agents.settings import Settings
 from seedbed.agents.trained_policy import TrainedPolicy, load_policies
+from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.envs.gymnasium_env import env_seeds
-from seedbed.envs.gymnasium_spaces import mask_of
+from seedbed.envs.gymnasium_spaces import five_values, mask_of
 from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
 from seedbed.envs.multi.pettingzoo_spaces import is_pettingzoo
 from seedbed.envs.multi.vmas_env import is_vmas
+from seedbed.envs.native.mazes.drawing import draw
+from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
+from seedbed.envs.registry import find_factory
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import Team
@@ -105,7 +111,7 @@ def play_alone(
             for _ in range(shoot.max_steps):
                 mask = mask_of(env, obs, info, spaces)
                 action, state = policy.predict(obs, state, None, shoot.deterministic, mask)
-                obs, reward, terminated, truncated, info = env.step(action)
+                obs, reward, terminated, truncated, info = five_values(env.step(action))
                 returns[-1] += float(reward)
                 film.take(env)
                 if terminated or truncated:
@@ -113,15 +119,10 @@ def play_alone(
     return returns
 
 
-def play_as_team(
-    state: State,
-    settings: Settings,
-    source: EnvSource,
-    factory: "partial[Any]",
-    shoot: Shoot,
-    film: Film,
+def play_batched(
+    state: State, settings: Settings, source: EnvSource, origin: Any, shoot: Shoot, film: Film
 ) -> list[float]:
-    """An evaluation of one episode at a time, which the film watches."""
+    """For a team or a maze: an evaluation of one episode at a time, which the film watches."""
     settings = replace(
         settings,
         fused=False,
@@ -130,7 +131,10 @@ def play_as_team(
     )
     policies, make, returns = load_policies([state], source.spaces, settings), source.make, []
     if source.backend == "pettingzoo":
-        make = partial(PettingZooEnv, partial(_renderable, factory), cast(Team, source.spaces))
+        factory = partial(_renderable, find_factory(origin, source.kwargs))
+        make = partial(PettingZooEnv, factory, cast(Team, source.spaces))
+    elif source.name in MAZES:
+        make = partial(_DrawnMaze, find_maze(source.name, source.kwargs), source.make)
     for seed in env_seeds([shoot.seed], shoot.episodes, "record"):
         env: Any = make([seed], 1, "record")
         with closing(env):
@@ -139,6 +143,31 @@ def play_as_team(
         assert played
         returns.append(float(played.returns))
     return returns
+
+
+class _DrawnMaze(Env):
+    metadata: ClassVar = {"render_fps": 8}
+    watch: Callable[[Any], None]
+
+    def __init__(self, maze: Maze, make: Callable[..., Env], *args: Any) -> None:
+        self._maze, self._env = maze, make(*args)
+        self.spaces, self.unwrapped = self._env.spaces, self
+
+    def reset(self) -> Step:
+        step = self._env.reset()
+        return self._show(step, step.obs)
+
+    def step(self, action: Tensor) -> Step:
+        step = self._env.step(action)
+        return self._show(step, step.final_obs)
+
+    def render(self) -> np.ndarray:
+        return draw(self._maze, self._obs[0, 0].numpy())
+
+    def _show(self, step: Step, obs: Tensor) -> Step:
+        self._obs = obs
+        self.watch(self)
+        return step
 
 
 def _renderable(factory: "partial[Any]") -> Any:

@@ -175,7 +175,7 @@ def _row(question: Question, pairs: Sequence[_Pair], level: float) -> Row:
 
     fewest = min(map(len, (*a, *b)))
     if not fewest:
-        return replace(row, reason=_obstacle(pairs, fewest))
+        return replace(row, reason=_obstacle(question, pairs, fewest))
     first, second = (b, a) if question.lower_is_better else (a, b)
     if several:
         difference = statistics.iqm_difference(first, second, level, together)
@@ -186,7 +186,7 @@ def _row(question: Question, pairs: Sequence[_Pair], level: float) -> Row:
     interval, chance = difference.interval, statistics.probability_of_improvement(first, second)
     row = replace(row, difference=interval, probability_of_improvement=chance)
 
-    if reason := _obstacle(pairs, fewest):
+    if reason := _obstacle(question, pairs, fewest):
         return replace(row, reason=reason)
     if not 0 < interval.high - interval.low < np.inf:
         return replace(row, reason="the scores do not vary; at a ceiling, use the metric auc")
@@ -210,12 +210,12 @@ def _side(arms: Sequence[Arm], strata: Sequence[np.ndarray]) -> Side:
     )
 
 
-def _obstacle(pairs: Sequence[_Pair], fewest: int) -> str | None:
+def _obstacle(question: Question, pairs: Sequence[_Pair], fewest: int) -> str | None:
     for pair in pairs:
         if pair.b and len({pair.a.env, pair.b.env} - {UNKNOWN_ENV}) > 1:
             return f"the envs differ: {pair.a.env} and {pair.b.env}"
         ours, theirs = (arm and arm.facts.get(CONVENTION) for arm in (pair.a, pair.b))
-        if ours and theirs and ours != theirs:
+        if ours and theirs and ours != theirs and question.metric.counts_rewards:
             return f"the teams' rewards differ: ({ours}) and ({theirs})"
         for arm, scores in ((pair.a, pair.scores_a), (pair.b, pair.scores_b)):
             if arm and (lacking := int((~np.isfinite(scores)).sum())):

@@ -30,12 +30,16 @@ class Question:
     lower_is_better: bool = False
     paired: bool = False
     each_env: bool = False  # ask for the claim on every env, not on their aggregate
+    envs: tuple[str, ...] = ()  # ask on these alone
 
     def __str__(self) -> str:
         if not isinstance(self.b, str) and self.test == "beats":
             return f"{self.a} is {'below' if self.lower_is_better else 'above'} {self.b:g}"
         lower = self.lower_is_better and self.test != "matches"
         return f"{self.a} {TESTS[self.test]} {self.b}" + " (lower is better)" * lower
+
+    def concerns(self, arm: Arm) -> bool:
+        return not self.envs or arm.env in self.envs
 
     def check_envs(self, envs: Iterable[str]) -> None:
         envs = list(envs)

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from seedbed.agents.values import POSITIVE
+from seedbed.agents.values import FINITE, POSITIVE
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import sides_of
 from seedbed.experiments.analysis.arms import Arm, Record, per_agent
+
+if TYPE_CHECKING:
+    from seedbed.experiments.training.plan import Job
 
 _BINS = 100
 RETURNS = ("episode_return", "eval_return")  # a side of a team adds its name to these
@@ -60,6 +64,12 @@ def _share_of_falls(record: Record, column: str) -> float:
     return float((np.diff(values) < 0).mean()) if len(values) > 1 else np.nan
 
 
+def _steps_until(level: float, record: Record, column: str) -> float:
+    """A run that never gets there scores its whole budget."""
+    steps, values, _ = _points(record, column)
+    return float(steps[values >= level].min(initial=record.table["step"].max()))
+
+
 def _points(record: Record, column: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     table = record.table
     steps, values = (table[name].to_numpy(np.float64) for name in ("step", column))
@@ -76,13 +86,15 @@ _SUMMARIES: dict[str, tuple[Callable[[Record, str], float], str]] = {
     "max": (_largest, "largest {}"),
     "falls": (_share_of_falls, "share of logged rows in which {} falls"),
 }
+_UNTIL = "until="
 _SHORT_NAMES = {"train_return": "final:episode_return", "auc": "mean:episode_return"}
 
 
 @dataclass(frozen=True)
 class Metric:
-    """`eval_return`, `train_return`, `auc`, or `final:`, `mean:`, `max:` or `falls:` and a column.
+    """A score such as `eval_return`, `train_return` or `auc`; or a summary and a column.
 
+    The summaries are `final:`, `mean:`, `max:`, `falls:` and `until=LEVEL:`.
     `log:` in front takes the base-10 logarithm, for quantities that differ by factors.
     """
 
@@ -112,6 +124,10 @@ class Metric:
     def is_return(self) -> bool:
         return not self.is_log and self._parts()[1] in ("eval_return", "episode_return")
 
+    @property
+    def counts_rewards(self) -> bool:
+        return self._parts()[1].startswith(RETURNS)
+
     def title(self, arms: Sequence[Arm] = ()) -> str:
         summary, column = self._parts()
         if not summary and column == "eval_return":
@@ -120,6 +136,8 @@ class Metric:
             text = f"final evaluation return ({mode})" if mode else "final evaluation return"
         elif summary == "mean" and column == "episode_return":
             text = "area under the training curve"
+        elif summary.startswith(_UNTIL):
+            return f"{'log10 of ' * self.is_log}steps until {column} is {summary[len(_UNTIL) :]}"
         elif self.name in {key for arm in arms for run in arm.records for key in run.scores}:
             return self.name
         else:
@@ -144,14 +162,13 @@ class Metric:
         ]
         return np.array(values, np.float64)
 
-    def check_logged(self, envs: Iterable[Spaces]) -> None:
-        """Refuse, before any training, a metric that seedbed's runs on an env would not have."""
-        from seedbed.agents.diagnostics import columns_of
-
-        for spaces in envs:
-            scores = ["eval_return", *(f"eval_return_{side}" for side in sides_of(spaces))]
-            table = pd.DataFrame(columns=["step", *columns_of(spaces)])
-            blank = Record("", table, scores=dict.fromkeys(scores, 0))
+    def check_logged(self, jobs: Iterable["Job"]) -> None:
+        """Refuse, before any training, a metric that a job's runs would not have."""
+        for job in jobs:
+            scores = ["return", *(f"return_{side}" for side in sides_of(job.env.spaces))]
+            scores += job.env.spaces.signals
+            table = pd.DataFrame(columns=["step", *job.columns])
+            blank = Record("", table, scores={f"eval_{name}": 0 for name in scores})
             self._scorer(Arm("", "", [blank], "seedbed's runs"))
 
     def known_returns(self, arm: Arm) -> tuple[float, float, float] | None:
@@ -170,10 +187,14 @@ class Metric:
             inner = Metric(self.name.removeprefix("log:"))._scorer(arm)
             return lambda record: np.log10(x) if (x := inner(record)) > 0 else np.nan
         summary, column = self._parts()
-        if summary and summary not in _SUMMARIES:
-            raise unknown("summary of a curve", summary, _SUMMARIES)
+        summarize: Callable[[Record, str], float]
+        if summary.startswith(_UNTIL):
+            summarize = partial(_steps_until, FINITE.read(_UNTIL, summary.removeprefix(_UNTIL)))
+        elif summary and summary not in _SUMMARIES:
+            raise unknown("summary of a curve", summary, [*_SUMMARIES, f"{_UNTIL}LEVEL"])
+        else:
+            summarize = _SUMMARIES[summary or "final"][0]
         if column not in arm.metrics():
             short = [*_SHORT_NAMES] if "episode_return" in arm.metrics() else []
             raise unknown(f"metric in {arm.source}:", self.name, [*given, *short, *arm.metrics()])
-        summarize = _SUMMARIES[summary or "final"][0]
         return lambda record: summarize(record, column) if column in record.table else np.nan

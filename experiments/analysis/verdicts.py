@@ -20,14 +20,21 @@ MIN_SEEDS = 10
 MAX_SEEDS = 10_000
 POWER = 0.8
 
-TESTS = {"beats": "beats", "beats-by-margin": "beats, by the margin,", "matches": "matches"}
+TESTS = {
+    "beats": "beats",
+    "beats-by-margin": "beats, by the margin,",
+    "matches": "matches",
+    "matches-or-beats": "matches or beats",
+}
 
 
 def claimed_range(test: str, margin: float | None) -> tuple[float, float]:
     if test == "beats":
         return 0.0, math.inf
     assert margin is not None
-    return (-margin, margin) if test == "matches" else (margin, math.inf)
+    if test == "beats-by-margin":
+        return margin, math.inf
+    return -margin, margin if test == "matches" else math.inf
 
 
 def verdict(interval: Interval, test: str, margin: float | None) -> str:

@@ -53,6 +53,11 @@ def medians(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return numbers | {"version": results[0]["version"], "rates": rates}
 
 
+def spell_rate(case: dict[str, Any]) -> str:
+    low, middle, high = min(case["rates"]), case["steps_per_second"], max(case["rates"])
+    return f"{middle / 1e3:,.1f}k ({low / 1e3:,.1f} to {high / 1e3:,.1f})"
+
+
 def has_module(python: str, module: str) -> bool:
     with suppress(OSError):
         return not subprocess.run(

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from seedbed.agents.algorithms import ALGORITHMS
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.figures.learning_curves import draw_curves
 from seedbed.experiments.figures.tables import Table
@@ -35,7 +34,7 @@ def learning_page(
     rows, scores, arms = [], [], []
     budget: dict[str, Any] = {"steps": steps} if steps else {}
     for env, target in TARGETS.items():
-        for algorithm in ALGORITHMS:
+        for algorithm in ("ppo", "a2c", "spo", "d-ppo"):
             say(f"Training {algorithm} on {env}")
             with tempfile.TemporaryDirectory() as scratch:
                 began = time.perf_counter()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from seedbed.experiments.benchmarks.contestants import spell_rate
 from seedbed.experiments.benchmarks.speed import REJAX, SB3
 from seedbed.experiments.figures.tables import Table
 
@@ -64,13 +65,12 @@ def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> tuple[str, ...]:
                 return f"{case['steps_per_second'] / peer['steps_per_second']:.3g}"
         return ""
 
-    low, middle, high = min(case["rates"]), case["steps_per_second"], max(case["rates"])
     memory = (case["largest_process_bytes"], case["all_processes_bytes"])
     return (
         case["library"],
         case["algorithm"],
         f"{case['seeds']} x {case['steps']:,}",
-        f"{middle / 1e3:,.1f}k ({low / 1e3:,.1f} to {high / 1e3:,.1f})",
+        spell_rate(case),
         ratio(SB3),
         ratio(REJAX),
         f"{case['ceiling_share']:.1%}",

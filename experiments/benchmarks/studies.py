@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.analysis.arms import Arm, Record, labels_of
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.benchmarks.team_learning import GAME, team_tables
@@ -31,14 +31,20 @@ def study_page(
     root = runs / "bench" / "-".join([suite, *(f"{k}={v}" for k, v in sizes.items())])
     run_study(plan_study(file, text, declared, sizes), root, command, None, "cpu", quiet=False)
     arms = [replace(arm, env=arm.env.rpartition(":")[2]) for arm in read_study_folder(root)]
+    if suite.endswith("-tuning"):
+        return f"# The search behind the presets\n\n    {command}\n\n{_trials(arms).markdown()}"
     if suite == "teams":
         title, tables = "Learning in teams", team_tables(arms, root)
     else:
-        title, *tables = _against_cleanrl(arms) if suite == "mujoco" else _with_and_without(arms)
+        pages = {"mujoco": _against_cleanrl, "features": _with_and_without, "goals": _successes}
+        title, *tables = pages[suite](arms)
     page = f"# {title}\n\n    {command}\n\n" + "\n".join(table.markdown() for table in tables)
     if out:
         # The mean return of a zero-sum game is always 0.
-        draw_curves([arm for arm in arms if arm.env != GAME]).save(out / f"{suite}.png")
+        drawn = [arm for arm in arms if arm.env != GAME and arm.settings["steps"] > 1]
+        draw_curves(drawn, "episode_success" if suite == "goals" else None).save(
+            out / f"{suite}.png"
+        )
         rows = [
             (
                 arm.env,
@@ -100,3 +106,33 @@ def _with_and_without(arms: Sequence[Arm]) -> tuple[str, Table]:
         "that each feature learns; they are too few for a verdict."
     )
     return "Learning with memory, masks and images", Table(header, rows, caption)
+
+
+def _successes(arms: Sequence[Arm]) -> tuple[str, Table]:
+    rows = [
+        (
+            *(arm.env_title, arm.label, f"{arm.settings['steps']:,}", len(arm.records)),
+            mean_interval(Metric("eval_success").scores(arm)),
+        )
+        for arm in arms
+    ]
+    caption = (
+        "The final policy with sampled actions, as the mean [95% t interval] over seeds. The first "
+        "env is Gymnasium-Robotics' own. Neither has a tuned preset."
+    )
+    header = ("Env", "Arm", "Steps", "Seeds", "Success rate")
+    return "cppo on a foreign env and on a continuous team", Table(header, rows, caption)
+
+
+def _trials(arms: Sequence[Arm]) -> Table:
+    envs = list(dict.fromkeys(arm.env for arm in arms))
+    cells = {
+        (arm.label, arm.env): f"{Metric('final:episode_success').scores(arm).mean():.4f}"
+        for arm in arms
+    }
+    rows = [(label, *(cells[label, env] for env in envs)) for label in labels_of(arms)]
+    caption = (
+        "Success rate over the last tenth of training, on seeds that no reported result uses. "
+        "Each method's best trial on an env is the one that its preset or claim takes."
+    )
+    return Table(("Trial", *envs), rows, caption)

@@ -85,8 +85,7 @@ def team_speed_page(report: dict[str, Any], command: str) -> str:
         (
             name,
             f"{case['seeds']} x {case['steps']:,}",
-            f"{case['steps_per_second'] / 1e3:,.1f}k "
-            f"({min(case['rates']) / 1e3:,.1f} to {max(case['rates']) / 1e3:,.1f})",
+            contestants.spell_rate(case),
             f"{case['steps_per_second'] / peer['steps_per_second']:.3g}" if peer else "",
             f"{case['largest_process_bytes'] / 2**20:,.0f}",
         )

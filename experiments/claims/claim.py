@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,9 @@ def find_claim(name: str, quick: bool = False, paper: bool = False, device: str 
     study = plan_study(file, text, rest, _QUICK if quick else None, device)
     with within(file):
         for figure in figures:
-            Metric("mean:" + str(figure).removeprefix("log:")).check_logged(study.spaces())
+            column = str(figure).removeprefix("log:")
+            having = [job for job in study.jobs if column in job.columns]
+            Metric(f"mean:{column}").check_logged(having or study.jobs)
 
     checks = []
     for number, table in enumerate(tables, 1):
@@ -104,7 +106,7 @@ def find_claim(name: str, quick: bool = False, paper: bool = False, device: str 
 
 
 def _read_check(table: dict[str, Any], study: Study) -> Check:
-    check_keys(table, ("says", "a", "b", "metric", "decides", *_OPTIONS), {})
+    check_keys(table, ("says", "a", "b", "metric", "decides", "envs", *_OPTIONS), {})
     says, decides = take(table, "says", str), SWITCH.read("decides", table.pop("decides", True))
     libraries = {cell.arm: cell.library for cell, _ in study.cells}
     a = take(table, "a", str)
@@ -123,11 +125,15 @@ def _read_check(table: dict[str, Any], study: Study) -> Check:
         tolerance = POSITIVE.read("margin", table.get("margin"))
         return Check(says, Identity(a, b, test == "same-weights", tolerance), decides)
     metric = Metric(take(table, "metric", str))
-    metric.check_logged(study.spaces(a))
+    envs = list(dict.fromkeys(cell.env for cell, _ in study.cells if cell.arm in (a, b)))
+    only = take(table, "envs", list, [])
+    check_names("env", only, envs)
+    envs = only or envs
+    metric.check_logged(job for cell, job in study.cells if cell.arm == a and cell.env in envs)
     if is_number and metric.is_log:
         POSITIVE.read("b, for a logarithm,", b)
-    question = ask(a, b, metric, **table)
-    question.check_envs(dict.fromkeys(cell.env for cell, _ in study.cells if cell.arm in (a, b)))
+    question = replace(ask(a, b, metric, **table), envs=tuple(only))
+    question.check_envs(envs)
     return Check(says, question, decides)
 
 

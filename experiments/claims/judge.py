@@ -1,9 +1,11 @@
 """Turn a claim's runs into its verdict, figures and per-seed scores."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm
 from seedbed.experiments.analysis.findings import Finding, answer
 from seedbed.experiments.analysis.question import Question, for_env
@@ -26,9 +28,8 @@ def judge(
     """Write the results into `out`, and return the content of verdict.json."""
     arms, cells = read_study_folder(runs), [cell for cell, _ in claim.study.cells]
     questions = [check.asks for check in claim.checks if isinstance(check.asks, Question)]
-    findings = (
-        answer([(question, arms) for question in questions], claim.level) if questions else []
-    )
+    asked = [(question, list(filter(question.concerns, arms))) for question in questions]
+    findings = answer(asked, claim.level) if questions else []
     identities = [check.asks for check in claim.checks if isinstance(check.asks, Identity)]
     gaps = [(pair, identity.weight_gaps(pair, runs, cells)) for pair in identities]
 
@@ -38,7 +39,10 @@ def judge(
     for check in checks if quick else ():
         check["verdict"] = None
 
-    drawings = {f"{m.replace('log:', 'log_')}.png": draw_curves(arms, m) for m in claim.figures}
+    drawings = {}
+    for metric in claim.figures:
+        having = [arm for arm in arms if metric.removeprefix("log:") in arm.metrics()]
+        drawings[f"{metric.replace('log:', 'log_')}.png"] = draw_curves(having, metric)
     if gaps:
         drawings = {"weights.png": identity.draw_gaps(gaps)} | drawings
     for name, drawing in drawings.items():
@@ -81,11 +85,15 @@ def _scores(
     arms: Sequence[Arm], questions: Sequence[Question], gaps: Sequence[tuple[Identity, Mapping]]
 ) -> Table:
     """One row per run. `seedbed compare` reads this file."""
-    asked = {question.metric.name: question for question in questions}
+    asked = dict.fromkeys(question.metric.name for question in questions)
     names = [*asked, *dict.fromkeys(f"weight gap to {pair.b}" for pair, _ in gaps)]
     rows = []
     for arm in arms:
-        columns = {n: q.metric.scores(arm, for_env(q.floors, arm.env)) for n, q in asked.items()}
+        columns = {}
+        for question in filter(lambda question: question.concerns(arm), questions):
+            with suppress(UsageError):  # a column of other arms only
+                floor = for_env(question.floors, arm.env)
+                columns[question.metric.name] = question.metric.scores(arm, floor)
         for place, record in enumerate(arm.records):
             scores = {name: column[place] for name, column in columns.items()}
             for pair, found in (gap for gap in gaps if gap[0].a == arm.label):

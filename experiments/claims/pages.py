@@ -24,10 +24,13 @@ _BENCHMARKS = {
     "speed.md": "Speed and memory on CartPole",
     "mujoco-speed.md": "Speed on HalfCheetah",
     "team-speed.md": "Speed of teams on simple_spread, beside BenchMARL",
+    "estimator-speed.md": "Speed of cppo and ppo-lagrangian",
     "learning.md": "Learning on classic control",
     "mujoco.md": "Learning on MuJoCo, beside CleanRL",
     "features.md": "Learning with memory, masks and images",
     "teams.md": "Learning in teams and by self-play",
+    "goals.md": "cppo on Gymnasium-Robotics' PointMaze, and on a continuous team",
+    "goals-tuning.md": "The search behind the goal tasks' presets",
 }
 _STORED = {
     **dict.fromkeys(("name", "statement", "source", "differences", "command", "hash"), str),

@@ -1,13 +1,16 @@
 """Measure speed beside other libraries, or how well PPO learns.
 
 suites, with their time on two cores:
-  speed          CartPole beside Stable-Baselines3 and rejax    20 minutes
-  mujoco-speed   HalfCheetah beside Stable-Baselines3            5 minutes
-  team-speed     simple_spread beside mpe2, VMAS and BenchMARL   7 minutes
-  learning       every algorithm on classic control              5 minutes
-  mujoco         PPO beside CleanRL's published returns         20 minutes
-  features       memory, masks and images                        5 minutes
-  teams          MAPPO on MPE and SISL, and self-play           20 minutes
+  speed             CartPole beside Stable-Baselines3 and rejax    20 minutes
+  mujoco-speed      HalfCheetah beside Stable-Baselines3            5 minutes
+  team-speed        simple_spread beside mpe2, VMAS and BenchMARL   7 minutes
+  estimator-speed   cppo and ppo-lagrangian beside PPO              4 minutes
+  learning          four algorithms on classic control              5 minutes
+  mujoco            PPO beside CleanRL's published returns         20 minutes
+  features          memory, masks and images                        5 minutes
+  teams             MAPPO on MPE and SISL, and self-play           20 minutes
+  goals             cppo on PointMaze and on a continuous team      2 minutes
+  goals-tuning      the search behind the goal tasks' presets       8 minutes
 
 Run the speed suites on a quiet machine.
 
@@ -28,10 +31,13 @@ _DEFAULTS: dict[str, dict[str, int]] = {
     "speed": {"seeds": 32, "steps": 500_000, "repeats": 3},
     "mujoco-speed": {"seeds": 16, "steps": 100_000, "repeats": 3},
     "team-speed": {"seeds": 10, "steps": 160_000, "repeats": 3},
+    "estimator-speed": {"seeds": 10, "steps": 60_000, "repeats": 3},
     "learning": {"seeds": 16},
     "mujoco": {},
     "features": {},
     "teams": {},
+    "goals": {},
+    "goals-tuning": {},
 }
 
 
@@ -67,10 +73,15 @@ def run(arguments: Namespace) -> None:
         from seedbed.experiments.benchmarks.learning import learning_page
 
         page = learning_page(sizes["seeds"], sizes.get("steps"), command, out, say)
-    elif suite in ("mujoco", "features", "teams"):
+    elif not _DEFAULTS[suite]:
         from seedbed.experiments.benchmarks.studies import study_page
 
         page = study_page(suite, sizes, command, arguments.runs, out)
+    elif suite == "estimator-speed":
+        from seedbed.experiments.benchmarks import estimator_speed
+
+        report = estimator_speed.run_estimator_benchmark(**sizes, say=say)
+        page = estimator_speed.estimator_speed_page(report, command)
     elif suite == "team-speed":
         from seedbed.experiments.benchmarks.team_speed import run_team_benchmark, team_speed_page
 

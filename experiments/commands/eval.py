@@ -76,9 +76,11 @@ def run(arguments: Namespace) -> None:
 
 
 def _details(runs: list[dict[str, Any]]) -> dict[str, list[float]]:
-    """Each side's returns; or, against random players, how the games ended."""
+    """Each side's returns, success and cost; and against random players, how the games ended."""
+    names = {"won": "share won", "lost": "share lost", "eval_success": "success"}
+    names["eval_cost"] = "cost"
     found = [
-        run.get("eval_returns", {}) | {f"share {k}": run[k] for k in ("won", "lost") if k in run}
+        run.get("eval_returns", {}) | {name: run[key] for key, name in names.items() if key in run}
         for run in runs
     ]
     return {name: [values[name] for values in found] for name in found[0]} if found else {}

@@ -34,7 +34,9 @@ def _envs() -> Table:
     from seedbed.envs.builtin import NATIVE
 
     rows = [(name, f"{TUNED[name]['steps']:,}") for name in NATIVE]
-    rows += [(f"{name} (batched MuJoCo)", f"{SETTINGS['steps'].default:,}") for name in BATCHED]
+    for name in BATCHED:
+        steps = TUNED.get(name, {}).get("steps", SETTINGS["steps"].default)
+        rows.append((f"{name} (batched MuJoCo)", f"{steps:,}"))
     caption = (
         "Any other Gymnasium or PettingZoo env works too: by id, as file.py:name or as "
         "module:name.\nSo does a VMAS scenario, as vmas/NAME."

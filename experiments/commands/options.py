@@ -13,7 +13,10 @@ from seedbed.experiments.presets import PRESETS
 
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _REPEATED: dict[str, Any] = {"action": "append", "default": []}
-METRICS = "eval_return, train_return, auc, or final:, mean: or max: and a logged column"
+METRICS = (
+    "eval_return, eval_success, eval_cost, train_return, auc, or final:, mean:, max: or "
+    "until=LEVEL: and a logged column"
+)
 
 
 def add_task(parser: ArgumentParser) -> None:
@@ -90,7 +93,11 @@ def add_sources(parser: ArgumentParser) -> None:
 def add_question(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--metric", help=f"{METRICS} (default: eval_return if every run has one)")
-    add("--test", default="beats", help="beats (the default), beats-by-margin or matches")
+    add(
+        "--test",
+        default="beats",
+        help="beats (the default), beats-by-margin, matches or matches-or-beats",
+    )
     add("--margin", metavar="[ENV=]X", help="the smallest difference that matters", **_REPEATED)
     add("--level", default=0.95, metavar="X", help="confidence of all intervals (default: 0.95)")
     add("--lower-is-better", action="store_true", help="for a metric such as a loss")

@@ -14,14 +14,18 @@ from pathlib import Path
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.commands import options
 
-_KINDS = ("curves", "intervals", "profile")
+_KINDS = ("curves", "intervals", "profile", "distances")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_sources(parser)
     add = parser.add_argument
     add("--out", type=Path, default="plot.png", help="a .png, .pdf or .svg (default: plot.png)")
-    add("--kind", default="curves", help="curves (the default), intervals or profile")
+    add(
+        "--kind",
+        default="curves",
+        help="curves (the default), intervals, profile, or cppo's distances",
+    )
     add("--metric", help=f"for curves, any logged column; otherwise {options.METRICS}")
     add("--x", default="steps", help="steps (the default) or time")
     add("--smooth", default=1, metavar="N", help="average each run over its last N points")
@@ -42,6 +46,13 @@ def run(arguments: Namespace) -> None:
         raise UsageError(
             f"{arguments.table} is for the figure's numbers. Name the table otherwise."
         )
+    if arguments.kind == "distances":
+        from seedbed.experiments.figures.distance_map import draw_distances
+
+        if len(arguments.sources) > 1 or arguments.table:
+            raise UsageError("A map of distances is of one run folder, and has no --table.")
+        draw_distances(Path(arguments.sources[0])).save(arguments.out)
+        return print(f"Wrote {files[0]}, {files[1]}")
     arms = read_sources(arguments.sources, arguments.labels, arguments.arms, arguments.format)
     floors, anchors = options.by_env(arguments.floor), options.by_env(arguments.anchors)
     scoring = score_plots.Scoring.read(arms, arguments.metric, floors, anchors)

@@ -25,9 +25,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from seedbed.agents.checkpoints import read_checkpoint
     from seedbed.envs.builtin import ONLY_NATIVE
+    from seedbed.envs.native.mazes.tasks import MAZES
     from seedbed.envs.registry import find_factory
     from seedbed.envs.teams import Team
-    from seedbed.experiments.after.record import Film, Shoot, go_headless, play_alone, play_as_team
+    from seedbed.experiments.after.record import Film, Shoot, go_headless, play_alone, play_batched
     from seedbed.experiments.result import load_agents
     from seedbed.experiments.run_folder import RunFolder, checkpoint_path
     from seedbed.experiments.training.resuming import env_of
@@ -44,16 +45,17 @@ def run(arguments: Namespace) -> None:
     max_steps = COUNT.read("max_steps", arguments.max_steps)
     shoot = Shoot(chosen["seed"], episodes, max_steps, SWITCH.read("deterministic", greedy))
     source = arguments.env or folder.manifest["env_source"]
-    if source in ONLY_NATIVE:
+    if source in ONLY_NATIVE and source not in MAZES:
         raise UsageError(f"{source} has nothing to draw.")
+    backend = "native" if source in MAZES else "gymnasium"
     with (
         Film(out.absolute()) as film,
-        env_of(folder, arguments.env, changes, "gymnasium", "cpu") as env,
+        env_of(folder, arguments.env, changes, backend, "cpu") as env,
     ):
-        factory = find_factory(source, env.kwargs)
-        if isinstance(env.spaces, Team):
+        if isinstance(env.spaces, Team) or source in MAZES:
             state = read_checkpoint(checkpoint_path(folder.path, chosen["run"]))
-            returns = play_as_team(state, folder.settings(chosen), env, factory, shoot, film)
+            returns = play_batched(state, folder.settings(chosen), env, source, shoot, film)
         else:
-            returns = play_alone(load_agents(folder, chosen)[""], factory, env.spaces, shoot, film)
+            policy, factory = load_agents(folder, chosen)[""], find_factory(source, env.kwargs)
+            returns = play_alone(policy, factory, env.spaces, shoot, film)
     print(f"Wrote {out}: seed {chosen['seed']}, return {', '.join(f'{r:.4g}' for r in returns)}")

@@ -25,6 +25,9 @@ def closing_summary(path: Path) -> str:
         for side in sides:
             found = np.array([run.get("eval_returns", {}).get(side) for run in runs], float)
             rows.append((f"- {side}", "", mean_interval(found), ""))
+        for signal in folder.spaces().signals:
+            found = np.array([run.get(f"eval_{signal}") for run in runs], float)
+            rows.append((f"- {signal}", "", mean_interval(found), ""))
 
     settings = folder.settings(folder.runs[0])
     how = "greedy" if settings.eval_deterministic else "sampled"

@@ -16,6 +16,11 @@ from seedbed.experiments.figures.tables import Table
 
 _AXES = {"steps": ("step", "Env steps per run"), "time": ("seconds", "Wall time (s)")}
 _NAMES = {"episode_return": "Training return", "eval_return": "Evaluation return"}
+_OTHER_NAMES = {
+    "episode_success": "Success rate in training",
+    "episode_cost": "Cost of a training episode",
+    "multiplier": "Lagrange multiplier",
+}
 _MAX_THIN_LINES = 128
 
 
@@ -50,6 +55,8 @@ def draw_curves(
                 if metric.startswith("log:"):
                     raise UsageError(f"{metric[4:]} is never above 0, so it has no logarithm.")
                 axes.text(0.5, 0.5, "Nothing logged yet", ha="center", transform=axes.transAxes)
+            for limit in _cost_limits(group) if metric == "episode_cost" else ():
+                axes.axhline(limit, color="#444444", linewidth=0.9, linestyle="dashed")
             axes.set(title=canvas.fold(env), xlabel=x_label)
             axes.set_ylabel(canvas.fold(_axis_label(metric, group)))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
@@ -64,6 +71,7 @@ def draw_curves(
             caption += ["Thin lines: single runs."] * alone
             caption += ["Faint where some runs have no data."] * partial
         caption += [f"Each run is smoothed over its last {smooth} points."] * (smooth > 1)
+        caption += ["Dashed: the limit."] * bool(metric == "episode_cost" and _cost_limits(arms))
         caption += ["Values of 0 or less are left out."] * metric.startswith("log:")
         canvas.add_caption(figure, " ".join(caption))
     header = ("env", "arm", "metric", column, "mean", "ci95_low", "ci95_high", "n")
@@ -74,11 +82,15 @@ def default_curve(arms: Sequence[Arm]) -> str | None:
     return next((name for name in _NAMES if all(name in arm.metrics() for arm in arms)), None)
 
 
+def _cost_limits(arms: Sequence[Arm]) -> set[float]:
+    return {x for arm in arms for run in arm.records for x in run.series("cost_limit")[1]}
+
+
 def _axis_label(metric: str, arms: Sequence[Arm]) -> str:
     for column, name in _NAMES.items():
         if metric == column or (metric.startswith(f"{column}_") and CONVENTION in arms[0].facts):
             return per_agent(name + metric.removeprefix(column).replace("_", " of ", 1), arms)
-    return metric.replace("log:", "log10 of ")
+    return _OTHER_NAMES.get(metric, metric.replace("log:", "log10 of "))
 
 
 def _draw(axes: Axes, curve: Curve, pen: dict[str, Any], with_runs: bool) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import CONVENTION, Arm, Record
 from seedbed.experiments.files import read_limited
-from seedbed.experiments.run_folder import RunFolder
+from seedbed.experiments.run_folder import SIGNAL_SCORES, RunFolder
 
 MAX_BYTES = 2**32  # above what the most runs that a folder may hold write by default
 
@@ -78,5 +78,5 @@ def read_run_folder(folder: RunFolder) -> list[Arm]:
 
 def _scores(run: dict[str, Any]) -> dict[str, float]:
     scores = {f"eval_return_{side}": x for side, x in run.get("eval_returns", {}).items()}
-    scores["eval_return"] = run["eval_return"]
+    scores |= {name: run.get(name) for name in ("eval_return", *SIGNAL_SCORES)}
     return {name: score for name, score in scores.items() if score is not None}

@@ -1,5 +1,6 @@
 """A study folder as arms. A run that is planned but has not ended counts as interrupted."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +27,18 @@ def read_study_folder(root: Path) -> list[Arm]:
         records = [found.get(str(s)) or Record(str(s), nothing, "interrupted") for s in cell.seeds]
         own = {"command": index["command"], "study": (index["file"], index["text"])}
         arms.append(replace(arm, label=cell.arm, records=records, source=str(root), **own))
-    return arms
+    return [_beside(arm, [other for other in arms if other.env == arm.env]) for arm in arms]
+
+
+def _beside(arm: Arm, others: Sequence[Arm]) -> Arm:
+    """An env argument that only some arms have is part of those arms, and makes no other env."""
+    given = [other.facts["env arguments"] for other in others if "env arguments" in other.facts]
+    if "env arguments" not in arm.facts or all(kwargs == given[0] for kwargs in given):
+        return arm
+    own = arm.facts["env arguments"]
+    shared = {k: v for k, v in own.items() if all(k in x and x[k] == v for x in given)}
+    words = ", ".join(f"{k}={v}" for k, v in own.items() if k not in shared) or "the default"
+    return replace(arm, facts={**arm.facts, "env arguments": shared, "an env argument": words})
 
 
 def _with_sb3_runs(arm: Arm, root: Path, cell: Cell) -> Arm:

@@ -10,7 +10,6 @@ from typing import Any
 from seedbed.agents.settings import ELSEWHERE, SETTINGS, read_settings
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
-from seedbed.envs.spaces import Spaces
 from seedbed.experiments.files import folder_name
 from seedbed.experiments.run_folder import name_values
 from seedbed.experiments.studies.sb3_arm import check_sb3_job
@@ -23,7 +22,7 @@ KEYS = (
     *("algorithms", "arms", "envs", "per_env", "seeds", "first_seed"),
     *("preset", "backend", "env_kwargs", "settings", "sweep"),
 )
-_ARM_KEYS = ("algorithm", "library", "preset", "first_seed")
+_ARM_KEYS = ("algorithm", "library", "preset", "first_seed", "env_kwargs", "per_env")
 _ENV_KEYS = ("env_kwargs", "backend", "seeds", "arms")
 
 
@@ -33,9 +32,9 @@ class Study:
     text: str
     cells: Sequence[tuple[Cell, plan.Job]]
 
-    def spaces(self, arm: str | None = None) -> list[Spaces]:
-        """Of the envs that the arm, or any arm, is trained on."""
-        return list({job.env.spaces: 0 for cell, job in self.cells if arm in (None, cell.arm)})
+    @property
+    def jobs(self) -> list[plan.Job]:
+        return [job for _, job in self.cells]
 
 
 def plan_study(
@@ -45,7 +44,8 @@ def plan_study(
     overrides: Mapping[str, Any] | None = None,
     device: str = "cpu",
 ) -> Study:
-    """Later layers win: shared settings, the env's, the swept value, the arm's, `overrides`.
+    """Later layers win: shared settings, the env's, the swept value, the arm's, the arm's for
+    that env, `overrides`.
 
     Paths are relative to the study's file.
     """
@@ -86,13 +86,17 @@ def _plan_cells(
         for name in chosen:
             with within(f"{name} on {env}"):
                 arm = dict(arms[name])
+                here = take(arm, "per_env", dict, {})
+                check_names("env under the arm's per_env:", here, envs)
+                here = _settings(take(here, env, dict, {}))
+                own_kwargs = kwargs | take(arm, "env_kwargs", dict, {})
                 algorithm, library = take(arm, "algorithm", str, name), arm.pop("library", SEEDBED)
                 if library not in (SEEDBED, SB3):
                     raise unknown("library", library, (SEEDBED, SB3))
                 preset = take(arm, "preset", str, top.get("preset", "default"))
                 first = arm.pop("first_seed", None)
                 own_seeds = env_seeds if first is None else plan.read_seeds(len(env_seeds), first)
-                found, own = plan.find_algorithm(algorithm), _settings(arm)
+                found, own = plan.find_algorithm(algorithm), _settings(arm) | here
                 for point in points:
                     # What this arm has no use for is meant for another, and makes no new cell.
                     resolved = plan.resolve(found, source, preset, common | point | own)
@@ -109,7 +113,7 @@ def _plan_cells(
                         | own
                         | {k: v for k, v in overrides.items() if k != "seeds"},
                         preset=preset,
-                        env_kwargs=kwargs,
+                        env_kwargs=own_kwargs,
                         device=device,
                         backend="gymnasium" if library == SB3 else backend,
                     )

@@ -15,7 +15,6 @@ import numpy as np
 from seedbed.agents.settings import read_settings
 from seedbed.agents.values import spell
 from seedbed.envs.errors import UsageError, missing_extra
-from seedbed.envs.registry import find_env
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.figures.tables import Table
@@ -52,8 +51,7 @@ def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
     space = {name: _distribution(optuna, name, text) for name, text in search.space.items()}
     if both := space.keys() & search.base.keys():
         raise UsageError(f"{min(both)} is both set and searched; choose one.")
-    [env], kwargs = search.base["envs"], search.base.get("env_kwargs")
-    search.metric.check_logged([find_env(env, kwargs, search.base.get("backend", "auto")).spaces])
+    search.metric.check_logged(plan_study(Path("search"), "", search.base).jobs)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True, n_startup_trials=8)
     optimizer = optuna.create_study(direction="maximize", sampler=sampler)

@@ -22,6 +22,14 @@ from seedbed.experiments.training.run_writer import RunWriter, refuse_if_taken
 from seedbed.experiments.training.shard_loop import Progress, Snapshot
 from seedbed.experiments.training.shards import Shard, cut_shards, read_device
 
+# A run folder gets a figure for each of these columns that it has.
+_FIGURES = {
+    "episode_return": "curve.png",
+    "episode_success": "success.png",
+    "episode_cost": "cost.png",
+    "multiplier": "multiplier.png",
+}
+
 
 def train(
     algorithm: str | Algorithm,
@@ -102,7 +110,9 @@ def train_jobs(
             for writer in writers:
                 if not writer.is_empty:
                     writer.logs.tidy({})
-                    Result(writer.path).plot(writer.path / "curve.png")
+                    result = Result(writer.path)
+                    for column in _FIGURES.keys() & writer.logs.columns:
+                        result.plot(writer.path / _FIGURES[column], metric=column)
 
 
 def _begin(writers: Sequence[RunWriter], shards: Sequence[Shard]) -> None:

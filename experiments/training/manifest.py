@@ -18,7 +18,7 @@ from seedbed.experiments.training.trust import remember
 
 _PACKAGES = (
     *("seedbed", "torch", "numpy", "numba", "warp-lang", "gymnasium", "mujoco", "ale-py"),
-    *("pettingzoo", "mpe2", "vmas"),
+    *("pettingzoo", "mpe2", "vmas", "gymnasium-robotics"),
 )
 
 

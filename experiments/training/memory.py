@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psutil
 
+from seedbed.agents.algorithms import PPO, Algorithm
 from seedbed.agents.settings import Settings
 from seedbed.agents.squads import squads_of
 from seedbed.envs.source import EnvSource
@@ -15,18 +16,21 @@ WORKER_BYTES = 700 * 2**20  # Python, torch, the compilers and the recorded phas
 _PETTINGZOO_BYTES = 2 * 2**20  # many of its envs hold a picture, drawn or not
 
 
-def bytes_per_run(settings: Settings, env: EnvSource) -> int:
+def bytes_per_run(settings: Settings, env: EnvSource, algorithm: Algorithm = PPO) -> int:
     """A generous estimate."""
     squads, spaces = squads_of(env.spaces, settings), env.spaces
     shared = 0  # what a central critic sees beside the agent's own observation
     if isinstance(spaces, Team) and settings.critic_input != "local":
         shared = spaces.n_agents * spaces.observations.size + getattr(spaces.state, "size", 0)
     instances = (settings.n_envs + settings.n_eval_episodes) * (env.backend == "pettingzoo")
-    learners = sum(_bytes_per_squad(settings, s.spaces, shared, env.backend) for s in squads)
+    facts = (shared, env.backend, "embedding_size" in algorithm.reads)
+    learners = sum(_bytes_per_squad(settings, squad.spaces, *facts) for squad in squads)
     return learners + instances * _PETTINGZOO_BYTES
 
 
-def _bytes_per_squad(settings: Settings, spaces: Spaces, shared: int, backend: str) -> int:
+def _bytes_per_squad(
+    settings: Settings, spaces: Spaces, shared: int, backend: str, contrastive: bool
+) -> int:
     """Counted in floats."""
     obs, actions = spaces.observations.size + shared, spaces.actions.size
     obs_floats = obs * (2 if spaces.observations.dtype == "float64" else 1)
@@ -42,6 +46,10 @@ def _bytes_per_squad(settings: Settings, spaces: Spaces, shared: int, backend: s
     wide = sum(f.size for f in spaces.observations.fields if f.white and settings.cnn)
     per_sample += 4 * wide + 6 * (settings.memory_size or 0)
     per_gradient = 2 * sum(hidden) + obs + 10 * actions + 60 + 16 * wide
+    per_gradient += (settings.layer_norm or settings.activation == "silu") * 2 * sum(hidden)
+    if contrastive:  # the embeddings of every action, and the similarity matrix
+        per_sample += 4 * obs + 3 * settings.embedding_size
+        per_gradient += 2 * sum(hidden) + (2 if settings.fused else 12) * minibatch
     per_gradient += 30 * (settings.memory_size or 0)
     parameters = 3 * (settings.memory_size or 0) * (obs + (settings.memory_size or 0)) + sum(
         (n_in + 1) * n_out

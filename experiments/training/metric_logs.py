@@ -27,7 +27,7 @@ class MetricLogs:
                 stored = tuple(file.readline().rstrip().split(","))
             if stored[:6] == self._headers[METRICS][:6] and {*stored} <= {*_KEYS, *columns}:
                 self._headers[METRICS] = stored
-        self._columns = self._headers[METRICS][len(_KEYS) :]
+        self.columns = self._headers[METRICS][len(_KEYS) :]
         self._returns: dict[int, list[tuple[float, float, float]]] = defaultdict(list)
         self._seconds_before: dict[int, float] = defaultdict(float)
 
@@ -45,7 +45,7 @@ class MetricLogs:
         lines: dict[str, list[str]] = {METRICS: [], TIMES: []}
         for run, row in rows:
             cells = [
-                f"{row[name]:.9g}" if math.isfinite(row[name]) else "" for name in self._columns
+                f"{row[name]:.9g}" if math.isfinite(row[name]) else "" for name in self.columns
             ]
             real, elapsed = step - row["idle_steps"], seconds + self._seconds_before[run.number]
             lines[METRICS].append(f"{run.number},{run.seed},{real},{','.join(cells)}\n")
@@ -94,7 +94,7 @@ class MetricLogs:
         return kept
 
     def _note(self, run: Run, row: Mapping[str, float], seconds: float) -> None:
-        values = {name: row[name] for name in self._columns if name in row}
+        values = {name: row[name] for name in self.columns if name in row}
         values["fps"] = row["step"] / max(seconds, 1e-3)
         log_scalars(self._tensorboard(run), int(row["step"]), values)
         if row["episodes"]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seedbed.agents.algorithms import Algorithm
+from seedbed.agents.diagnostics import columns_of
 from seedbed.agents.features import visible_fields
 from seedbed.agents.objectives import check_objective
 from seedbed.agents.settings import Settings, read_settings
@@ -48,6 +49,10 @@ class Job:
     algorithm_source: str | None  # a name or an import path; None for an object given in Python
     env_source: str | None
     base: Path = field(default_factory=Path.cwd)  # where those paths start
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return columns_of(self.env.spaces, self.algorithm.logs)
 
 
 def find_algorithm(algorithm: str | Algorithm) -> Algorithm:
@@ -100,7 +105,8 @@ def resolve(
     algorithm: Algorithm, env: EnvSource, preset: str, given: Mapping[str, Any]
 ) -> Settings:
     """The user's settings on top of the preset's and the algorithm's."""
-    below = preset_values(preset, env.name, env.spaces, algorithm.name, algorithm.defaults)
+    defaults = algorithm.defaults_for(env.spaces)
+    below = preset_values(preset, env.name, env.spaces, algorithm.name, defaults)
     below = {**below, "n_envs": env.n_envs} if env.n_envs else below
     return Settings(**read_settings({**below, **given}))
 
@@ -128,6 +134,8 @@ def plan_job(
     if len(seeds) * len(points) > MAX_RUNS:
         raise UsageError(f"That is more than {MAX_RUNS:,} runs, which is the limit for one folder.")
     source = find_env(env, env_kwargs, backend, device)
+    if found.requires:
+        found.requires(source.spaces)
 
     if found.objective not in (known.objective for known in ALGORITHMS.values()):
         check_objective(found.objective)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from seedbed.agents.checkpoints import DamagedCheckpoint, decode_checkpoint, read_checkpoint
-from seedbed.agents.diagnostics import columns_of
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.files import to_json, write_atomically
 from seedbed.experiments.run_folder import NO_OUTCOME, RunFolder, checkpoint_path
@@ -37,7 +36,7 @@ class RunWriter:
     """
 
     def __init__(self, path: Path, job: Job, device: str, may_exist: bool) -> None:
-        self.path, self.logs = path, MetricLogs(path, job.swept, columns_of(job.env.spaces))
+        self.path, self.logs = path, MetricLogs(path, job.swept, job.columns)
         self._spans: list[tuple[float, float]] = []
         self._seconds_before, self._outcomes = 0.0, dict[int, dict[str, Any]]()
         self.is_empty = not (may_exist and (path / "run.json").exists())

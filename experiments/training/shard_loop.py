@@ -121,6 +121,7 @@ def _ending(trainer: Trainer, evaluation: Evaluation | None, run: int) -> dict[s
         return {"status": "diverged", "reason": "the evaluation met a non-finite value"}
     capped = int(evaluation.capped[run].sum())
     ending = {"status": "finished", "eval_return": score, "eval_capped": capped}
+    ending |= evaluation.signal_means(run)
     sides = sides_of(trainer.collector.env.spaces).items()
     by_side = {side: float(evaluation.returns_of(agents)[run].nanmean()) for side, agents in sides}
     return ending | ({"eval_returns": by_side} if by_side else {})

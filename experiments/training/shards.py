@@ -71,7 +71,8 @@ def cut_shards(jobs: Sequence[Job], workers: int | None, device: str) -> tuple[l
     if not batches:
         return [], 1
     members = list(batches.values())
-    needs = [bytes_per_run(batch[0][1].settings, jobs[batch[0][0]].env) for batch in members]
+    firsts = [(jobs[index], run) for (index, run), *_ in members]
+    needs = [bytes_per_run(run.settings, job.env, job.algorithm) for job, run in firsts]
 
     available, least = available_bytes(device), WORKER_BYTES + max(needs)
     if least > available:

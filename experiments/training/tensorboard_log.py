@@ -13,6 +13,8 @@ TAGS = {
     "episode_return": "rollout/ep_rew_mean",
     "episode_length": "rollout/ep_len_mean",
     "episodes": "rollout/episodes",
+    "episode_success": "rollout/success_rate",
+    "episode_cost": "rollout/ep_cost_mean",
     "policy_loss": "train/policy_gradient_loss",
     "entropy": "train/entropy_loss",
     "eval_return": "eval/mean_reward",

@@ -24,6 +24,9 @@ def test_the_mlp_kernels_match_autograd(seed):
     hidden = [rng.choice([32, 64, 96, 128]) for _ in range(rng.randint(1, 4))]
     sizes = (rng.choice([1, 3, 17, 70]), *hidden, rng.choice([1, 2, 5, 40]))
     settings = Settings(activation=rng.choice(["tanh", "relu"]), ortho_init=False)
+    if seed % 2:
+        activation = rng.choice(["tanh", "relu", "silu", "silu"])
+        settings = replace(settings, activation=activation, layer_norm=seed % 4 == 1)
     x = 3 * torch.randn(3, rng.choice([1, 2, 7, 64, 65, 131]), sizes[0], generator=generator)
     direction = torch.randn(*x.shape[:2], sizes[-1], generator=generator)
     results = []
@@ -37,7 +40,7 @@ def test_the_mlp_kernels_match_autograd(seed):
     torch.testing.assert_close(*results, atol=5e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [k for k, x in ALGORITHMS.items() if not x.requires])
 @pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])
 def test_training_matches_plain_torch_and_is_replayed(algorithm, env):
     settings = {"normalize_obs": True, "normalize_reward": True, "clip_range_vf": 0.2}

@@ -13,7 +13,7 @@ from seedbed.agents.settings import PER_RUN
 SEEDS = (0, 1, 2)
 EVERYTHING = {"normalize_obs": True, "normalize_reward": True, "ent_coef": 0.01, "target_kl": 0.05}
 CASES = [
-    *((name, {}) for name in ALGORITHMS),
+    *((name, {}) for name, algorithm in ALGORITHMS.items() if not algorithm.requires),
     ("ppo", {"trust_region": "adaptive-kl", "advantage_scope": "rollout", "clip_range_vf": 0.2}),
     ("d-ppo", {"drop_rule": "random", "noise_correlation": 0.5}),
 ]
@@ -84,9 +84,16 @@ def test_r14_each_per_run_setting_reaches_its_own_run(name):
     values, algorithm = (0.001, 0.6, 0.02), "d-ppo"
     if name in ("root_kl_coef", "surrogate_coef"):
         algorithm, settings["trust_region"] = "decentralized-po", "clip"
-    batch = trained(3, "Pendulum-v1", algorithm, (5, 5, 5), {name: values}, **settings)
+    env, kwargs = "Pendulum-v1", None
+    for special in ("cppo", "ppo-lagrangian"):
+        if name in ALGORITHMS[special].reads:
+            algorithm, env, kwargs = special, "seedbed/HazardReach-v0", {"max_episode_steps": 2}
+            settings |= {"layer_norm": False, "multiplier_init": 1.0}
+    if name == "cost_limit":
+        values = (0.0, 0.6, 0.02)  # Adam sees the sign of an excess, hardly its size
+    batch = trained(3, env, algorithm, (5, 5, 5), {name: values}, kwargs, **settings)
     for run, value in enumerate(values):
-        alone = trained(3, "Pendulum-v1", algorithm, (5,), **settings | {name: value})
+        alone = trained(3, env, algorithm, (5,), None, kwargs, **settings | {name: value})
         torch.testing.assert_close(weights(alone)[0], weights(batch)[run], atol=1e-5, rtol=0)
     assert not torch.equal(weights(batch)[0], weights(batch)[1])
 

@@ -9,10 +9,12 @@ from scipy.stats import ks_2samp
 
 from helpers import make_trainer, trained, weights
 from seedbed import TrainingError, UsageError
-from seedbed.envs.mujoco import BATCHED
+from seedbed.envs.mujoco import BATCHED, GOAL_REACHER, SPEED_LIMITS
 from seedbed.envs.registry import find_env, find_factory
 
 ENDS = ("Ant-v5", "Hopper-v5", "InvertedDoublePendulum-v5", "InvertedPendulum-v5", "Walker2d-v5")
+ENDS += (GOAL_REACHER, "seedbed/HopperVelocity-v0")
+PUBLISHED = {"seedbed/HopperVelocity-v0": 0.7402, "seedbed/HalfCheetahVelocity-v0": 3.2096}
 TOUCHES = ("Ant-v5", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 
 
@@ -21,23 +23,37 @@ def step_beside_gymnasium(name, backend, steps, limit):
     ours = find_env(name, {"max_episode_steps": limit}, backend).make([0], 3, "train")
     originals = [find_factory(name, {"max_episode_steps": limit})() for _ in range(3)]
     space, rng, step = originals[0].action_space, np.random.default_rng(0), ours.reset()
-    fresh, contacts, ends = [True] * 3, 0, np.zeros(2)
+    fresh, contacts, ends, costs = [True] * 3, 0, np.zeros(2), set()
+
+    def flat(obs):
+        return ours.spaces.observations.flatten(obs)[0]
+
     for number in range(steps):
         body = ours.physics.body
         if name == "Ant-v5" and number == 10:
             body["qvel"][0, 2] = 9  # random play seldom throws it out of its healthy height
+        if name in SPEED_LIMITS and number % 10 == 5:
+            body["qvel"][0, 0] = 5
+        if name == GOAL_REACHER and number == 10:
+            body["qpos"][0, 2:] = 0.2 * step.obs[0, 0, 0, :2]  # the target, put on the fingertip
+            ours._position.copy_(ours._rules.position(body))
+            body["qvel"][0] = 0
         for k, original in enumerate(originals):
             qpos, qvel = (body[array][k].double().numpy() for array in ("qpos", "qvel"))
             if fresh[k]:
                 original.reset(seed=0)
                 original.unwrapped.set_state(qpos, qvel)
-                yield step.obs[0, k, 0], original.unwrapped._get_obs()
+                yield step.obs[0, k, 0], flat(original.unwrapped._get_obs())
             original.unwrapped.data.qpos, original.unwrapped.data.qvel = qpos, qvel
         actions = rng.uniform(space.low, space.high, (3, *space.shape)).astype(np.float32)
         ours.step(torch.from_numpy(actions)[None, :, None])
         for k, original in enumerate(originals):
-            obs, reward, *flags, _ = original.step(actions[k])
-            yield step.final_obs[0, k, 0], obs
+            obs, reward, *flags, info = original.step(actions[k])
+            yield step.final_obs[0, k, 0], flat(obs)
+            assert step.success is None or step.success[0, k] == info["is_success"]
+            if name in SPEED_LIMITS:
+                assert step.cost[0, k] == info["cost"] == (info["x_velocity"] > PUBLISHED[name])
+                costs.add(info["cost"])
             yield step.reward[0, k], np.array([reward])
             assert [step.terminated[0, k, 0], step.truncated[0, k, 0]] == flags
             fresh[k], ends, contacts = (
@@ -47,6 +63,7 @@ def step_beside_gymnasium(name, backend, steps, limit):
             )
     ours.check()
     assert (ends[0] > 0) == (name in ENDS) and (ends[1] or name in ENDS)
+    assert costs == ({0, 1} if name in SPEED_LIMITS else set())
     assert contacts or name not in TOUCHES
 
 
@@ -70,14 +87,15 @@ def test_each_step_of_mujoco_warp_matches_gymnasium(name):
 def test_starts_have_gymnasiums_distribution(name):
     original = find_factory(name, {})()
     original.reset(seed=0)
-    theirs = np.array([original.reset()[0] for _ in range(1000)])
+    flatten = find_env(name).spaces.observations.flatten
+    theirs = np.concatenate([flatten(original.reset()[0]) for _ in range(1000)])
     ours = find_env(name).make([0], 1000, "train").reset().obs[0, :, 0].numpy()
     for column in range(ours.shape[1]):
         assert ks_2samp(ours[:, column], theirs[:, column]).pvalue > 1e-4
 
 
 @pytest.mark.parametrize("name", [*BATCHED, "Humanoid-v5", "HumanoidStandup-v5", "Pusher-v5"])
-def test_all_eleven_tasks_train(name):
+def test_all_tasks_train(name):
     assert find_env(name).backend == ("mujoco" if name in BATCHED else "gymnasium")
     before, trainer = weights(make_trainer(name)), trained(2, name, normalize_obs=True)
     assert trainer.health.alive.all() and not torch.equal(before, weights(trainer))

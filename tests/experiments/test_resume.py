@@ -64,6 +64,9 @@ def stopped_at(step, monkeypatch, *args, **options):
         ("d-ppo", "Hopper-v5", {"n_epochs": 3, "drop_rule": "random"}),
         ("spo", "Ant-v5", {"fused": False}),
         ("ppo", "MinAtar/Breakout-v1", {}),
+        ("cppo", "seedbed/TeamRoom-v0", {}),
+        ("cppo", "seedbed/GoalReacher-v0", {}),
+        ("ppo-lagrangian", "seedbed/HazardReach-v0", {"env_kwargs": {"max_episode_steps": 20}}),
         ("ppo", "Pendulum-v1", {"sweep": {"learning_rate": [1e-3, 1e30]}}),
     ],
 )

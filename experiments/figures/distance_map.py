@@ -1,0 +1,83 @@
+"""What cppo has learnt about a maze: its distance from every cell to a few targets."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from scipy.sparse.csgraph import shortest_path
+from scipy.stats import spearmanr
+
+from seedbed.agents.checkpoints import joined, read_checkpoint
+from seedbed.agents.contrastive import ContrastiveEstimator
+from seedbed.agents.squads import squads_of
+from seedbed.agents.trained_policy import load_policies
+from seedbed.envs.errors import UsageError
+from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
+from seedbed.envs.registry import find_env
+from seedbed.experiments.analysis.intervals import mean_interval
+from seedbed.experiments.figures import canvas
+from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.run_folder import RunFolder, checkpoint_path
+
+_N_TARGETS = 3
+
+
+def draw_distances(path: Path) -> canvas.Drawing:
+    folder = RunFolder(path)
+    name, runs = folder.manifest["env"], [run for run in folder.runs if run["status"] == "finished"]
+    maze = find_maze(name, folder.manifest["env_kwargs"]) if name in MAZES else None
+    is_grid = maze and not maze.continuous_actions and maze.n_agents == 1 and not maze.cells("S")
+    if not (maze and is_grid and runs and folder.manifest["algorithm"] == "cppo"):
+        raise UsageError("A map of distances needs finished cppo runs on EmptyRoom or FourRooms.")
+    if len(folder.variants()) > 1:
+        raise UsageError("A map of distances is the mean over seeds, and these runs are a sweep.")
+
+    cells = np.array(maze.cells("."))
+    steps = shortest_path(np.abs(cells[:, None] - cells).sum(2) == 1)
+    targets = np.linspace(0, len(cells) - 1, _N_TARGETS + 2)[1:-1].astype(int) - 2
+    learnt, rows = _learnt_distances(folder, runs, maze, targets), []
+    with canvas.style():
+        figure = Figure(figsize=(9.5, 3.5), layout="constrained")
+        panels = figure.subplots(1, _N_TARGETS)
+        for axes, target, by_run in zip(panels, targets, learnt.swapaxes(0, 1), strict=True):
+            grid, mean = np.full((len(maze.rows),) * 2, np.nan), by_run.mean(0)
+            grid[tuple(cells.T)] = mean
+            image = axes.imshow(grid, cmap="viridis_r", vmin=0, vmax=learnt.mean(0).max())
+            axes.plot(*cells[target][::-1], marker="*", markersize=13, color=canvas.COLOURS[1])
+            agreement = spearmanr(mean, steps[target]).statistic
+            title = f"Rank correlation with the\nshortest path: {agreement:.2f}"
+            axes.set(title=title, xticks=[], yticks=[], facecolor="#bbbbbb", frame_on=True)
+            for cell, values, length in zip(cells, by_run.T, steps[target], strict=True):
+                found = mean_interval(values)
+                bounds = (found.estimate, found.low, found.high, len(runs))
+                rows.append((*map(int, (*cells[target], *cell, length)), *bounds))
+        figure.colorbar(image, ax=panels, label="Learnt distance", shrink=0.8)
+        caption = f"Minus the best action's Q for the star, mean of {len(runs)} seeds. Grey: walls."
+        canvas.add_caption(figure, caption)
+    header = ("target_row", "target_column", "row", "column", "shortest_path")
+    return canvas.Drawing(figure, Table((*header, "mean", "ci95_low", "ci95_high", "n"), rows))
+
+
+@torch.no_grad()
+def _learnt_distances(
+    folder: RunFolder, runs: list[dict], maze: Maze, targets: np.ndarray
+) -> np.ndarray:
+    """[run, target, cell]"""
+    settings, spaces = replace(folder.settings(runs[0]), fused=False), folder.spaces()
+    states = [read_checkpoint(checkpoint_path(folder.path, run["run"])) for run in runs]
+    [policy], [squad] = load_policies(states, spaces, settings), squads_of(spaces, settings)
+    critic = ContrastiveEstimator(squad, settings, range(len(runs))).to(policy.net.weights.dtype)
+    critic.load_state_dict(joined(states, "learners.0.estimator."))
+
+    # So many starts meet every cell, and sorting puts them in the map's order.
+    starts = find_env(folder.manifest["env"]).make([0], 10_000, "map").reset().obs[0, :, 0]
+    starts[:, critic.desired] = 0
+    seen = starts.unique(dim=0).flip(0)
+    assert len(seen) == len(maze.cells("."))
+    raw = seen.repeat(len(runs), len(targets), 1, 1)
+    raw[..., critic.desired] = seen[targets, None, critic.achieved]
+    obs = policy.prepare(raw)
+    q = critic.q_function(raw, obs, policy)
+    return -torch.stack([q(move) for move in torch.eye(4).to(obs)]).amax(0).numpy()
