@@ -157,7 +157,8 @@ def test_a_rollout_in_segments_equals_one_played_whole(segment, monkeypatch):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_r18_an_iteration_reads_no_value_on_the_host(algorithm):
-    trainer = make_trainer(algorithm=algorithm, fused=False, target_kl=0.1, normalize_obs=True)
+    settings = {"fused": False, "target_kl": 0.1, "normalize_obs": True}
+    trainer = make_trainer("seedbed/HazardReach-v0", algorithm, **settings)
     trainer.collector.env.step = lambda action: None
     with FakeTensorMode(allow_non_fake_inputs=True):
         trainer.iterate(measure=True)

@@ -141,3 +141,54 @@ def test_the_committed_results_belong_to_the_declarations_and_pages_show_them():
     assert {r["name"]: r["hash"] for r in stored} == {n: find_claim(n).hash for n in BUILT_IN}
     assert (RESULTS / "README.md").read_text() == pages.results_page(RESULTS)
     assert pages.overview(stored).markdown() in (RESULTS.parent / "README.md").read_text()
+
+
+ABLATION = """
+statement = "s"
+source = "s"
+differences = "d"
+envs = ["seedbed/TeamRoom-v0", "seedbed/HazardReach-v0"]
+seeds = 10
+figures = ["episode_success", "multiplier"]
+settings = { steps = 160, n_envs = 8, n_steps = 10, minibatch_size = 80, n_eval_episodes = 200 }
+per_env = { "seedbed/TeamRoom-v0" = { arms = ["dense", "sparse"] } }
+
+[arms]
+dense = { algorithm = "ppo" }
+limited = { algorithm = "ppo-lagrangian" }
+
+[arms.sparse]
+algorithm = "ppo"
+env_kwargs = { reward_type = "sparse" }
+per_env = { "seedbed/TeamRoom-v0" = { gamma = 0.5 } }
+
+[[checks]]
+says = "a"
+a = "dense"
+b = "sparse"
+test = "matches-or-beats"
+metric = "eval_success"
+margin = 0.5
+envs = ["seedbed/TeamRoom-v0"]
+
+[[checks]]
+says = "b"
+a = "dense"
+b = "sparse"
+metric = "eval_return"
+envs = ["seedbed/TeamRoom-v0"]
+decides = false
+"""
+
+
+def test_arms_may_differ_in_env_arguments_and_a_check_may_ask_on_one_env(capsys):
+    Path("ablation.toml").write_text(ABLATION)
+    status, out, err = cli(capsys, "claim", "run", "ablation.toml", "--json", "--workers", 1)
+    assert status == 0, err
+    success, returns = json.loads(out)["checks"]
+    assert [row["env"] for row in success["rows"]] == ["seedbed/TeamRoom-v0"]
+    assert success["verdict"] == "supported" and "reward_type=sparse" in success["warnings"][0]
+    assert "rewards differ" in returns["rows"][0]["reason"]
+    trained = [json.loads(file.read_text()) for file in Path("runs").rglob("sparse/run.json")]
+    assert all(run["env_kwargs"] == {"reward_type": "sparse"} for run in trained)
+    assert sorted(run["settings"]["gamma"] for run in trained) == [0.5, 0.99]

@@ -21,6 +21,7 @@ PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs
     [
         *("quick-start", "algorithms", "studies", "claims", "custom-envs"),
         *("mujoco", "resuming", "after-training", "from-sb3", "multi-agent"),
+        *("goals", "constraints"),
     ],
 )
 def test_examples_run(page, capsys):

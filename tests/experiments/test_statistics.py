@@ -164,3 +164,17 @@ def test_the_aggregate_interval_misses_a_true_zero_one_time_in_twenty_or_less(sh
         interval = statistics.iqm_difference(a, b, 0.95, draws=500).interval
         false += not interval.low < 0 < interval.high
     assert 0.004 < false / trials < 0.07
+
+
+def test_matches_or_beats_is_one_sided():
+    found = [
+        verdicts.verdict(Interval(0, low, high), "matches-or-beats", 1)
+        for low, high in ((-0.9, 50), (-1.1, 0), (-3, -1))
+    ]
+    assert found == ["supported", "inconclusive", "contradicted"]
+
+
+def test_until_gives_the_first_step_at_a_level_or_the_budget():
+    table = pd.DataFrame({"step": [10, 20, 30, 40], "x": [np.nan, 0.2, 0.9, 0.5]})
+    arm = Arm("a", "e", [Record("0", table)], "")
+    assert [Metric(f"until={x}:x").scores(arm)[0] for x in (-1, 0.9, 2)] == [20, 30, 40]
