@@ -1,18 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint setup
+.PHONY: demo test test-slow test-cluster test-gpu lint setup
 
 demo: setup
 	$(BIN)/seedbed train ppo CartPole-v1 --seeds 32 --steps 500k
 
 test: setup
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 2 -m "not (slow or cluster or gpu)"
 
 # The manual's examples, each claim's quick run, MuJoCo Warp on the CPU, and twenty kills.
 # CI runs all but the kills.
 test-slow: setup
 	$(BIN)/pytest -q -m slow
+
+# Ray and torchrun, in a network namespace that has only loopback. It needs Linux and iproute2.
+test-cluster: setup
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -q -n 2 tests/cluster'
+
+# Without Warp it tests the learner alone. RUN=python3 uses another environment than .venv.
+RUN ?= $(BIN)/python
+test-gpu: $(if $(filter file,$(origin RUN)),setup)
+	PYTHONPATH=src $(RUN) -m pytest -q tests/gpu
 
 lint: setup
 	$(BIN)/ruff check .

@@ -7,21 +7,20 @@ from typing import Any
 
 from torch import Tensor
 
-from seedbed.agents import contrastive, lagrangian
+from seedbed.agents import contrastive, ewma, lagrangian
 from seedbed.agents.estimators import Estimator, ValueEstimator, gae, n_step_advantage
 from seedbed.agents.objectives import (
     TRUST_REGIONS,
     Objective,
     a2c_objective,
     clip_objective,
-    inputs_of,
     spo_objective,
 )
+from seedbed.agents.parts import Setup, Term, inputs_of
 from seedbed.agents.policy import Policy
 from seedbed.agents.samplers import Dropout, Shuffle
 from seedbed.agents.scalars import Scalars, adapt_kl_coef
 from seedbed.agents.settings import Settings
-from seedbed.agents.squads import Squad
 from seedbed.envs.spaces import Discrete, Spaces
 from seedbed.envs.teams import Team, groups_of, is_continuous
 
@@ -32,6 +31,7 @@ _CONTRASTIVE = frozenset(
     {"embedding_size", "energy", "logsumexp_coef", "own_step_weight", "n_action_samples"}
 )
 _LAGRANGIAN = frozenset({"cost_limit", "multiplier_init", "multiplier_lr"})
+_EWMA = frozenset({"anchor_age", "advantage_span"})
 _OF_ADVANTAGES = frozenset({"normalize_advantage", "advantage_scope"})
 _OF_VALUES = frozenset(
     {"normalize_reward", "clip_reward", "reward_scale", "sign_reward", "gae_lambda"}
@@ -45,8 +45,9 @@ class Algorithm:
     name: str
     objective: Objective
     policy: Callable[[Spaces, Sequence[Settings], Sequence[int]], Policy] = Policy
-    estimator: Callable[[Squad, Settings, Sequence[int]], Estimator]
-    sampler: Callable[[Settings, Sequence[int], int], Shuffle] = Shuffle
+    estimator: Callable[[Setup], Estimator]
+    sampler: Callable[[Setup], Shuffle] = Shuffle
+    terms: Sequence[Callable[[Setup], Term]] = ()
     adaptation: Adaptation | None = None
     # Settings that make the algorithm what it is. They go on top of any preset.
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -71,14 +72,17 @@ class Algorithm:
     def unused(self, settings: Settings, spaces: Spaces) -> set[str]:
         """Settings that would change nothing, so that setting or sweeping one is a mistake."""
         unused = {"clip_range", "kl_coef", "root_kl_coef", "surrogate_coef", *self.ignores}
-        unused |= (_CONTRASTIVE | _LAGRANGIAN) - self.reads
+        unused |= (_CONTRASTIVE | _LAGRANGIAN | _EWMA) - self.reads
+        if settings.rescale_to is None:
+            unused.add("rescale_rule")
         if settings.log_std_max is not None:
             unused.add("log_std_init")
         if all(isinstance(group.spaces.actions, Discrete) for group, _ in groups_of(spaces)):
             unused |= {"log_std_max", "squash_actions", "n_action_samples"}
         if self.sampler is not Dropout:
             unused |= {"drop_ratio", "drop_rule"}
-        unused -= set(inputs_of(self.objective_for(settings)))
+        for part in (self.objective_for(settings), *self.terms):
+            unused -= set(inputs_of(part))
         if "clip_range" in unused:
             unused.add("clip_schedule")
         if self.objective is not clip_objective:
@@ -160,7 +164,18 @@ PPO_LAGRANGIAN = replace(
     requires=lagrangian.require_costs,
 )
 
-ALGORITHMS = {a.name: a for a in (PPO, A2C, SPO, D_PPO, CONTRASTIVE_PPO, PPO_LAGRANGIAN)}
+PPO_EWMA = replace(
+    PPO,
+    name="ppo-ewma",
+    objective=ewma.decoupled_objective,
+    terms=(ewma.Anchor, ewma.AdvantageScaler),
+    defaults={"n_epochs": 1, "normalize_advantage": False},
+    ignores=_OF_ADVANTAGES,
+    reads=_EWMA,
+    logs=ewma.LOGS,
+)
+
+ALGORITHMS = {a.name: a for a in (PPO, A2C, SPO, D_PPO, CONTRASTIVE_PPO, PPO_LAGRANGIAN, PPO_EWMA)}
 
 SUMMARIES = {
     "ppo": "Proximal Policy Optimization (Schulman et al., 2017), clipped or with a KL penalty",
@@ -169,4 +184,5 @@ SUMMARIES = {
     "d-ppo": "a reconstruction of PPO with sample dropout (Xie, Yu and Qiao, 2023)",
     "cppo": "Contrastive PPO (Osman et al., 2026): reaches goals, and needs no reward",
     "ppo-lagrangian": "PPO with a limit on an episode's cost (Ray, Achiam and Amodei, 2019)",
+    "ppo-ewma": "PPO that clips against an average of its weights (Hilton et al., 2021)",
 }

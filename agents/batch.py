@@ -9,7 +9,7 @@ from torch import Tensor
 from seedbed.agents.distributions import Distribution
 from seedbed.agents.recurrent import Breaks
 from seedbed.agents.rollout import Rollout
-from seedbed.agents.tensors import map_tensors
+from seedbed.agents.trees import map_tensors
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,12 @@ class Estimate:
     critic_obs: Tensor | None = None  # what it saw, if not the policy's observation
     known: Tensor | None = None  # false where a move's outcome lies beyond the rollout
     notes: dict[str, Any] = field(default_factory=dict)  # more tensors to go with each sample
+
+    def valid_in(self, rollout: Rollout) -> Tensor:
+        """1 for a real sample, 0 where the agent did not act."""
+        like, active = self.advantage, rollout.active
+        valid = torch.ones_like(like) if active is None else active.to(like)
+        return valid if self.known is None else valid * self.known
 
 
 @dataclass(frozen=True)
@@ -34,13 +40,11 @@ class Batch:
     old_dist: Distribution
     old_log_prob: Tensor
     estimate: Estimate
-    valid: Tensor  # 1 for a real sample, 0 where the agent did not act
+    valid: Tensor  # 1 for a sample that counts, else 0
+    standardized: Tensor | None = None  # the advantage, if the settings ask for that
 
     @staticmethod
     def flatten(rollout: Rollout, estimate: Estimate) -> "Batch":
-        log_prob = rollout.dist.log_prob(rollout.action)
-        valid = torch.ones_like(log_prob) if rollout.active is None else rollout.active.to(log_prob)
-        valid = valid if estimate.known is None else valid * estimate.known
         batch = Batch(
             obs=rollout.obs,
             memory=rollout.memory,
@@ -48,9 +52,9 @@ class Batch:
             action_mask=rollout.action_mask,
             action=rollout.action,
             old_dist=rollout.dist,
-            old_log_prob=log_prob,
+            old_log_prob=rollout.dist.log_prob(rollout.action),
             estimate=estimate,
-            valid=valid,
+            valid=estimate.valid_in(rollout),
         )
         return map_tensors(lambda x: x.flatten(1, 3), batch)
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from seedbed.agents import ranks
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.errors import UsageError
 
@@ -29,18 +31,24 @@ def checkpoints_of(trainer: Trainer, iteration: int) -> list[bytes]:
     """
     simulator = trainer.collector.env.state_dict()
     state = trainer.state_dict() | {f"env.{name}": x for name, x in simulator.items()}
+    state = {name: x.cpu() for name, x in state.items()}
+    # The other ranks add what is their own: mostly their envs.
+    for rank, theirs in enumerate(ranks.from_all(state)[1:], 1):
+        state |= {f"rank{rank}.{k}": x for k, x in theirs.items() if not torch.equal(x, state[k])}
     files = []
     for run in range(len(trainer.health.alive)):
         # Cloned, since saving a view would save every run.
-        own = {name: x[run : run + 1].cpu().clone() for name, x in state.items()}
+        own = {name: x[run : run + 1].clone() for name, x in state.items()}
+        own |= {"ranks": torch.tensor([ranks.size])} if ranks.size > 1 else {}
         torch.save(own | {"iteration": torch.tensor([iteration])}, file := io.BytesIO())
         files.append(file.getvalue())
     return files
 
 
 def restore(trainer: Trainer, states: Sequence[State]) -> None:
-    state, simulator = joined(states), joined(states, "env.")
-    own = {k: x for k, x in state.items() if not k.startswith("env.") and k != "iteration"}
+    state = joined(states) | joined(states, f"rank{ranks.rank}.")
+    simulator = joined([state], "env.")
+    own = {k: x for k, x in state.items() if not k.startswith(("env.", "rank", "iteration"))}
     if not simulator:
         own |= {name: torch.zeros_like(x) for name, x in own.items() if name.endswith(_OF_EPISODES)}
     # A checkpoint from before an env's signals were logged has no sums of them.
@@ -51,6 +59,23 @@ def restore(trainer: Trainer, states: Sequence[State]) -> None:
             trainer.collector.env.load_state_dict(simulator)
     except (RuntimeError, KeyError):
         raise UsageError("The checkpoints do not fit the settings in run.json.") from None
+
+
+def inherit(trainer: Trainer, states: Sequence[State]) -> None:
+    """Start from other runs' networks, statistics, optimiser and streams, but with fresh envs.
+
+    The settings may differ, and even the algorithm, as long as the policy has the same shape.
+    """
+    theirs, own = joined(states), trainer.state_dict()
+    for name, tensor in own.items():
+        fits = name in theirs and theirs[name].shape == tensor.shape
+        if not fits and re.match(r"learners\.\d+\.policy\.", name):
+            raise UsageError(
+                "The policy to start from has other layers or statistics than this one."
+            )
+        is_learnt = name.startswith("learners.") and not re.search(r"\.(scalars|updates)\.", name)
+        if fits and (is_learnt or name.endswith(".position")) and not name.endswith(_OF_EPISODES):
+            tensor.copy_(theirs[name])
 
 
 def joined(states: Sequence[State], prefix: str = "") -> State:

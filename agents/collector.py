@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents import ranks
 from seedbed.agents.distributions import Gaussian
 from seedbed.agents.fused.replay import launch
 from seedbed.agents.policy import Policy
@@ -16,9 +17,10 @@ from seedbed.agents.rollout import History, Rollout
 from seedbed.agents.scan import scan
 from seedbed.agents.settings import Settings
 from seedbed.agents.squads import Squad, joint_action
-from seedbed.agents.tensors import align, map_tensors
+from seedbed.agents.tensors import align
+from seedbed.agents.trees import map_tensors
 from seedbed.envs.contract import Env, Step
-from seedbed.envs.streams import Stream
+from seedbed.envs.streams import Stream, skipping
 
 MAX_SEGMENT = 128
 
@@ -64,8 +66,10 @@ class Player(nn.Module):
         shape = torch.Size((len(seeds), settings.n_envs, squad.own.n_agents))
         self.stream = Stream(seeds, "actions")
         self.register_buffer("memory", policy.initial_memory(shape))
-        first_noise = Stream(seeds, "first noise").normal(*shape[1:], policy.noise_size)
-        self.register_buffer("last_noise", first_noise)
+        purpose = skipping("first noise", ranks.rank * shape[1:].numel() * policy.noise_size)
+        self.register_buffer(
+            "last_noise", Stream(seeds, purpose).normal(*shape[1:], policy.noise_size)
+        )
 
     def act(self, t: int, policy: Policy, step: Step, noise: Tensor) -> Tensor:
         raw, active = self.squad.observe(step.obs), self._own(step.active)
@@ -102,7 +106,7 @@ class Player(nn.Module):
         With a correlation, each env's noise drifts instead of jumping. Taken alone a draw is
         still uniform, but the agent keeps pushing one way, as it must to find a distant reward.
         """
-        uniform = self.stream.uniform(self.settings.n_steps, *self.last_noise.shape[1:])
+        uniform = self._own_draws(self.settings.n_steps, self.last_noise.shape[1:])
         if correlation is None:
             return uniform
         keep = align(correlation, uniform)
@@ -110,6 +114,17 @@ class Player(nn.Module):
         normal = scan(fresh, keep, self.last_noise, reverse=False, fused=self.settings.fused)
         self.last_noise.copy_(normal[:, -1])
         return (0.5 + 0.5 * torch.erf(normal / math.sqrt(2))).clamp(2.0**-24, 1 - 2.0**-24)
+
+    def _own_draws(self, n_steps: int, shape: torch.Size) -> Tensor:
+        """A rank takes the numbers that its envs would get if one process had all the envs."""
+        if ranks.size == 1:
+            return self.stream.uniform(n_steps, *shape)
+        steps = []
+        for _ in range(n_steps):
+            self.stream.skip(ranks.rank * shape.numel())
+            steps.append(self.stream.uniform(*shape))
+            self.stream.skip((ranks.size - ranks.rank - 1) * shape.numel())
+        return torch.stack(steps, 1)
 
     def _own(self, x: Any) -> Any:
         """[..., agent] to the squad's part of it."""
@@ -134,7 +149,8 @@ class Collector(nn.Module):
         for first in range(0, self.settings.n_steps, self.tape.length):
             parts = (noise[:, first : first + self.tape.length] for noise in noises)
             launch(self._fill, first, policies, *parts)
-        launch(self.env.check)
+        if self.step.obs.is_cpu:  # on a GPU it would stall the iteration, and waits for a report
+            launch(self.env.check)
         history = History(**self.tape.whole)
         return [player.rollout(history) for player in self.players]
 

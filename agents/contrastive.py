@@ -5,7 +5,7 @@ embedding psi of the goal. InfoNCE trains both to tell the goals that a step rea
 those of other steps. The advantage is Q of the real target, less its mean over the policy.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -17,11 +17,10 @@ from seedbed.agents.features import Features
 from seedbed.agents.hindsight import hindsight_times
 from seedbed.agents.info_nce import all_energies, info_nce, paired_energy
 from seedbed.agents.networks import MLP
+from seedbed.agents.parts import Setup
 from seedbed.agents.policy import Policy
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
-from seedbed.agents.settings import Settings
-from seedbed.agents.squads import Squad
 from seedbed.agents.tensors import weighted_mean, weighted_variance
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import ACHIEVED, DESIRED, Spaces
@@ -51,8 +50,9 @@ class ContrastiveEstimator(Estimator):
     owner: Tensor  # for each class of each choice: the choice's place in an action
     option: Tensor  # and the class's own number
 
-    def __init__(self, squad: Squad, settings: Settings, seeds: Sequence[int]) -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__()
+        squad, settings, seeds = setup.squad, setup.settings, setup.seeds
         self.squad, self.settings, stream = squad, settings, Stream(seeds, "critic")
         observations, actions = squad.spaces.observations, squad.spaces.actions
         goal, self.achieved = observations.entry(ACHIEVED)
@@ -103,7 +103,8 @@ class ContrastiveEstimator(Estimator):
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
         rule = (scalars.logsumexp_coef, self.settings.energy, self.settings.fused)
-        return info_nce(*self._embed(batch), batch.valid, *rule)
+        phi, psi = self._embed(batch)
+        return info_nce(phi, psi, batch.valid, *rule)
 
     def describe(self, batch: Batch, scalars: Scalars) -> dict[str, Tensor]:
         """How often a sample's own goal ranks first among 256, or ties for it."""

@@ -1,12 +1,12 @@
 """What is logged about training. All of it stays on the device until a row is read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from seedbed.agents.batch import Batch
-from seedbed.agents.tensors import weighted_mean, weighted_variance
+from seedbed.agents.tensors import total, weighted_mean, weighted_variance
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import sides_of
 
@@ -25,6 +25,7 @@ COLUMNS = (
     *("max_ratio_deviation", "gradient_steps", "explained_variance"),
     *("surrogate_variance", "kept_surrogate_variance", "kept_fraction"),
     *("learning_rate", "clip_range", "kl_coef", "clipped_actions", "nan_resets"),
+    *("update_kl", "data_to_divergence"),
 )
 
 
@@ -39,27 +40,32 @@ class Updates(nn.Module):
     """Means over the minibatches of one update, each measured before its step."""
 
     sums: Tensor
+    own_sums: Tensor
     count: Tensor
     max_deviation: Tensor  # over every minibatch since the last read
 
-    def __init__(self, n_runs: int) -> None:
+    def __init__(self, n_runs: int, own: Sequence[str]) -> None:
         super().__init__()
+        self.own = own  # the algorithm's columns, of which its terms may give some
         self.register_buffer("sums", torch.zeros(n_runs, len(_PER_MINIBATCH)))
+        self.register_buffer("own_sums", torch.zeros(n_runs, len(own)), persistent=False)
         self.register_buffer("count", torch.zeros(n_runs, 1))
         self.register_buffer("max_deviation", torch.zeros(n_runs, 1))
 
-    def watch(self, ratio: Tensor, share: Tensor, stepped: Tensor) -> None:
-        """`share` [run, sample] holds the weights of a mean; `stepped` is [run, 1]."""
-        deviation = ((ratio - 1).abs() * share).sum(1, keepdim=True)
+    def watch(self, deviation: Tensor, stepped: Tensor) -> None:
         self.max_deviation.copy_(self.max_deviation.maximum(deviation * stepped))
 
-    def add(self, share: Tensor, stepped: Tensor, **per_sample: Tensor) -> None:
-        means = [(per_sample[name] * share).sum(1) for name in _PER_MINIBATCH]
-        self.sums += torch.where(stepped, torch.stack(means, dim=1), 0.0)
+    def add(self, means: Mapping[str, Tensor], stepped: Tensor) -> None:
+        """All are [run, 1]."""
+        for sums, names in ((self.sums, _PER_MINIBATCH), (self.own_sums, self.own)):
+            if names:
+                columns = [means[n] if n in means else self.count * torch.nan for n in names]
+                sums += torch.where(stepped, torch.cat(columns, dim=1), 0.0)
         self.count += stepped
 
     def read(self) -> dict[str, Tensor]:
-        row = dict(zip(_PER_MINIBATCH, (self.sums / self.count).unbind(1), strict=True))
+        means = torch.cat([self.sums, self.own_sums], 1) / self.count
+        row = dict(zip((*_PER_MINIBATCH, *self.own), means.unbind(1), strict=True))
         row["max_ratio_deviation"] = self.max_deviation.clone()
         row["gradient_steps"] = self.count.long()
         for buffer in self.buffers():
@@ -78,7 +84,7 @@ def approx_kl(ratio: Tensor, log_ratio: Tensor) -> Tensor:
     return ratio - 1 - log_ratio
 
 
-def describe_batch(batch: Batch, ratio: Tensor, kept: Tensor) -> dict[str, Tensor]:
+def describe_batch(batch: Batch, ratio: Tensor, kl: Tensor, kept: Tensor) -> dict[str, Tensor]:
     """Statistics of a whole batch after its update. `kept` marks the last epoch's samples."""
     estimate, valid, kept = batch.estimate, batch.valid, kept.to(ratio.dtype)
     surrogate = ratio * estimate.advantage
@@ -86,7 +92,10 @@ def describe_batch(batch: Batch, ratio: Tensor, kept: Tensor) -> dict[str, Tenso
     if estimate.value is not None and estimate.target is not None:
         error = weighted_variance(estimate.target - estimate.value, valid)
         explained = 1 - error / weighted_variance(estimate.target, valid)
+    update_kl = weighted_mean(kl, valid)
     return {
+        "update_kl": update_kl,
+        "data_to_divergence": total(valid) / update_kl,
         "explained_variance": explained,
         "surrogate_variance": weighted_variance(surrogate, valid),
         "kept_surrogate_variance": weighted_variance(surrogate, kept),

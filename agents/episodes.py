@@ -1,14 +1,19 @@
 """Totals of the training episodes. They stay on the device until a row is read."""
 
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents import ranks
 from seedbed.agents.rollout import History
 from seedbed.agents.scan import running_sums
+from seedbed.agents.trees import map_tensors
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import sides_of
+
+_MAX_SAMPLES = 2**20
 
 
 def episode_signal(name: str, sums: Tensor, took_part: Tensor) -> Tensor:
@@ -51,10 +56,17 @@ class Episodes(nn.Module):
         self.signals: Any = nn.ModuleDict({name: Signal(shape) for name in spaces.signals})
 
     def add(self, history: History) -> None:
+        """A few steps at a time if there are many envs, since the sums are kept in float64."""
+        n_steps, per_step = history.reward.shape[1], history.reward[0, 0].numel()
+        length = max(1, _MAX_SAMPLES // per_step)
+        for times in (slice(first, first + length) for first in range(0, n_steps, length)):
+            self._add(map_tensors(itemgetter((slice(None), times)), history))
+
+    def _add(self, history: History) -> None:
         reward, ended, active = history.reward.double(), history.ended, history.active
         acted = torch.ones_like(reward) if active is None else active.double()
         if active is not None:
-            self.idle_steps += (~active.any(-1)).flatten(1).sum(1)
+            self.idle_steps += _by_run(~active.any(-1))
             if not self.turns:
                 reward, ended = reward * active, ended & active
         over = ended if history.over is None else history.over.expand_as(ended)
@@ -67,13 +79,13 @@ class Episodes(nn.Module):
         counted = over if history.over is None else over & (so_far(lives, ended.double()) > 0)
         for name, signal in self.signals.items():
             each = so_far(signal.unfinished, getattr(history, name) * acted)
-            signal.total += episode_signal(name, each, counted).flatten(1).sum(1)
+            signal.total += _by_run(episode_signal(name, each, counted))
         for side, agents in enumerate(self.sides.values()):
             count = counted[..., agents].sum(-1)
             for column, x in enumerate(sums):
                 means = (x * counted)[..., agents].sum(-1) / count.clamp(min=1)
-                self.totals[:, side, column] += means.flatten(1).sum(1)
-            self.totals[:, side, 2] += (count > 0).flatten(1).sum(1)
+                self.totals[:, side, column] += _by_run(means)
+            self.totals[:, side, 2] += _by_run(count > 0)
 
     def read(self) -> dict[str, Tensor]:
         returns, lengths, count = self.totals.clone().unbind(2)
@@ -89,3 +101,7 @@ class Episodes(nn.Module):
             "episodes": count[:, 0].long(),
             "idle_steps": self.idle_steps,
         }
+
+
+def _by_run(x: Tensor) -> Tensor:
+    return ranks.pooled(x.flatten(1).sum(1))

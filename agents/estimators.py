@@ -1,6 +1,6 @@
 """Estimators turn a rollout into advantages. They own the critic and its loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,11 @@ from seedbed.agents.batch import Batch, Estimate
 from seedbed.agents.features import Features
 from seedbed.agents.networks import MLP
 from seedbed.agents.normalizers import RewardScaler, ValueScaler
+from seedbed.agents.parts import Setup
 from seedbed.agents.policy import Policy
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
 from seedbed.agents.scan import scan
-from seedbed.agents.settings import Settings
-from seedbed.agents.squads import Squad
 from seedbed.agents.tensors import align
 from seedbed.envs.spaces import Observations
 from seedbed.envs.streams import Stream
@@ -84,12 +83,11 @@ class ValueEstimator(Estimator):
     def __init__(
         self,
         advantages: Callable[[Valued, Scalars, bool], Tensor],
-        squad: Squad,
-        settings: Settings,
-        seeds: Sequence[int],
+        setup: Setup,
         sees: Observations | None = None,
     ) -> None:
         super().__init__()
+        squad, settings, seeds = setup.squad, setup.settings, setup.seeds
         self.advantages, self.settings = advantages, settings
         stream = Stream(seeds, "critic")
         self.features = Features(sees or squad.spaces.observations, settings, stream)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents import ranks
 from seedbed.agents.rollout import History
 from seedbed.agents.tensors import align
 
@@ -20,7 +21,7 @@ class Health(nn.Module):
 
     def __init__(self, n_runs: int, n_steps: int, n_envs: int) -> None:
         super().__init__()
-        self.n_steps, self.n_envs = n_steps, n_envs
+        self.n_steps, self.n_envs = n_steps, n_envs * ranks.size
         self.register_buffer("alive", torch.ones(n_runs, 1, dtype=torch.bool))
         self.register_buffer("iterations", torch.zeros(n_runs, 1, dtype=torch.int64))
         self.register_buffer("env_fault", torch.full((n_runs, 1), -1))
@@ -38,8 +39,10 @@ class Health(nn.Module):
         fields = (history.obs, history.reward, history.final_obs)
         # x * 0 is 0 for finite x and NaN otherwise, so a sum of them cannot overflow.
         broken = torch.stack([(x * 0).flatten(3).sum(3) != 0 for x in fields], dim=2).flatten(1)
-        fails = self.alive & broken.any(1, keepdim=True)
-        first = broken.float().argmax(1, keepdim=True)
+        first, share = broken.float().argmax(1, keepdim=True), self.n_envs // ranks.size
+        first = first + first // share * (self.n_envs - share) + ranks.rank * share
+        first = ranks.pooled(torch.where(broken.any(1, keepdim=True), first, -1), largest=True)
+        fails = self.alive & (first >= 0)
         self.env_fault.copy_(torch.where(fails, first, self.env_fault))
         self.iterations += self.alive
         self.alive &= ~fails

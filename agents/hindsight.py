@@ -16,7 +16,7 @@ def hindsight_times(
     form, which spares a table of [time, time] weights for every env.
     """
     goes_on = (~ended).double()
-    goes_on[:, -1] = 0
+    goes_on[:, -1].zero_()
     later = scan(goes_on, goes_on, goes_on[:, -1], reverse=True, fused=fused)
     gamma = align(gamma, later).double().clamp(1e-12, 1 - 1e-9)
     own, log_gamma = align(own_weight, later).double(), gamma.log()

@@ -4,7 +4,6 @@ The advantage is (A_reward - m * A_cost) / (1 + m). The multiplier m rises while
 than the limit, and falls while they cost less.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -13,13 +12,12 @@ from torch import Tensor, nn
 from seedbed.agents.batch import Batch, Estimate
 from seedbed.agents.estimators import Estimator, ValueEstimator, gae
 from seedbed.agents.optimizers import RULES, adam_step
+from seedbed.agents.parts import Setup
 from seedbed.agents.policy import Policy
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
 from seedbed.agents.scan import running_sums
-from seedbed.agents.settings import Settings
-from seedbed.agents.squads import Squad
-from seedbed.agents.tensors import standardize, weighted_mean
+from seedbed.agents.tensors import standardize, total, weighted_mean
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import stream_key
@@ -64,13 +62,14 @@ class Multiplier(nn.Module):
 class LagrangianEstimator(Estimator):
     unfinished: Tensor  # [run, env, agent]: the cost of the episodes under way
 
-    def __init__(self, squad: Squad, settings: Settings, seeds: Sequence[int]) -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__()
+        settings, seeds = setup.settings, [stream_key(seed, "cost") for seed in setup.seeds]
         self.fused = settings.fused
-        self.reward = ValueEstimator(gae, squad, settings, seeds)
+        self.reward = ValueEstimator(gae, setup)
         # Costs keep their units, which the multiplier prices. Only the critic's output is scaled.
         raw = replace(settings, normalize_reward=False, sign_reward=False, normalize_value=True)
-        self.cost = ValueEstimator(gae, squad, raw, [stream_key(seed, "cost") for seed in seeds])
+        self.cost = ValueEstimator(gae, replace(setup, settings=raw, seeds=seeds))
         self.cost.scales_reward = False
         self.multiplier = Multiplier(len(seeds))
         self.register_buffer("unfinished", torch.zeros(len(seeds), settings.n_envs, 1).double())
@@ -81,7 +80,7 @@ class LagrangianEstimator(Estimator):
         cost, ended = rollout.history.cost * active, rollout.ended & active
         sums = running_sums(cost.double(), ended, cost.new_ones(()), self.unfinished, self.fused)
         episode_cost = weighted_mean(sums.flatten(1), ended.flatten(1))
-        multiplier = self.multiplier(episode_cost, ended.flatten(1).any(1, keepdim=True), scalars)
+        multiplier = self.multiplier(episode_cost, total(ended.flatten(1)) > 0, scalars)
 
         of_reward = self.reward(rollout, policy, scalars)
         of_cost = self.cost(replace(rollout, reward=cost), policy, scalars)

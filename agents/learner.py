@@ -1,24 +1,27 @@
 """The update of one squad: estimate advantages, then take a step for each minibatch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents import ranks
 from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.batch import Batch
 from seedbed.agents.diagnostics import Updates, approx_kl, describe_batch
 from seedbed.agents.distributions import Distribution
 from seedbed.agents.health import Health
-from seedbed.agents.objectives import inputs_of
 from seedbed.agents.optimizers import Optimizer
+from seedbed.agents.parts import Setup, call_by_name
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
 from seedbed.agents.settings import Settings
 from seedbed.agents.squads import Squad
-from seedbed.agents.tensors import standardize, weighted_mean
+from seedbed.agents.tensors import standardize, total, weighted_mean
+from seedbed.agents.trees import map_tensors
 
 
 class Learner(nn.Module):
@@ -34,17 +37,17 @@ class Learner(nn.Module):
     ) -> None:
         super().__init__()
         self.settings = settings = runs[0]
-        n_samples = settings.steps_per_iteration * squad.own.n_agents
-
         self.policy = algorithm.policy(squad.spaces, runs, seeds)
-        self.estimator = algorithm.estimator(squad, settings, seeds)
+        setup = Setup(squad, settings, seeds, self.policy)
+        self.estimator = algorithm.estimator(setup)
         self.objective = algorithm.objective_for(settings)
-        self.sampler = algorithm.sampler(settings, seeds, n_samples)
+        self.sampler = algorithm.sampler(setup)
+        self.terms: Any = nn.ModuleList(make(setup) for make in algorithm.terms)
         self.adaptation = algorithm.adaptation_for(settings)
 
         self.scalars = Scalars(runs)
-        self.optimizer = Optimizer(self.policy.parameters(), self.estimator.parameters(), settings)
-        self.updates = Updates(len(runs))
+        self.optimizer = Optimizer(self.policy, (self.estimator, self.terms), settings)
+        self.updates = Updates(len(runs), algorithm.logs)
         self.register_buffer("updating", torch.ones(len(runs), 1).bool(), persistent=False)
 
     def update(self, health: Health, measure: bool = False) -> None:
@@ -54,12 +57,22 @@ class Learner(nn.Module):
         if self.adaptation is not None:
             self.adapt()
 
+    def prepare(self, remaining: Tensor) -> None:
+        self.scalars.schedule(remaining)
+        for term in self.terms:
+            term.before_rollout(self.policy, self.scalars)
+
     @torch.no_grad()
     def estimate(self, health: Health) -> Batch:
-        with health.protecting(self.estimator):
+        with health.protecting(self.estimator, self.terms):
             estimate = self.estimator(self.rollout, self.policy, self.scalars)
+            for term in self.terms:
+                estimate = term.after_estimate(self.rollout, estimate, self.scalars)
         self.updating.copy_(health.alive)
-        return Batch.flatten(self.rollout, estimate)
+        batch = Batch.flatten(self.rollout, estimate)
+        if self.settings.normalize_advantage and self.settings.advantage_scope == "rollout":
+            batch = replace(batch, standardized=standardize(batch.estimate.advantage, batch.valid))
+        return batch
 
     @torch.no_grad()
     def minibatches(self, first_epoch: bool) -> tuple[Tensor, Tensor]:
@@ -67,88 +80,97 @@ class Learner(nn.Module):
 
     def learn(self, health: Health, indices: Tensor, weights: Tensor, measure: bool) -> None:
         """One gradient step for every run. `indices` and `weights` are [run, sample]."""
-        settings, scalars = self.settings, self.scalars
+        settings, scalars, count = self.settings, self.scalars, total(weights)
         batch = replace(self.batch.select(indices), valid=weights)
-        count = weights.sum(1, keepdim=True)
-        share = weights / count.clamp(min=1)
-
-        advantage = batch.estimate.advantage
         if settings.normalize_advantage and settings.advantage_scope == "minibatch":
-            advantage = standardize(advantage, weights)
-        elif settings.normalize_advantage:
-            advantage = standardize(self.batch.estimate.advantage, self.batch.valid)
-            advantage = advantage.gather(1, indices)
-
-        dist = self.policy.replay(batch.obs, batch.memory, batch.breaks, batch.action_mask)
-        log_prob = dist.log_prob(batch.action)
-        # Weighted, or a sample that does not count could still overflow into a NaN gradient.
-        log_ratio = (log_prob - batch.old_log_prob) * weights
-        ratio, entropy = log_ratio.exp(), dist.entropy()
-        objective = self._objective(
-            ratio=ratio,
-            advantage=advantage,
-            log_prob=log_prob,
-            old_log_prob=batch.old_log_prob,
-            dist=dist,
-            old_dist=batch.old_dist,
-        )
-        value_loss = self.estimator.loss(batch, scalars)
-        loss = scalars.vf_coef * value_loss - objective - scalars.ent_coef * entropy
-
-        # The mean within each run and the sum over runs, so no run's gradient depends on another.
-        grads = torch.autograd.grad((loss * share).sum(), self.optimizer.targets)
+            batch = replace(batch, standardized=standardize(batch.estimate.advantage, weights))
+        grads, means = self._accumulate(batch, count.clamp(min=1), measure)
 
         with torch.no_grad():
             if scalars.target_kl is not None:
-                kl = weighted_mean(approx_kl(ratio, log_ratio), weights)
-                self.updating &= ~(kl > 1.5 * scalars.target_kl)
+                self.updating &= ~(means["approx_kl"] > 1.5 * scalars.target_kl)
             active = self.updating & health.alive & (count > 0)
             norm = self.optimizer.step(grads, active, scalars)
             health.check_gradient(norm, active)
-            self.updates.watch(ratio, share, active)
+            for term in self.terms:
+                term.after_step(self.policy, active & health.alive, scalars)
+            self.updates.watch(means["ratio_deviation"], active)
             if measure:
-                deviation = (ratio - 1).abs()
-                self.updates.add(
-                    share,
-                    active,
-                    policy_loss=-objective,
-                    value_loss=value_loss,
-                    entropy=entropy,
-                    approx_kl=approx_kl(ratio, log_ratio),
-                    clip_fraction=deviation > scalars.clip_range,
-                    ratio_deviation=deviation,
-                    grad_norm=norm,
-                )
+                self.updates.add(means | {"grad_norm": norm}, active)
+
+    def losses(self, batch: Batch, measure: bool) -> dict[str, Tensor]:
+        """The loss under "loss", and what is logged about it. All are [run, sample]."""
+        scalars, estimate = self.scalars, batch.estimate
+        dist = self.policy.replay(batch.obs, batch.memory, batch.breaks, batch.action_mask)
+        log_prob = dist.log_prob(batch.action)
+        # Weighted, or a sample that does not count could still overflow into a NaN gradient.
+        log_ratio = (log_prob - batch.old_log_prob) * batch.valid
+        ratio, entropy = log_ratio.exp(), dist.entropy()
+
+        inputs = {**scalars.by_name(), **vars(batch), **estimate.notes}
+        inputs |= {"batch": batch, "dist": dist, "log_prob": log_prob, "ratio": ratio}
+        inputs["advantage"] = (
+            estimate.advantage if batch.standardized is None else batch.standardized
+        )
+        given, extra_losses = dict[str, Tensor](), []
+        for term in self.terms:
+            result = call_by_name(term, inputs | given)
+            given |= result if isinstance(result, Mapping) else {"loss": result}
+            extra_losses += [given.pop("loss")] if "loss" in given else []
+        objective = call_by_name(self.objective, inputs | given)
+        value_loss = self.estimator.loss(batch, scalars)
+        loss = scalars.vf_coef * value_loss - objective - scalars.ent_coef * entropy
+
+        values = {"loss": sum(extra_losses, loss)}
+        with torch.no_grad():
+            values["ratio_deviation"] = (ratio - 1).abs()
+            if measure or scalars.target_kl is not None:
+                values["approx_kl"] = approx_kl(ratio, log_ratio)
+            if measure:
+                values["clip_fraction"] = values["ratio_deviation"] > scalars.clip_range
+                values |= {"policy_loss": -objective, "value_loss": value_loss, "entropy": entropy}
+                values |= {name: given[name] for name in self.updates.own if name in given}
+        return values
 
     @torch.no_grad()
     def adapt(self) -> None:
         old: Any = self.batch.old_dist
         assert self.adaptation is not None
-        self.adaptation(old.kl(self._distribution(self.batch)), self.batch.valid, self.scalars)
+        self.adaptation(old.kl(self._distribution()), self.batch.valid, self.scalars)
 
     @torch.no_grad()
     def describe(self) -> dict[str, Tensor]:
-        clipped = weighted_mean(self.policy.clipped_share(self.batch.action), self.batch.valid)
-        row = describe_batch(self.batch, self._ratio(), self.sampler.kept)
-        return (
-            row | {"clipped_actions": clipped} | self.estimator.describe(self.batch, self.scalars)
-        )
+        batch, dist = self.batch, self._distribution()
+        old: Any = batch.old_dist
+        row = describe_batch(batch, self._ratio(dist), old.kl(dist), self.sampler.kept)
+        row["clipped_actions"] = weighted_mean(self.policy.clipped_share(batch.action), batch.valid)
+        return row | self.estimator.describe(batch, self.scalars)
 
     def metrics(self) -> dict[str, Tensor]:
         scheduled = ("learning_rate", "clip_range", "kl_coef")
         row = self.updates.read() | self.describe()
         return row | {name: getattr(self.scalars, name) for name in scheduled}
 
-    def _distribution(self, batch: Batch) -> Distribution:
-        """One step on from each stored memory."""
-        return self.policy(batch.obs, batch.memory, batch.action_mask)[0]
+    def _accumulate(
+        self, batch: Batch, count: Tensor, measure: bool
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """The gradients, and the means [run, 1], in as many passes as the minibatch needs."""
+        chunk, sums = self.settings.steps_per_chunk, list[Tensor]()
+        size = max(self.settings.samples_per_pass // chunk, 1) * chunk
+        for first in range(0, batch.valid.shape[1], size):
+            part = map_tensors(itemgetter((slice(None), slice(first, first + size))), batch)
+            values, share = self.losses(part, measure), part.valid / count
+            # The mean within each run and the sum over runs, so no run's gradient feels another.
+            grads = torch.autograd.grad((values.pop("loss") * share).sum(), self.optimizer.targets)
+            new = [*grads, *((x.detach() * share).sum(1, keepdim=True) for x in values.values())]
+            sums = [a + b for a, b in zip(sums, new, strict=True)] if sums else new
+        sums = ranks.all_pooled(sums)
+        return sums[: len(grads)], dict(zip(values, sums[len(grads) :], strict=True))
 
-    def _ratio(self) -> Tensor:
-        log_prob = self._distribution(self.batch).log_prob(self.batch.action)
+    def _distribution(self) -> Distribution:
+        """Over the whole batch, one step on from each stored memory."""
+        return self.policy(self.batch.obs, self.batch.memory, self.batch.action_mask)[0]
+
+    def _ratio(self, dist: Distribution | None = None) -> Tensor:
+        log_prob = (dist or self._distribution()).log_prob(self.batch.action)
         return ((log_prob - self.batch.old_log_prob) * self.batch.valid).exp()
-
-    def _objective(self, **inputs: Any) -> Tensor:
-        def find(name: str) -> Any:
-            return inputs[name] if name in inputs else getattr(self.scalars, name)
-
-        return self.objective(**{name: find(name) for name in inputs_of(self.objective)})

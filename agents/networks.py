@@ -29,7 +29,7 @@ class MLP(nn.Module):
         super().__init__()
         self.sizes = tuple(sizes)
         self.activation = _ACTIVATIONS[settings.activation]
-        self.layer_norm = settings.layer_norm
+        self.layer_norm, self.samples_per_pass = settings.layer_norm, settings.samples_per_pass
         shapes = list(itertools.pairwise(sizes))
         self._pieces = [count for n_in, n_out in shapes for count in (n_in * n_out, n_out)]
         self._pieces.append(-sum(self._pieces) % 16)
@@ -64,12 +64,19 @@ class MLP(nn.Module):
         """[run, ..., input] to [run, ..., output]."""
         if self._fused and self._fused.accepts(x):
             return self._fused(self.weights, x)
+        rows = x.flatten(1, -2)
+        if isinstance(count := rows.shape[1], int) and count > self.samples_per_pass:
+            y = torch.cat([self._pass(part) for part in rows.split(self.samples_per_pass, 1)], 1)
+        else:
+            y = self._pass(rows)
+        return y.view(*x.shape[:-1], -1)
+
+    def _pass(self, h: Tensor) -> Tensor:
         *hidden, (output_matrix, output_bias) = self.layers(self.weights)
-        h = x.flatten(1, -2)
         for matrix, bias in hidden:
             h = torch.baddbmm(bias, h, matrix)
             h = self.activation(functional.layer_norm(h, h.shape[2:]) if self.layer_norm else h)
-        return torch.baddbmm(output_bias, h, output_matrix).view(*x.shape[:-1], -1)
+        return torch.baddbmm(output_bias, h, output_matrix)
 
 
 def orthogonal(gaussian: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents import ranks
 from seedbed.agents.scan import running_sums
-from seedbed.agents.tensors import align, weighted_mean
+from seedbed.agents.tensors import align, total, weighted_mean
 
 
 class RunningMoments(nn.Module):
@@ -23,15 +24,15 @@ class RunningMoments(nn.Module):
         x = x.flatten(1, -2).double()
         weights = None if valid is None else valid.flatten(1).unsqueeze(-1)
 
-        def total(values: Tensor) -> Tensor:
-            return (values if weights is None else values * weights).sum(1, keepdim=True)
+        def kept(values: Tensor) -> Tensor:
+            return total(values if weights is None else values * weights)
 
-        count = self.count + (x.shape[1] if weights is None else weights.sum(1, keepdim=True))
+        count = self.count + (x.shape[1] * ranks.size if weights is None else total(weights))
         divisor = count.clamp(min=1)
-        mean = self.mean + total(x - self.mean) / divisor
+        mean = self.mean + kept(x - self.mean) / divisor
         # Squares about the new mean, so that nothing large is subtracted.
         old_squares = self.count * (self.var + (mean - self.mean).square())
-        self.var.copy_((old_squares + total((x - mean).square())) / divisor)
+        self.var.copy_((old_squares + kept((x - mean).square())) / divisor)
         self.mean.copy_(mean)
         self.count.copy_(count)
 

@@ -7,7 +7,6 @@ An objective asks for what it needs by the names of its parameters:
     any per-run setting, such as clip_range     [run, 1]
 """
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +14,11 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.distributions import Distribution, Gaussian
+from seedbed.agents.parts import call_by_name
 from seedbed.agents.settings import PER_RUN
-from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.errors import UsageError
 
 Objective = Callable[..., Tensor]
-
-_SAMPLE_INPUTS = ("ratio", "advantage", "log_prob", "old_log_prob", "dist", "old_dist")
 
 
 def clip_objective(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
@@ -61,16 +59,6 @@ TRUST_REGIONS: dict[str, Objective] = {
 }
 
 
-def inputs_of(objective: Objective) -> list[str]:
-    """The names that an objective asks for. Other parameters must have defaults."""
-    known = (*_SAMPLE_INPUTS, *PER_RUN)
-    parameters = inspect.signature(objective).parameters
-    for name, parameter in parameters.items():
-        if name not in known and parameter.default is parameter.empty:
-            raise unknown("objective parameter", name, known)
-    return [name for name in parameters if name in known]
-
-
 def check_objective(objective: Objective) -> None:
     """Try a user's objective on two runs, then on the first beside another second run."""
 
@@ -84,7 +72,7 @@ def check_objective(objective: Objective) -> None:
         for name, mean in zip(("dist", "old_dist"), draws[3:].unsqueeze(-1), strict=True):
             inputs[name] = Gaussian(mean, mean)
         with torch.random.fork_rng(devices=[]):
-            result = objective(**{name: inputs[name] for name in inputs_of(objective)})
+            result = call_by_name(objective, inputs)
         if getattr(result, "shape", None) != (2, 7):
             raise UsageError(
                 "An objective must return one value per run and sample: [run, sample]. "

@@ -1,6 +1,6 @@
 """Adam and RMSprop with a rate, a gradient clip, a step count and an on-off switch per run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,19 +17,21 @@ RULES = {"adam": (0.9, 0.999, True), "rmsprop": (0.0, 0.99, False)}
 class Optimizer(nn.Module):
     count: Tensor
 
-    def __init__(
-        self, policy: Iterable[Tensor], critic: Iterable[Tensor], settings: Settings
-    ) -> None:
+    def __init__(self, policy: nn.Module, others: Sequence[nn.Module], settings: Settings) -> None:
         super().__init__()
-        groups = [[p for p in group if p.numel()] for group in (policy, critic)]
-        self.targets = (*groups[0], *groups[1])  # each [run, ...]
-        self.n_policy, self.separate_clips = len(groups[0]), settings.separate_clips
+        self.owners = (policy, *others)  # a tuple, so that they are not saved a second time
+        self.n_policy, self.separate_clips = len(_trained(policy)), settings.separate_clips
         self.beta1, self.beta2, self.corrected = RULES[settings.optimizer]
         self.fused = settings.fused
         self.register_buffer("count", torch.zeros(len(self.targets[0]), 1, dtype=torch.int64))
         for index, target in enumerate(self.targets):
             self.register_buffer(f"mean_{index}", torch.zeros_like(target))
             self.register_buffer(f"square_{index}", torch.zeros_like(target))
+
+    @property
+    def targets(self) -> list[Tensor]:
+        """Each is [run, ...]. Not kept, since moving to another device may replace them."""
+        return [parameter for owner in self.owners for parameter in _trained(owner)]
 
     @torch.no_grad()
     def step(self, grads: Sequence[Tensor], active: Tensor, scalars: Scalars) -> Tensor:
@@ -60,6 +62,10 @@ class Optimizer(nn.Module):
             per_run = (active, self.count, scales[group], rates[group], scalars.optimizer_eps)
             apply(state, grad, per_run, (self.beta1, self.beta2, self.corrected))
         return norm
+
+
+def _trained(module: nn.Module) -> list[Tensor]:
+    return [p for p in module.parameters() if p.numel() and p.requires_grad]
 
 
 def _clip(norm: Tensor, limit: Tensor | None) -> Tensor:

@@ -5,17 +5,21 @@ come first, the rest have weight 0, and a run sits out any minibatch that is emp
 That equals deleting the samples: minibatches stay full and there are fewer of them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from seedbed.agents.batch import Batch
+from seedbed.agents.fused.replay import launch
+from seedbed.agents.parts import Setup
 from seedbed.agents.scalars import Scalars
-from seedbed.agents.settings import Settings
 from seedbed.agents.tensors import standardize
 from seedbed.envs.streams import Stream
+
+_LONG = 2**16
 
 
 class Shuffle(nn.Module):
@@ -26,8 +30,9 @@ class Shuffle(nn.Module):
 
     kept: Tensor
 
-    def __init__(self, settings: Settings, seeds: Sequence[int], n_samples: int) -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__()
+        settings, seeds, n_samples = setup.settings, setup.seeds, setup.n_samples
         self.size = min(settings.minibatch_size or n_samples, n_samples)
         self.stream = Stream(seeds, "shuffle")
         self.length, self.n_steps = settings.steps_per_chunk, settings.n_steps
@@ -79,7 +84,15 @@ class Shuffle(nn.Module):
 def _random_order(first: Tensor, stream: Stream) -> Tensor:
     """A permutation per run that starts with the samples where `first` [run, sample] is true."""
     keys = stream.integers(first.shape[1]) & (2**62 - 1)  # integers, since floats would tie
-    return (keys + (~first).long() * 2**62).argsort(dim=1)
+    keys |= (~first).long() * 2**62
+    if not keys.is_cpu or keys.shape[1] <= _LONG:
+        return keys.argsort(dim=1)
+    # Sorting values is ten times as fast as ranking them, so each key carries its own index.
+    low = 2 ** (keys.shape[1] - 1).bit_length() - 1
+    keys &= ~low
+    keys |= torch.arange(keys.shape[1])
+    launch(np.ndarray.sort, keys, as_numpy=True)
+    return keys.bitwise_and_(low)
 
 
 class Dropout(Shuffle):
@@ -89,10 +102,10 @@ class Dropout(Shuffle):
     nor its authors' code; docs/algorithms.md lists the choices made.
     """
 
-    def __init__(self, settings: Settings, seeds: Sequence[int], n_samples: int) -> None:
-        super().__init__(settings, seeds, n_samples)
-        self.rule = settings.drop_rule
-        self.drop_stream = Stream(seeds, "drop")
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.rule = setup.settings.drop_rule
+        self.drop_stream = Stream(setup.seeds, "drop")
 
     def forward(
         self, batch: Batch, first_epoch: bool, ratio: Callable[[], Tensor], scalars: Scalars

@@ -10,7 +10,10 @@ from seedbed.agents.tensors import weighted_mean
 
 
 class Scalars(nn.Module):
-    """Each per-run setting is an attribute of shape [run, 1], changed only in place."""
+    """Each per-run setting is an attribute of shape [run, 1], changed only in place.
+
+    So is `progress`, the share of the rollouts that were done before this one.
+    """
 
     def __init__(self, runs: Sequence[Settings]) -> None:
         super().__init__()
@@ -19,6 +22,7 @@ class Scalars(nn.Module):
             column = None if values[0] == [None] else torch.tensor(values, dtype=torch.float32)
             # Only the KL weights depend on history; the rest follows from the settings.
             self.register_buffer(name, column, persistent=name.endswith("kl_coef"))
+        self.register_buffer("progress", torch.zeros(len(runs), 1), persistent=False)
         schedules = {"learning_rate": runs[0].lr_schedule, "clip_range": runs[0].clip_schedule}
         self._decaying = [name for name, schedule in schedules.items() if schedule == "linear"]
         for name in self._decaying:
@@ -27,8 +31,12 @@ class Scalars(nn.Module):
     def __getattr__(self, name: str) -> Tensor:
         return super().__getattr__(name)  # type: ignore[return-value]
 
+    def by_name(self) -> dict[str, Tensor | None]:
+        return dict(self._buffers)
+
     def schedule(self, remaining: Tensor) -> None:
         """`remaining` [run, 1] falls from 1 towards 0 over training."""
+        self.progress.copy_(1 - remaining)
         for name in self._decaying:
             getattr(self, name).copy_(getattr(self, f"first_{name}") * remaining)
 

@@ -23,6 +23,7 @@ from seedbed.envs.errors import unknown
 LOG_STD_MIN = -5.0
 
 _SCHEDULE = one_of("constant", "linear")
+_FROM_ONE = number("a number of at least 1", lambda x: x >= 1)
 _ABOVE_MIN = number(f"a number above {LOG_STD_MIN:g}", lambda x: x > LOG_STD_MIN)
 
 
@@ -101,6 +102,22 @@ class Settings:
         "minibatch", one_of("minibatch", "rollout"), "what advantages are standardised over"
     )
 
+    # Scaling
+    rescale_to: int | None = _shared(
+        None, COUNT.or_none(), "take the other settings, and rescale them to this many envs"
+    )
+    rescale_rule: str = _shared(
+        "more-minibatches",
+        one_of("more-minibatches", "fixed-count", "square-root", "ewma"),
+        "keep the minibatch's size; or their count; also raise the step size; or ppo-ewma's rules",
+    )
+    anchor_age: float = _per_run(
+        8.0, NON_NEGATIVE, "mean age of ppo-ewma's anchor, in gradient steps"
+    )
+    advantage_span: float = _per_run(
+        1.0, _FROM_ONE, "rollouts over which ppo-ewma standardises advantages"
+    )
+
     # Goals and costs
     embedding_size: int = _shared(32, COUNT, "width of cppo's two embeddings")
     energy: str = _shared(
@@ -173,6 +190,10 @@ class Settings:
     checkpoint_seconds: float = _shared(60.0, NON_NEGATIVE, "time between checkpoints")
     precision: str = _shared("float32", one_of("float32", "float64"), "of the learner, not the env")
     fused: bool = _shared(True, SWITCH, "use the CPU fast path; false runs plain torch")
+    cuda_graphs: bool = _shared(True, SWITCH, "on a GPU, capture the rollout and the update")
+    samples_per_pass: int = _shared(
+        65_536, COUNT, "per run; a larger minibatch accumulates its gradient over several passes"
+    )
 
     @property
     def steps_per_iteration(self) -> int:

@@ -1,16 +1,18 @@
 """The one training loop. It runs a batch of runs, and never asks which algorithm they are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents import ranks
 from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.collector import Collector, Player
 from seedbed.agents.diagnostics import pool
 from seedbed.agents.episodes import Episodes
 from seedbed.agents.fused.replay import Replayed
+from seedbed.agents.graphs import Captured
 from seedbed.agents.health import Health
 from seedbed.agents.learner import Learner
 from seedbed.agents.rollout import Rollout
@@ -49,11 +51,18 @@ class Trainer(nn.Module):
 
         # Each phase has fixed shapes and keeps its state in tensors, so it can be replayed.
         if settings.fused and self.health.alive.is_cpu:
-            _replay(self, "collect")
-            _replay(self.collector, "play")
-            for learner in learners:
-                _replay(learner, "estimate", "minibatches", "learn", "adapt", "describe")
-            env.accelerate(Replayed)
+            _wrap(Replayed, self.collector, "play")
+            self.accelerate(Replayed, with_env=True)
+        elif settings.cuda_graphs and self.health.alive.is_cuda and ranks.size == 1:
+            self.accelerate(Captured, with_env=env.capturable)
+
+    def accelerate(self, wrapper: Callable[[Any], Any], with_env: bool) -> None:
+        if with_env:
+            _wrap(wrapper, self, "collect")
+        if wrapper is Replayed or not with_env:  # graphs do not nest
+            self.collector.env.accelerate(wrapper)
+        for learner in self.learners:
+            _wrap(wrapper, learner, "estimate", "minibatches", "learn", "adapt", "describe")
 
     def iterate(self, measure: bool = False) -> None:
         """One rollout and its update. With `measure`, `metrics` can describe it afterwards."""
@@ -65,8 +74,7 @@ class Trainer(nn.Module):
     @torch.no_grad()
     def collect(self) -> list[Rollout]:
         for learner in self.learners:
-            remaining = 1 - self.health.iterations.double() / self.settings.n_iterations
-            learner.scalars.schedule(remaining)
+            learner.prepare(1 - self.health.iterations.double() / self.settings.n_iterations)
         with self.health.protecting(*(policy.obs_moments for policy in self.policies)):
             rollouts = self.collector(self.policies, self.learners[0].scalars.noise_correlation)
             self.health.check_history(rollouts[0].history)
@@ -76,7 +84,7 @@ class Trainer(nn.Module):
     def metrics(self) -> dict[str, list[float]]:
         """A row for each run, after `iterate(measure=True)`. Reading it restarts the counts."""
         row = self.episodes.read() | pool([learner.metrics() for learner in self.learners])
-        row["nan_resets"] = self.collector.faults
+        row["nan_resets"] = ranks.pooled(self.collector.faults)
         row |= self.collector.env.measure(self._probabilities)
         return {name: values.flatten().tolist() for name, values in row.items()}
 
@@ -90,6 +98,6 @@ class Trainer(nn.Module):
         return torch.cat(parts, dim=2)
 
 
-def _replay(owner: nn.Module, *phases: str) -> None:
+def _wrap(wrapper: Callable[[Any], Any], owner: nn.Module, *phases: str) -> None:
     for phase in phases:
-        setattr(owner, phase, Replayed(getattr(owner, phase)))
+        setattr(owner, phase, wrapper(getattr(owner, phase)))

@@ -10,10 +10,10 @@ from seedbed.envs.multi import game
 from seedbed.envs.multi.names import among
 from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze, maze_arguments
 from seedbed.envs.native.mpe.tasks import SCENARIOS, default_arguments, mpe_task
-from seedbed.envs.native.tasks import TASKS, Task
+from seedbed.envs.native.tasks import OWN_TASKS, TASKS, Task
 from seedbed.envs.source import EnvSource
 
-ONLY_NATIVE = (*MAZES, game.NAME)
+ONLY_NATIVE = (*OWN_TASKS, *MAZES, game.NAME)
 NATIVE = (*TASKS, *SCENARIOS, *ONLY_NATIVE)
 
 
@@ -29,18 +29,21 @@ def native_arguments(name: str) -> dict[str, Any]:
         return maze_arguments(name)
     if name == game.NAME:
         return asdict(game.Game())
-    return {"max_episode_steps": TASKS[name].max_episode_steps}
+    return {"max_episode_steps": (TASKS | OWN_TASKS)[name].max_episode_steps}
 
 
 def native_source(name: str, kwargs: Mapping[str, Any]) -> EnvSource:
+    rules: Any
+    make: Any
     if name == game.NAME:
-        rules = game.Game(**kwargs)
-        return EnvSource(name, kwargs, rules.spaces, "native", partial(game.GameEnv, rules))
-    if name in MAZES:
-        maze = find_maze(name, kwargs)
-        return EnvSource(name, kwargs, maze.spaces, "native", partial(_maze_env, maze))
-    task = mpe_task(name, kwargs) if name in SCENARIOS else replace(TASKS[name], **kwargs)
-    return EnvSource(name, kwargs, task.spaces, "native", partial(_warp_env, task))
+        make, rules = game.GameEnv, game.Game(**kwargs)
+    elif name in MAZES:
+        make, rules = _maze_env, find_maze(name, kwargs)
+    elif name in SCENARIOS:
+        make, rules = _warp_env, mpe_task(name, kwargs)
+    else:
+        make, rules = _warp_env, replace((TASKS | OWN_TASKS)[name], **kwargs)
+    return EnvSource(name, kwargs, rules.spaces, "native", partial(make, rules), suits_gpu=True)
 
 
 def _warp_env(task: Task, *args: Any) -> Env:

@@ -53,6 +53,9 @@ class Env(ABC):
     """
 
     spaces: Spaces
+    capturable = (
+        False  # a step is only kernels on tensors that stay in place, as a CUDA graph needs
+    )
 
     @abstractmethod
     def reset(self) -> Step: ...
@@ -70,10 +73,13 @@ class Env(ABC):
             tensor.copy_(state[name])
 
     def check(self) -> None:
-        """Called after each rollout, to raise if the simulation cannot be trusted."""
+        """Raise if the simulation has failed at any time. On a CPU it follows each rollout."""
 
     def accelerate(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         """An offer: `wrap` speeds up a function of tensors that has fixed shapes."""
+
+    def use_cores(self, count: int) -> None:
+        """An offer, to a run that is alone. It must change no result."""
 
     def track_state(self) -> None:
         """Called before `reset` if a critic reads the global state, which may be costly to make."""

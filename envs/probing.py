@@ -118,7 +118,8 @@ def _adapt(
     spaces = replace(spaces, signals=signals_in(info, env.num_envs))
     notes = () if "final_obs" in info else (tensor_env.NO_FINAL_OBS,)
     make_tensors = partial(tensor_env.TensorEnv, sized, spaces)
-    return EnvSource(name, kwargs, spaces, "tensor", make_tensors, notes=notes)
+    suits_gpu = "device" in offered(factory, 1, "cpu") and "device" not in kwargs
+    return EnvSource(name, kwargs, spaces, "tensor", make_tensors, None, notes, suits_gpu)
 
 
 def _signals_of(env: Any, spaces: Spaces, start: tuple) -> tuple[str, ...]:

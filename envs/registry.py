@@ -25,7 +25,7 @@ def find_env(
     device: str = "cpu",
 ) -> EnvSource:
     """Resolve an id, an import path or a factory, and check that the env can be built."""
-    kwargs = dict(kwargs or {})
+    kwargs, device = dict(kwargs or {}), "cpu" if device == "auto" else device
     if backend not in BACKENDS:
         raise unknown("backend", backend, BACKENDS)
     limit = kwargs.get("max_episode_steps", 1)

@@ -19,3 +19,4 @@ class EnvSource:
     make: Callable[..., Env]
     n_envs: int | None = None  # the size of a vector env that cannot be told its size
     notes: tuple[str, ...] = ()  # approximations that the user should know of
+    suits_gpu: bool = False  # so that one is chosen without being asked for

@@ -6,7 +6,7 @@ alone, in a batch, on another worker or on another device, and a stream's state 
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +14,22 @@ from torch import Tensor, nn
 # SplitMix64 (Steele, Lea and Flood, 2014), with its constants as signed integers.
 _STRIDE = 0x9E3779B97F4A7C15 - 2**64
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+_CHUNK = 2**20  # hashing takes several copies in int64, so long draws are made in pieces
 
 
 def stream_key(seed: int, purpose: str) -> int:
-    digest = hashlib.blake2b(f"{seed}/{purpose}".encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little", signed=True)
+    name, _, skipped = purpose.partition("+")
+    digest = hashlib.blake2b(f"{seed}/{name}".encode(), digest_size=8).digest()
+    return _wrapped(int.from_bytes(digest, "little") + int(skipped or 0) * _STRIDE)
+
+
+def skipping(purpose: str, count: int) -> str:
+    """The purpose whose stream starts `count` numbers into this one's."""
+    return f"{purpose}+{count}" if count else purpose
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
 
 
 def _top_bits(x: Tensor, count: int) -> Tensor:
@@ -36,16 +47,31 @@ class Stream(nn.Module):
 
     def integers(self, *shape: int) -> Tensor:
         """Uniform over all of int64."""
-        offsets = torch.arange(1, math.prod(shape) + 1, device=self.position.device) * _STRIDE
-        x = self.position + offsets
-        self.position.copy_(x[:, -1:])
-        for shift, factor in _ROUNDS:
-            x = (x ^ _top_bits(x, 64 - shift)) * factor
-        return (x ^ _top_bits(x, 33)).view(-1, *shape)
+        return self._draw(shape, lambda x: x)
 
     def uniform(self, *shape: int) -> Tensor:
         """Uniform in the open interval (0, 1), so that its logarithm is finite."""
-        return (_top_bits(self.integers(*shape), 23).float() + 0.5) * 2.0**-23
+        return self._draw(shape, lambda x: (_top_bits(x, 23).float() + 0.5) * 2.0**-23)
+
+    def skip(self, count: int) -> None:
+        self.position += _wrapped(count * _STRIDE)
 
     def normal(self, *shape: int) -> Tensor:
         return math.sqrt(2) * torch.erfinv(2 * self.uniform(*shape) - 1)
+
+    def _draw(self, shape: Sequence[int], convert: Callable[[Tensor], Tensor]) -> Tensor:
+        count = math.prod(shape)
+        first = convert(self._next(min(count, _CHUNK)))
+        if count <= _CHUNK:
+            return first.view(-1, *shape)
+        whole = first.new_empty(len(first), count)
+        for number, part in enumerate(whole.split(_CHUNK, 1)):
+            part.copy_(convert(self._next(part.shape[1])) if number else first)
+        return whole.view(-1, *shape)
+
+    def _next(self, count: int) -> Tensor:
+        x = self.position + torch.arange(1, count + 1, device=self.position.device) * _STRIDE
+        self.position.copy_(x[:, -1:])
+        for shift, factor in _ROUNDS:
+            x = (x ^ _top_bits(x, 64 - shift)) * factor
+        return x ^ _top_bits(x, 33)

@@ -43,6 +43,7 @@ class TensorEnv(Env):
     ) -> None:
         self.spaces, self._run_seeds = spaces, seeds
         self._envs = [factory(n_envs, device) for _ in seeds]
+        self.capturable = bool(getattr(self._envs[0], "capturable", False))
         self._seeds = env_seeds(seeds, 1, purpose)
         self._step = Step.zeros(spaces, len(seeds), n_envs, device)
         self._stuck = torch.zeros(len(seeds), dtype=torch.bool, device=device)
@@ -99,7 +100,8 @@ class TensorEnv(Env):
         values = {"reward": reward, "terminated": terminated, "truncated": truncated}
         values |= {name: reported(info, name) for name in self.spaces.signals}
         for name, value in values.items():
-            getattr(step, name)[run, :, 0] = torch.as_tensor(value).reshape(-1)
+            flat = value if isinstance(value, float) else torch.as_tensor(value).reshape(-1)
+            getattr(step, name)[run, :, 0] = flat
         final = self._flatten(info["final_obs"]) if "final_obs" in info else step.obs[run].clone()
         self._see(run, obs, info)
         ended = (step.terminated | step.truncated)[run].unsqueeze(-1)

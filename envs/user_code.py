@@ -4,6 +4,8 @@ import hashlib
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,6 +30,25 @@ def code_hashes(path: str) -> dict[str, str]:
     """By file name, a hash of the user's file and of their modules that it imported."""
     files = _FILES[_load(path)[0].__name__]
     return {file.name: hashlib.sha256(file.read_bytes()).hexdigest()[:16] for file in files}
+
+
+@contextmanager
+def by_value() -> Iterator[None]:
+    """Within the block, pickles hold the code of the user's modules and not just their names."""
+    files, before = (
+        {f for own in _FILES.values() for f in own},
+        cloudpickle.list_registry_pickle_by_value(),
+    )
+    modules = [m for m in list(sys.modules.values()) if isinstance(m, ModuleType)]
+    own = [m for m in modules if Path(vars(m).get("__file__") or "") in files]
+    own = [module for module in own if module.__name__ not in before]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _own_files(modules: list[ModuleType]) -> list[Path]:

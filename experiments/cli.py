@@ -29,7 +29,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 for a user's mistake, 1 for a failure and 130 if interrupted."""
     try:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
-        status = arguments.run(arguments) or 0
+        if vars(arguments).pop("distributed", False):
+            from seedbed.experiments.training.on_ranks import run_on_ranks
+
+            status = run_on_ranks(lambda: arguments.run(arguments))
+        else:
+            status = arguments.run(arguments) or 0
         sys.stdout.flush()
         return status
     except (UsageError, TrainingError) as error:

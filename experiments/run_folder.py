@@ -38,6 +38,10 @@ def checkpoint_path(folder: Path, run: int, previous: bool = False) -> Path:
     return folder / "checkpoints" / f"run-{run}{'.previous' * previous}.pt"
 
 
+def origin_path(folder: Path, run: int) -> Path:
+    return folder / "checkpoints" / f"origin-{run}.pt"
+
+
 def name_values(values: Mapping[str, Any]) -> str:
     return ",".join(f"{name}={spell(value)}" for name, value in values.items())
 

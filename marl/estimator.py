@@ -1,6 +1,6 @@
 """The value estimator for teams: a choice of critic input, turns and death masking."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +9,10 @@ from torch import Tensor
 from seedbed.agents.batch import Batch, Estimate
 from seedbed.agents.estimators import Valued, ValueEstimator, penalty
 from seedbed.agents.normalizers import RunningMoments
+from seedbed.agents.parts import Setup
 from seedbed.agents.policy import Policy
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
-from seedbed.agents.settings import Settings
-from seedbed.agents.squads import Squad
 from seedbed.envs.teams import Team
 from seedbed.marl.critic_inputs import CriticInput
 from seedbed.marl.deaths import outlive_deaths
@@ -24,18 +23,17 @@ class TeamEstimator(ValueEstimator):
     def __init__(
         self,
         advantages: Callable[[Valued, Scalars, bool], Tensor],
-        squad: Squad,
-        settings: Settings,
-        seeds: Sequence[int],
+        setup: Setup,
     ) -> None:
+        squad, settings = setup.squad, setup.settings
         assert isinstance(squad.whole, Team)
         inputs = CriticInput(squad, settings.critic_input)
-        super().__init__(advantages, squad, settings, seeds, inputs.observations)
+        super().__init__(advantages, setup, inputs.observations)
         self.inputs, self.reads_state = inputs, inputs.reads_state
         self.agents, self.turns = squad.agents, squad.whole.turns
         self.moments = None
         if settings.normalize_obs and inputs.is_shared:
-            self.moments = RunningMoments(len(seeds), inputs.observations.size)
+            self.moments = RunningMoments(setup.n_runs, inputs.observations.size)
         # For each agent: its input when dead, the mean target of those steps, and their weight.
         self.dead: tuple[Tensor, Tensor, Tensor] | None = None
 

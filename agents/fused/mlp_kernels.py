@@ -2,7 +2,8 @@
 
 Samples go through in blocks that stay in the cache. `sizes` lists the widths from input to
 output, and `weights` has the layout that `MLP` describes. Hidden widths are multiples of LANES.
-`style` is the activation, and whether layers are standardised before it.
+`style` is the activation, and whether layers are standardised before it. With one row of
+`weights`, every "run" uses it: they are then the parts of a lone run's samples.
 """
 
 import numpy as np
@@ -13,6 +14,9 @@ from seedbed.agents.fused.simd import LANES, load, multiply_add, spread, store, 
 
 BLOCK = 64
 TANH, RELU, SILU = range(3)
+_LIST, _ROWS, _SAVED = "i8[::1]", "f4[:, ::1]", "f4[:, :, :, ::1]"
+FORWARD = f"void({_LIST}, {_LIST}, {_ROWS}, {_ROWS}, {_SAVED}, {_ROWS})"
+BACKWARD = f"void({_LIST}, {_LIST}, {_LIST}, {_ROWS}, {_ROWS}, {_SAVED}, {_ROWS}, {_ROWS}, {_ROWS})"
 _ZERO, _ONE = np.zeros(LANES, float32), np.ones(1, float32)
 
 # A minimax fit of tanh(x) = x P(x^2) / Q(x^2) for |x| < 7.9, beyond which float32 saturates.
@@ -130,7 +134,7 @@ def _clear(array: ndarray, count: int) -> None:
         array[i] = 0
 
 
-@kernel("void(i8[::1], i8[::1], f4[:, ::1], f4[:, ::1], f4[:, :, :, ::1], f4[:, ::1])")
+@kernel(FORWARD)
 def forward(
     sizes: ndarray, style: ndarray, weights: ndarray, x: ndarray, hidden: ndarray, y: ndarray
 ) -> None:
@@ -144,7 +148,7 @@ def forward(
         for first in range(0, n_samples, BLOCK):
             rows = min(BLOCK, n_samples - first)
             saved = hidden[run % hidden.shape[0], first // BLOCK % hidden.shape[1]]
-            below, w = x[run, first * sizes[0] :], weights[run]
+            below, w = x[run, first * sizes[0] :], weights[run % len(weights)]
             for layer in range(len(sizes) - 2):
                 n_in, width, h = sizes[layer], sizes[layer + 1], saved[layer]
                 for row in range(rows):
@@ -173,10 +177,7 @@ def _transpose_layers(sizes: ndarray, starts: ndarray, w: ndarray, flipped: ndar
                 target[j * n_in + i] = source[i * width + j]
 
 
-@kernel(
-    "void(i8[::1], i8[::1], i8[::1], f4[:, ::1], f4[:, ::1], f4[:, :, :, ::1], f4[:, ::1],"
-    " f4[:, ::1], f4[:, ::1])"
-)
+@kernel(BACKWARD)
 def backward(
     sizes: ndarray,
     style: ndarray,
@@ -193,7 +194,7 @@ def backward(
     head = len(sizes) - 2
     grad, spare, flipped = scratch[0], scratch[1], scratch[2]
     for run in range(len(x)):
-        w, grad_w = weights[run], grad_weights[run]
+        w, grad_w = weights[run % len(weights)], grad_weights[run]
         _clear(grad_w, len(grad_w))
         _transpose_layers(sizes, starts, w, flipped)
         for first in range(0, n_samples, BLOCK):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.fused import kernels, mlp_kernels
+from seedbed.agents.fused.cores import n_parts, on_cores
 from seedbed.agents.fused.replay import launch
 from seedbed.agents.fused.simd import LANES
 
@@ -24,9 +25,9 @@ class FusedMLP:
         widest = max(hidden, default=0)
         per_sample = 2 * widest + 1 if layer_norm or activation == "silu" else widest
         self.block = (len(hidden), mlp_kernels.BLOCK * per_sample)
-        self.one_block = torch.empty(1, 1, *self.block, dtype=torch.float32)
-        room = max(self.block[1], sum(counts) + -sum(counts) % 16)
-        self.scratch = torch.empty(3, room, dtype=torch.float32)
+        self.room = max(self.block[1], sum(counts) + -sum(counts) % 16)
+        self._kernels: dict[tuple[str, int], Any] = {}
+        self._scratch: dict[tuple[int, ...], Tensor] = {}
 
     def accepts(self, x: Tensor) -> bool:
         return self.fits and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad
@@ -34,17 +35,37 @@ class FusedMLP:
     def __call__(self, weights: Tensor, x: Tensor) -> Tensor:
         # The kernels check no index.
         assert len(x) == len(weights) and x.shape[-1] == self.sizes[0]
-        rows = x.contiguous().view(len(x), -1)
+        parts = n_parts(len(x), x.shape[1:-1].numel())
+        rows = x.contiguous().view(len(x) * parts, -1)
         if torch.is_grad_enabled() and weights.requires_grad:
             y = _Differentiable.apply(self, weights, rows)
         else:
-            y = self.forward(weights, rows, self.one_block)
+            y = self.forward(weights, rows, self.scratch(parts, 1, *self.block))
         return y.view(*x.shape[:-1], -1)
 
     def forward(self, weights: Tensor, x: Tensor, hidden: Tensor) -> Tensor:
         y = x.new_empty(len(x), x.shape[1] // self.sizes[0] * self.sizes[-1])
-        launch(mlp_kernels.forward, self.sizes, self.style, weights, x, hidden, y, as_numpy=True)
+        self._launch("forward", (), weights, x, hidden, y)
         return y
+
+    def backward(self, weights: Tensor, x: Tensor, hidden: Tensor, grad_y: Tensor) -> Tensor:
+        parts, grad = len(x) // len(weights), weights.new_empty(len(x), weights.shape[1])
+        tensors = (hidden, grad_y.contiguous(), self.scratch(3 * parts, self.room), grad)
+        self._launch("backward", (self.starts,), weights, x, *tensors)
+        return grad if parts == 1 else grad.sum(0, keepdim=True)
+
+    def scratch(self, *shape: int) -> Tensor:
+        """Shared by all calls, so that it stays in the cache."""
+        if shape not in self._scratch:
+            self._scratch[shape] = torch.empty(shape, dtype=torch.float32)
+        return self._scratch[shape]
+
+    def _launch(self, name: str, more: tuple, weights: Tensor, x: Tensor, *others: Tensor) -> None:
+        if (key := (name, x.numel())) not in self._kernels:
+            self._kernels[key] = on_cores(name, len(x) // len(weights))
+        launch(
+            self._kernels[key], self.sizes, self.style, *more, weights, x, *others, as_numpy=True
+        )
 
 
 class _Differentiable(torch.autograd.Function):
@@ -59,11 +80,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad_y: Tensor) -> tuple[None, Tensor, None]:
-        mlp, (weights, x, hidden) = ctx.mlp, ctx.saved_tensors
-        grad = torch.empty_like(weights)
-        tensors = (weights, x, hidden, grad_y.contiguous(), mlp.scratch, grad)
-        launch(mlp_kernels.backward, mlp.sizes, mlp.style, mlp.starts, *tensors, as_numpy=True)
-        return None, grad, None
+        return None, ctx.mlp.backward(*ctx.saved_tensors, grad_y), None
 
 
 def fused_squared_norm(grad: Tensor) -> Tensor:

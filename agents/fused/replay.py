@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seedbed.agents.tensors import map_tensors
+from seedbed.agents.trees import map_tensors
 
 MAX_BYTES = 128 * 2**20
 _BYTES_PER_TENSOR = 2000  # the Python objects around it
@@ -34,7 +34,7 @@ _NO_WORK = {
     "new_empty",
     "new_empty_strided",
 }
-_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__"}
 
 _thread = threading.local()
@@ -53,7 +53,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self.listening and (self.bytes > MAX_BYTES or _READS_VALUES.intersection(op.tags)):
+        if self.listening and (self.bytes > MAX_BYTES or READS_VALUES.intersection(op.tags)):
             self.listening = False
         if not self.listening:
             return op(*args, **kwargs)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from seedbed.agents.fused import interpreter as vm
 from seedbed.agents.fused.program import KINDS, Program
-from seedbed.agents.tensors import map_tensors
+from seedbed.agents.trees import map_tensors
 
 
 def record(program: Program, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:

@@ -21,6 +21,7 @@ class CpuPhysics:
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
         self._models, self._data = [model] * count, mujoco.MjData(model)
         self._pool, self._frame_skip = rollout.Rollout(nthread=0), frame_skip
+        self._workspaces = [self._data]
         size = mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_FULLPHYSICS)
         self._state, self._path = np.zeros((count, size)), np.zeros((count, frame_skip, size))
         self._controls = np.zeros((count, frame_skip, model.nu))
@@ -59,6 +60,11 @@ class CpuPhysics:
             mujoco.mj_forward(self._models[0], self._data)
             self._read(k)
 
+    def use_cores(self, count: int) -> None:
+        if count > 1 and not self._derived:  # those are read from one workspace, env by env
+            self._pool = rollout.Rollout(nthread=count)
+            self._workspaces = [mujoco.MjData(self._models[0]) for _ in range(count)]
+
     def check(self) -> None:
         """Every fault has already shown in `failed`."""
 
@@ -66,7 +72,7 @@ class CpuPhysics:
         try:
             self._pool.rollout(
                 self._models[envs],
-                [self._data],
+                self._workspaces,
                 self._state[envs],
                 self._controls[envs],
                 skip_checks=True,

@@ -67,6 +67,9 @@ class MujocoEnv(Env):
     def check(self) -> None:
         self.physics.check()
 
+    def use_cores(self, count: int) -> None:
+        self.physics.use_cores(count)
+
     def accelerate(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         self._judge_quickly = wrap(self._judge)
 

@@ -27,7 +27,7 @@ class GoalReacher(ReacherEnv):
         self.reward_type = reward_type
         sizes = {ACHIEVED: 2, DESIRED: 2, "observation": 6}
         boxes = {key: Box(-np.inf, np.inf, (size,), np.float64) for key, size in sizes.items()}
-        self.observation_space = Dict(boxes)  # type: ignore[arg-type, assignment]
+        self.observation_space = Dict(boxes)  # type: ignore[arg-type]
 
     def step(self, action: Any) -> Any:
         before = _miss(self._get_obs())
@@ -68,7 +68,8 @@ def register_envs() -> None:
 
 
 def _limited(base: str, limit: float, **kwargs: Any) -> gymnasium.Env:
-    return SpeedLimit(load_env_creator(str(gymnasium.spec(base).entry_point))(**kwargs), limit)
+    make: Any = load_env_creator(str(gymnasium.spec(base).entry_point))
+    return SpeedLimit(make(**kwargs), limit)
 
 
 def _miss(obs: dict[str, np.ndarray]) -> float:

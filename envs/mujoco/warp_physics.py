@@ -1,6 +1,6 @@
 """Physics through MuJoCo Warp, in float32. It is meant for a GPU, and crawls on a CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -25,7 +25,8 @@ class WarpPhysics:
         self, model: Any, frame_skip: int, count: int, needs: Sequence[str], device: str
     ) -> None:
         start_warp()
-        self._device, self._frame_skip, self._needs = device, frame_skip, needs
+        self._frame_skip, self._needs, self._graphs = frame_skip, needs, dict[Any, Any]()
+        self._stream = None if device == "cpu" else wp.stream_from_torch(torch.device(device))
         with self._scope():
             self._model = mjw.put_model(model)
             self._model.opt.warn_overflow = False  # `check` raises instead
@@ -42,11 +43,7 @@ class WarpPhysics:
 
     def step(self) -> None:
         self._flags.zero_()
-        with self._scope():
-            for _ in range(self._frame_skip):
-                mjw.step(self._model, self._data)
-            if "cfrc_ext" in self._needs:
-                mjw.rne_postconstraint(self._model, self._data)
+        self._run(self._advance)
         self.failed.copy_(self._flags & int(_Overflow.BADQACC) != 0)
         self._overflows |= self._flags * ~self.failed
         for name, array in self._arrays.items():
@@ -57,21 +54,41 @@ class WarpPhysics:
         for array in (self.saved["warm_start"], self.control):
             array.masked_fill_(which.unsqueeze(1), 0)
         if self._needs:
-            with self._scope():
-                mjw.forward(self._model, self._data)
+            self._run(self._forward)
         for name, array in self._arrays.items():
             fresh = 0.0 if name == "cfrc_ext" else array  # no force is known before a step
             rows = which.view(-1, *[1] * (array.ndim - 1))
             self.body[name].copy_(torch.where(rows, fresh, self.body[name]))
 
+    def use_cores(self, count: int) -> None:
+        """Warp decides that."""
+
     def check(self) -> None:
         if flags := max((self._overflows & int(_LOSES_DATA)).tolist()):
             raise TrainingError(
                 f"MuJoCo Warp's buffers overflowed ({_Overflow(flags).name}), so contacts were "
-                "dropped. This rollout was not trained on. Use the mujoco backend."
+                "dropped. No checkpoint has learnt from that. Use the mujoco backend."
             )
 
+    def _advance(self) -> None:
+        for _ in range(self._frame_skip):
+            mjw.step(self._model, self._data)
+        if "cfrc_ext" in self._needs:
+            mjw.rne_postconstraint(self._model, self._data)
+
+    def _forward(self) -> None:
+        mjw.forward(self._model, self._data)
+
+    def _run(self, function: Callable[[], None]) -> None:
+        """On a GPU as a graph of Warp's own: outside one, the solver's loop asks the host."""
+        with self._scope():
+            if self._stream is None:
+                return function()
+            if function not in self._graphs:
+                with wp.ScopedCapture() as capture:
+                    function()
+                self._graphs[function] = capture.graph
+            wp.capture_launch(self._graphs[function], self._stream)
+
     def _scope(self) -> AbstractContextManager:
-        if self._device == "cpu":
-            return wp.ScopedDevice("cpu")
-        return wp.ScopedStream(wp.stream_from_torch(torch.device(self._device)))
+        return wp.ScopedDevice("cpu") if self._stream is None else wp.ScopedStream(self._stream)

@@ -52,6 +52,8 @@ class Game:
 class GameEnv(Env):
     """Episodes start in state 0. The first agent's action is the joint action's leading digit."""
 
+    capturable = True
+
     def __init__(
         self, game: Game, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
     ) -> None:

@@ -39,6 +39,8 @@ def load_kernel(task: Task) -> Any:
 
 
 class NativeEnv(Env):
+    capturable = True
+
     def __init__(
         self, task: Task, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
     ) -> None:

@@ -34,3 +34,8 @@ TASKS = {
         "breakout", 38, _spaces(Field((10, 10, 4), white=1.0), Discrete(3)), 2**62
     ),
 }
+
+# With no original in another library.
+OWN_TASKS = {
+    "seedbed/Drift-v0": Task("drift", 6, _spaces(6, Continuous((-1.0,) * 2, (1.0,) * 2, (2,))), 16),
+}

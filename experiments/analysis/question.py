@@ -35,7 +35,7 @@ class Question:
     def __str__(self) -> str:
         if not isinstance(self.b, str) and self.test == "beats":
             return f"{self.a} is {'below' if self.lower_is_better else 'above'} {self.b:g}"
-        lower = self.lower_is_better and self.test != "matches"
+        lower = self.lower_is_better and self.test not in ("matches", "differs")
         return f"{self.a} {TESTS[self.test]} {self.b}" + " (lower is better)" * lower
 
     def concerns(self, arm: Arm) -> bool:

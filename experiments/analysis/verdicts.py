@@ -25,6 +25,7 @@ TESTS = {
     "beats-by-margin": "beats, by the margin,",
     "matches": "matches",
     "matches-or-beats": "matches or beats",
+    "differs": "differs from",
 }
 
 
@@ -34,10 +35,13 @@ def claimed_range(test: str, margin: float | None) -> tuple[float, float]:
     assert margin is not None
     if test == "beats-by-margin":
         return margin, math.inf
-    return -margin, margin if test == "matches" else math.inf
+    return -margin, math.inf if test == "matches-or-beats" else margin
 
 
 def verdict(interval: Interval, test: str, margin: float | None) -> str:
+    if test == "differs":  # the opposite of a match
+        opposites = {SUPPORTED: CONTRADICTED, CONTRADICTED: SUPPORTED}
+        return opposites.get(verdict(interval, "matches", margin), INCONCLUSIVE)
     least, most = claimed_range(test, margin)
     if least < interval.low and interval.high < most:
         return SUPPORTED

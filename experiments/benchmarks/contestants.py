@@ -24,7 +24,7 @@ HERE = Path(__file__).parent
 def time_seedbed(words: Sequence[Any], cold: bool = False) -> dict[str, Any]:
     """`words` follow `seedbed train`. With `cold`, no compiled kernel is cached."""
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "seedbed", "train", *map(str, words)]
+        command = [sys.executable, "-m", "seedbed", "train", "--device", "cpu", *map(str, words)]
         caches = {"NUMBA_CACHE_DIR": f"{scratch}/numba", "WARP_CACHE_PATH": f"{scratch}/warp"}
         measured = measure([[*command, "--out", f"{scratch}/run"]], caches if cold else None)
         speed = RunFolder(Path(scratch, "run")).summary["steps_per_second"]

@@ -12,8 +12,8 @@ from seedbed.agents.fused.replay import Replayed
 from seedbed.agents.info_nce import info_nce
 from seedbed.experiments.benchmarks import contestants
 from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.training.machines import usable_cores
 from seedbed.experiments.training.shard_loop import one_thread
-from seedbed.experiments.training.shards import usable_cores
 
 _ROOMS, _MAZE, _HAZARD = (
     f"seedbed/{name}-v0" for name in ("FourRooms", "PointMaze", "HazardReach")

@@ -32,7 +32,7 @@ def learning_page(
 ) -> str:
     """Train every algorithm on every env. With `out`, also write the scores and curves there."""
     rows, scores, arms = [], [], []
-    budget: dict[str, Any] = {"steps": steps} if steps else {}
+    budget: dict[str, Any] = {"device": "cpu"} | ({"steps": steps} if steps else {})
     for env, target in TARGETS.items():
         for algorithm in ("ppo", "a2c", "spo", "d-ppo"):
             say(f"Training {algorithm} on {env}")

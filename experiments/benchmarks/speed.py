@@ -13,8 +13,8 @@ from seedbed.envs.errors import UsageError
 from seedbed.envs.registry import find_env
 from seedbed.experiments.benchmarks import contestants
 from seedbed.experiments.benchmarks.ceiling import flops_per_step
+from seedbed.experiments.training.machines import usable_cores
 from seedbed.experiments.training.plan import find_algorithm, resolve
-from seedbed.experiments.training.shards import usable_cores
 
 TASKS = {"speed": ("CartPole-v1", "cleanrl"), "mujoco-speed": ("HalfCheetah-v5", "sb3")}
 SB3, REJAX, COLD = "Stable-Baselines3", "rejax", "seedbed, cold cache"

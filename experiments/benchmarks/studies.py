@@ -18,6 +18,7 @@ from seedbed.experiments.readers.seedbed_studies import read_study_folder
 from seedbed.experiments.studies.runner import run_study
 from seedbed.experiments.studies.study import plan_study
 from seedbed.experiments.studies.toml_file import read_toml
+from seedbed.experiments.training.machines import Machine
 
 # CleanRL's documentation of ppo_continuous_action.py: the mean and sd of 3 seeds, on the v4 tasks.
 CLEANRL = {"Hopper-v5": (2383, 272), "Walker2d-v5": (2288, 572), "HalfCheetah-v5": (1443, 46)}
@@ -29,7 +30,7 @@ def study_page(
     file = Path(__file__).with_name(f"{suite}.toml")
     declared, text = read_toml(file)
     root = runs / "bench" / "-".join([suite, *(f"{k}={v}" for k, v in sizes.items())])
-    run_study(plan_study(file, text, declared, sizes), root, command, None, "cpu", quiet=False)
+    run_study(plan_study(file, text, declared, sizes), root, command, Machine(device="cpu"))
     arms = [replace(arm, env=arm.env.rpartition(":")[2]) for arm in read_study_folder(root)]
     if suite.endswith("-tuning"):
         return f"# The search behind the presets\n\n    {command}\n\n{_trials(arms).markdown()}"
@@ -118,7 +119,7 @@ def _successes(arms: Sequence[Arm]) -> tuple[str, Table]:
     ]
     caption = (
         "The final policy with sampled actions, as the mean [95% t interval] over seeds. The first "
-        "env is Gymnasium-Robotics' own. Neither has a tuned preset."
+        "env is Gymnasium-Robotics' own. Nothing was tuned for either."
     )
     header = ("Env", "Arm", "Steps", "Seeds", "Success rate")
     return "cppo on a foreign env and on a continuous team", Table(header, rows, caption)

@@ -13,8 +13,8 @@ from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.envs.registry import find_env
 from seedbed.experiments.benchmarks import contestants
 from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.training.machines import usable_cores
 from seedbed.experiments.training.plan import resolve
-from seedbed.experiments.training.shards import usable_cores
 from seedbed.marl.algorithms import MAPPO
 
 N_ENVS, LENGTH = 4096, 25

@@ -59,6 +59,7 @@ class Claim:
         for cell, job in self.study.cells:
             settings = {k: v for k, v in asdict(job.runs[0].settings).items() if v != usual[k]}
             env = (job.env.name, dict(job.env.kwargs), job.env.backend)
+            settings |= {"start_from": job.start_from} if job.start_from else {}
             cells.append(
                 (cell.arm, cell.library, job.algorithm_source, env, settings, dict(job.code))
             )

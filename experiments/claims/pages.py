@@ -25,6 +25,8 @@ _BENCHMARKS = {
     "mujoco-speed.md": "Speed on HalfCheetah",
     "team-speed.md": "Speed of teams on simple_spread, beside BenchMARL",
     "estimator-speed.md": "Speed of cppo and ppo-lagrangian",
+    "scale.md": "Time and memory up to a million envs, and 1,024 seeds",
+    "million.md": "Learning with a million envs",
     "learning.md": "Learning on classic control",
     "mujoco.md": "Learning on MuJoCo, beside CleanRL",
     "features.md": "Learning with memory, masks and images",

@@ -5,6 +5,9 @@ suites, with their time on two cores:
   mujoco-speed      HalfCheetah beside Stable-Baselines3            5 minutes
   team-speed        simple_spread beside mpe2, VMAS and BenchMARL   7 minutes
   estimator-speed   cppo and ppo-lagrangian beside PPO              4 minutes
+  scale             from 1,024 to a million envs, and 1,024 seeds   7 minutes
+  million           a learning curve with a million envs            3 minutes
+  device            a GPU with and without graphs, beside the CPU
   learning          four algorithms on classic control              5 minutes
   mujoco            PPO beside CleanRL's published returns         20 minutes
   features          memory, masks and images                        5 minutes
@@ -32,6 +35,9 @@ _DEFAULTS: dict[str, dict[str, int]] = {
     "mujoco-speed": {"seeds": 16, "steps": 100_000, "repeats": 3},
     "team-speed": {"seeds": 10, "steps": 160_000, "repeats": 3},
     "estimator-speed": {"seeds": 10, "steps": 60_000, "repeats": 3},
+    "scale": {"steps": 1_048_576},
+    "million": {"steps": 10 * 2**24},
+    "device": {"seeds": 8, "steps": 1_000_000},
     "learning": {"seeds": 16},
     "mujoco": {},
     "features": {},
@@ -43,7 +49,8 @@ _DEFAULTS: dict[str, dict[str, int]] = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("suite", nargs="?", default="speed", help="default: speed")
+    add("suite", nargs="?", help="default: speed; or with --device, device")
+    add("--device", help="cuda or cuda:N, for the suite of that name")
     add("--seeds", metavar="N", help="instead of the suite's own")
     add("--steps", metavar="N", help="per seed, instead of the suite's own")
     add("--repeats", metavar="N", help="rounds of a speed suite (default: 3)")
@@ -55,14 +62,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from seedbed.experiments.files import make_folder, to_json, write_atomically
+    from seedbed.experiments.training.machines import read_device
 
-    suite, out = arguments.suite, arguments.out
+    suite, out = arguments.suite or ("device" if arguments.device else "speed"), arguments.out
+    device = read_device(arguments.device or "cuda") if suite == "device" else None
+    if arguments.device and (not device or device == "auto"):
+        raise UsageError("--device names the GPU for the suite `device`. The others use the CPU.")
     if suite not in _DEFAULTS:
         raise unknown("benchmark", suite, _DEFAULTS)
     given = {name: getattr(arguments, name) for name in _DEFAULTS["speed"]}
     given = {name: COUNT.read(name, text) for name, text in given.items() if text is not None}
     if "repeats" in given and "repeats" not in _DEFAULTS[suite]:
         raise UsageError("--repeats is for the speed suites.")
+    if "seeds" in given and suite in ("scale", "million"):
+        raise UsageError(f"The suite {suite} chooses its own numbers of seeds.")
     sizes = _DEFAULTS[suite] | given
     command = f"seedbed bench {suite}" + "".join(f" --{k} {v}" for k, v in given.items())
     say, report = partial(print, file=sys.stderr), None
@@ -77,6 +90,20 @@ def run(arguments: Namespace) -> None:
         from seedbed.experiments.benchmarks.studies import study_page
 
         page = study_page(suite, sizes, command, arguments.runs, out)
+    elif suite == "million":
+        from seedbed.experiments.benchmarks.million import million_page
+
+        page = million_page(sizes["steps"], command, out)
+    elif suite == "scale":
+        from seedbed.experiments.benchmarks.scale import run_scale_benchmark, scale_page
+
+        report = run_scale_benchmark(sizes["steps"], say)
+        page = scale_page(report, command, out)
+    elif device:
+        from seedbed.experiments.benchmarks.scale import device_page, run_device_benchmark
+
+        report = run_device_benchmark(device, **sizes, say=say)
+        page = device_page(report, f"{command} --device {device}")
     elif suite == "estimator-speed":
         from seedbed.experiments.benchmarks import estimator_speed
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.experiments.commands.options import add_machine_options
+from seedbed.experiments.commands.options import add_machine_options, read_machine
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -66,8 +66,9 @@ def _run(arguments: Namespace) -> None:
     from seedbed.experiments.files import make_folder, to_json
     from seedbed.experiments.studies.runner import run_study
 
-    quick, device = arguments.quick, arguments.device
-    claim = find_claim(arguments.name, quick, arguments.paper, device)
+    quick, machine = arguments.quick, read_machine(arguments)
+    claim = find_claim(arguments.name, quick, arguments.paper, machine.device)
+    machine = machine.chosen_for(claim.study.jobs)
     command = shlex.join(
         [
             "seedbed",
@@ -83,8 +84,8 @@ def _run(arguments: Namespace) -> None:
     out = runs / "quick" if quick else arguments.out / "claims" / claim.name
     if not quick:
         make_folder(arguments.out)
-    run_study(claim.study, runs, command, arguments.workers, device, arguments.quiet)
-    result = judge(claim, runs, out, command, device, quick)
+    run_study(claim.study, runs, command, machine)
+    result = judge(claim, runs, out, command, machine.device, quick)
     if not quick and not pages.write_results_page(arguments.out):
         print(
             f"{arguments.out / 'README.md'} is not seedbed's, and is left alone.", file=sys.stderr

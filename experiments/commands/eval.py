@@ -37,10 +37,11 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.figures.tables import Table
     from seedbed.experiments.files import to_json
     from seedbed.experiments.run_folder import RunFolder
+    from seedbed.experiments.training.machines import read_device
     from seedbed.experiments.training.resuming import env_of
-    from seedbed.experiments.training.shards import read_device
 
     folder, device = RunFolder(arguments.folder.absolute()), read_device(arguments.device)
+    device = "cpu" if device == "auto" else device
     given = {"n_eval_episodes": arguments.episodes, "eval_deterministic": arguments.deterministic}
     changes = read_settings({name: value for name, value in given.items() if value is not None})
     kwargs, backend = options.read_env_kwargs(arguments.env_kwargs), arguments.backend

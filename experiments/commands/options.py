@@ -51,9 +51,21 @@ def add_settings(parser: ArgumentParser) -> None:
 
 def add_machine_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--workers", metavar="N", help="processes to train in (default: one per core)")
-    add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    add("--workers", metavar="N", help="cores to train on (default: all)")
+    add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    add("--ray", metavar="ADDRESS", help="train on this Ray cluster: HOST:PORT, or auto")
     add("--quiet", action="store_true", help="show no progress")
+
+
+def read_machine(arguments: Namespace) -> Any:
+    from seedbed.experiments.training.machines import Machine
+
+    return Machine(arguments.workers, arguments.device, arguments.quiet, arguments.ray)
+
+
+def add_distributed(parser: ArgumentParser) -> None:
+    help = "under torchrun: spread each run's envs over the ranks"
+    parser.add_argument("--distributed", action="store_true", help=help)
 
 
 def add_folder(parser: ArgumentParser, with_env: bool = True) -> None:
@@ -96,7 +108,7 @@ def add_question(parser: ArgumentParser) -> None:
     add(
         "--test",
         default="beats",
-        help="beats (the default), beats-by-margin, matches or matches-or-beats",
+        help="beats (the default), beats-by-margin, matches, matches-or-beats or differs",
     )
     add("--margin", metavar="[ENV=]X", help="the smallest difference that matters", **_REPEATED)
     add("--level", default=0.95, metavar="X", help="confidence of all intervals (default: 0.95)")

@@ -16,12 +16,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--algorithm", help="the algorithm, if the folder cannot name it")
     parser.add_argument("--steps", metavar="N", help="a new, larger total per run")
     options.add_machine_options(parser)
+    options.add_distributed(parser)
 
 
 def run(arguments: Namespace) -> int:
     from seedbed.experiments.training.resuming import resume
 
-    names = ("steps", "algorithm", "env", "device", "workers", "quiet")
+    names = ("steps", "algorithm", "env", "device", "workers", "quiet", "ray")
     given = {name: getattr(arguments, name) for name in names}
     env_kwargs = options.read_env_kwargs(arguments.env_kwargs)
     return conclude(resume(arguments.folder, env_kwargs=env_kwargs, **given))

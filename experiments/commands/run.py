@@ -15,7 +15,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from seedbed.experiments.commands.options import add_machine_options
+from seedbed.experiments.commands.options import add_machine_options, read_machine
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,14 +33,14 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.studies.study import plan_study
     from seedbed.experiments.studies.toml_file import read_toml, take, within
 
-    file = arguments.file
+    file, machine = arguments.file, read_machine(arguments)
     declared, text = read_toml(file)
     with within(file):
         own = file.parent / Path(take(declared, "out", str, f"runs/{file.stem}")).expanduser()
     root, study = arguments.out or own, plan_study(file, text, declared, device=arguments.device)
     if not arguments.status:
         command = shlex.join(["seedbed", "run", file.name])
-        run_study(study, root, command, arguments.workers, arguments.device, arguments.quiet)
+        run_study(study, root, command, machine)
     print(status_text(study, root))
     if not arguments.status:
         print(f"\nResults: {root}    Next: seedbed report {shlex.quote(str(root))}")

@@ -19,7 +19,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--first-seed", default=0, metavar="N", help="where the count starts (default: 0)")
     add("--out", metavar="DIR", help="a new folder for the results (default: one under runs/)")
     add("--sweep", metavar="SETTING=A,B", help="train every seed with each value", **options.MANY)
+    add("--start-from", metavar="DIR", help="a run folder, whose final state each seed starts from")
     options.add_machine_options(parser)
+    options.add_distributed(parser)
     options.add_settings(parser)
 
 

@@ -56,6 +56,7 @@ def run(arguments: Namespace) -> None:
         COUNT.read("batch", arguments.batch),
     )
     root = arguments.out or Path("runs", folder_name(f"tune-{arguments.algorithm}-{arguments.env}"))
-    machine = {name: getattr(arguments, name) for name in ("workers", "device", "quiet")}
-    train = partial(run_study, root=root, command=arguments.command, **machine)
+    train = partial(
+        run_study, root=root, command=arguments.command, machine=options.read_machine(arguments)
+    )
     print(tuning.tune(search, root, train))

@@ -11,6 +11,7 @@ from scipy.stats import spearmanr
 
 from seedbed.agents.checkpoints import joined, read_checkpoint
 from seedbed.agents.contrastive import ContrastiveEstimator
+from seedbed.agents.parts import Setup
 from seedbed.agents.squads import squads_of
 from seedbed.agents.trained_policy import load_policies
 from seedbed.envs.errors import UsageError
@@ -68,7 +69,8 @@ def _learnt_distances(
     settings, spaces = replace(folder.settings(runs[0]), fused=False), folder.spaces()
     states = [read_checkpoint(checkpoint_path(folder.path, run["run"])) for run in runs]
     [policy], [squad] = load_policies(states, spaces, settings), squads_of(spaces, settings)
-    critic = ContrastiveEstimator(squad, settings, range(len(runs))).to(policy.net.weights.dtype)
+    critic = ContrastiveEstimator(Setup(squad, settings, range(len(runs)), policy))
+    critic.to(getattr(torch, settings.precision))
     critic.load_state_dict(joined(states, "learners.0.estimator."))
 
     # So many starts meet every cell, and sorting puts them in the map's order.

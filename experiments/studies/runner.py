@@ -16,20 +16,20 @@ from seedbed.experiments.studies.sb3_arm import require_sb3, train_sb3
 from seedbed.experiments.studies.study import Study
 from seedbed.experiments.study_folder import FORMAT_VERSION, SB3, Cell, read_index
 from seedbed.experiments.training.jobs import train_jobs
+from seedbed.experiments.training.launchers import launcher_for
+from seedbed.experiments.training.machines import Machine, usable_cores
+from seedbed.experiments.training.origins import with_origins
 from seedbed.experiments.training.plan import Job
-from seedbed.experiments.training.shards import cut_shards, read_workers
 
 _MAX_REASONS = 10
 
 
-def run_study(
-    study: Study, root: Path, command: str, workers: int | None, device: str, quiet: bool
-) -> None:
+def run_study(study: Study, root: Path, command: str, machine: Machine) -> None:
     """Finished and diverged runs are kept. One that was interrupted goes on from its checkpoint."""
-    cut_shards([job for cell, job in study.cells if cell.library != SB3], workers, device)
-    if any(cell.library == SB3 for cell, _ in study.cells):
+    ours = [job for cell, job in study.cells if cell.library != SB3]
+    if len(ours) < len(study.cells):
         require_sb3()
-    with _exclusive(root, study):
+    with launcher_for(machine, ours) as launcher, _exclusive(root, study):
         jobs, sb3_runs = {}, []
         for cell, job in study.cells:
             ended = _ended_runs(root, cell, job)
@@ -46,12 +46,18 @@ def run_study(
             "cells": [asdict(cell) for cell, _ in study.cells],
         }
         write_atomically(root / "study.json", to_json(index))
-        if jobs:
-            train_jobs(jobs, workers, device, quiet, may_exist=True)
+        train_jobs({path: j for path, j in jobs.items() if not j.start_from}, launcher, True)
+        folders = {(job.env.name, cell.arm): root / cell.folder for cell, job in study.cells}
+        branches = {
+            path: with_origins(job, folders[job.env.name, job.start_from])
+            for path, job in jobs.items()
+            if job.start_from
+        }
+        train_jobs(branches, launcher, may_exist=True)
         if sb3_runs:
-            if not quiet:
+            if not machine.quiet:
                 print(f"Training {len(sb3_runs)} runs in Stable-Baselines3", file=sys.stderr)
-            train_sb3(sb3_runs, read_workers(workers, "cpu"))
+            train_sb3(sb3_runs, machine.workers or usable_cores())
 
 
 def status_text(study: Study, root: Path) -> str:
@@ -87,7 +93,7 @@ def _ended_runs(root: Path, cell: Cell, job: Job, warn: bool = True) -> dict[int
     path, ended = root / cell.folder, cell.outcomes(root)
     now = {"library": cell.library, **asdict(job.runs[0].settings)}
     del now["checkpoint_seconds"]  # it changes no result
-    now |= {"algorithm_source": job.algorithm_source}
+    now |= {"algorithm_source": job.algorithm_source, "start_from": job.start_from}
     now |= {"algorithm": job.algorithm.name, "env": job.env.name}
     now |= {"env_kwargs": dict(job.env.kwargs), "backend": job.env.backend}
     before: dict[str, Any] = {}

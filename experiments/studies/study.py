@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import chdir
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,12 @@ from seedbed.experiments.studies.sb3_arm import check_sb3_job
 from seedbed.experiments.studies.toml_file import check_keys, check_names, take, within
 from seedbed.experiments.study_folder import SB3, SEEDBED, Cell
 from seedbed.experiments.training import plan
-from seedbed.experiments.training.shards import read_device
 
 KEYS = (
     *("algorithms", "arms", "envs", "per_env", "seeds", "first_seed"),
     *("preset", "backend", "env_kwargs", "settings", "sweep"),
 )
-_ARM_KEYS = ("algorithm", "library", "preset", "first_seed", "env_kwargs", "per_env")
+_ARM_KEYS = ("algorithm", "library", "preset", "first_seed", "env_kwargs", "per_env", "start_from")
 _ENV_KEYS = ("env_kwargs", "backend", "seeds", "arms")
 
 
@@ -50,7 +49,7 @@ def plan_study(
     Paths are relative to the study's file.
     """
     with within(file), chdir(file.parent):
-        cells = _plan_cells(dict(declared), dict(overrides or {}), read_device(device))
+        cells = _plan_cells(dict(declared), dict(overrides or {}), device)
         if len({cell.folder.lower() for cell, _ in cells}) < len(cells):
             raise UsageError("Two arms or envs have the same name, apart from letter case.")
     return Study(file, text, cells)
@@ -89,6 +88,7 @@ def _plan_cells(
                 here = take(arm, "per_env", dict, {})
                 check_names("env under the arm's per_env:", here, envs)
                 here = _settings(take(here, env, dict, {}))
+                origin = take(arm, "start_from", str, "") or None
                 own_kwargs = kwargs | take(arm, "env_kwargs", dict, {})
                 algorithm, library = take(arm, "algorithm", str, name), arm.pop("library", SEEDBED)
                 if library not in (SEEDBED, SB3):
@@ -117,11 +117,19 @@ def _plan_cells(
                         device=device,
                         backend="gymnasium" if library == SB3 else backend,
                     )
+                    job = replace(job, start_from=origin)
                     if library == SB3:
                         check_sb3_job(job)
                     label = f"{name} {name_values(point)}".strip()
                     folder = f"{_folder(env)}/{_folder(label)}"
                     cells[env, label] = (Cell(label, env, library, folder, list(own_seeds)), job)
+    for (env, label), (cell, job) in cells.items():
+        if job.start_from:
+            starts = [c.arm for c, j in cells.values() if c.env == env and not j.start_from]
+            check_names(f"arm for {label} to start from:", [job.start_from], starts)
+            origin_cell = cells[env, job.start_from][0]
+            if SB3 in (cell.library, origin_cell.library) or {*cell.seeds} - {*origin_cell.seeds}:
+                raise UsageError(f"{label} needs seedbed's runs of its own seeds to start from.")
     if idle:
         raise UsageError(f"{min(idle)} would have no effect on any of the algorithms.")
     return list(cells.values())

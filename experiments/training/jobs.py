@@ -3,9 +3,11 @@
 import errno
 import hashlib
 import itertools
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -15,12 +17,14 @@ from seedbed.agents.algorithms import Algorithm
 from seedbed.envs.errors import TrainingError
 from seedbed.experiments.files import folder_name, locked
 from seedbed.experiments.result import Result
-from seedbed.experiments.training.launcher import run_shards
+from seedbed.experiments.training.launchers import Launcher, launcher_for
+from seedbed.experiments.training.machines import Machine
+from seedbed.experiments.training.origins import with_origins
 from seedbed.experiments.training.plan import Job, plan_job, read_seeds
 from seedbed.experiments.training.progress import ProgressDisplay
 from seedbed.experiments.training.run_writer import RunWriter, refuse_if_taken
 from seedbed.experiments.training.shard_loop import Progress, Snapshot
-from seedbed.experiments.training.shards import Shard, cut_shards, read_device
+from seedbed.experiments.training.shards import Shard
 
 # A run folder gets a figure for each of these columns that it has.
 _FIGURES = {
@@ -42,9 +46,11 @@ def train(
     sweep: Mapping[str, Sequence[Any]] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     backend: str = "auto",
-    device: str = "cpu",
+    device: str = "auto",
     workers: int | None = None,
     quiet: bool = False,
+    start_from: str | PathLike[str] | None = None,
+    ray: str | None = None,
     **settings: Any,
 ) -> Result:
     """Train every seed, evaluate each, and write a run folder.
@@ -59,11 +65,14 @@ def train(
         sweep: values to try for some settings. Every combination gets every seed.
         env_kwargs: arguments for the env.
         backend: "auto", "native", "mujoco", "mujoco-warp", "gymnasium" or "pettingzoo".
-        device: "cpu", "cuda" or "cuda:N".
-        workers: processes to train in. The default is one per core.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        workers: cores to train on. The default is all of them.
         quiet: show no progress.
+        start_from: a run folder, whose final state each seed starts from.
+        ray: the address of a Ray cluster to train on.
         settings: any setting that `seedbed list settings` shows, such as steps=500_000.
     """
+    machine = Machine(workers, device, quiet, ray)
     job = plan_job(
         algorithm,
         env,
@@ -73,32 +82,34 @@ def train(
         sweep=sweep,
         env_kwargs=env_kwargs,
         backend=backend,
-        device=read_device(device),
+        device=machine.device,
     )
+    if start_from is not None:
+        command = f"{job.command} --start-from {shlex.quote(str(start_from))}"
+        job = replace(job, command=command, start_from=str(start_from))
+        job = with_origins(job, Path(start_from).expanduser())
     path = _free_folder(job) if out is None else Path(out).expanduser()
-    cut_shards([job], workers, device)  # refuses a job that is too large before anything is written
-    refuse_if_taken(path)
-    train_jobs({path: job}, workers, device, quiet)
+    with launcher_for(machine, [job]) as launcher:
+        refuse_if_taken(path)
+        train_jobs({path: job}, launcher)
     return Result(path)
 
 
-def train_jobs(
-    jobs: Mapping[Path, Job], workers: int | None, device: str, quiet: bool, may_exist: bool = False
-) -> None:
+def train_jobs(jobs: Mapping[Path, Job], launcher: Launcher, may_exist: bool = False) -> None:
     """Train each job into its folder. With `may_exist`, a folder gets only what it lacks."""
     with _reporting_a_full_disk(), ExitStack() as stack:
         writers = []
         for path, job in jobs.items():
             stack.enter_context(locked(path))
-            writers.append(RunWriter(path, job, device, may_exist))
+            writers.append(RunWriter(path, job, launcher.machine.device, may_exist))
         if not (writers := [writer for writer in writers if writer.job.runs]):
             return
-        shards, workers = cut_shards([writer.job for writer in writers], workers, device)
+        shards, workers = launcher.cut([writer.job for writer in writers])
         try:
             _begin(writers, shards)
-            with ProgressDisplay(shards, quiet) as display:
-                display.say(_announcement(writers, workers))
-                run_shards(shards, workers, partial(_record, writers, display))
+            with ProgressDisplay(shards, launcher.machine.quiet) as display:
+                display.say(_announcement(writers, launcher.describe(shards, workers)))
+                launcher.run(shards, workers, partial(_record, writers, display))
         except (KeyboardInterrupt, OSError):
             raise
         except Exception:
@@ -160,10 +171,9 @@ def _reporting_a_full_disk() -> Iterator[None]:
         ) from None
 
 
-def _announcement(writers: Sequence[RunWriter], workers: int) -> str:
+def _announcement(writers: Sequence[RunWriter], where: str) -> str:
     job, count = writers[0].job, sum(len(writer.job.runs) for writer in writers)
     runs = f"{count} run{'s' * (count != 1)}"
-    where = f"in {workers} worker{'s' * (workers != 1)}"
     what = (
         f"{job.algorithm.name} on {job.env.name} ({job.env.backend} backend, {job.preset} preset)"
     )
@@ -171,6 +181,7 @@ def _announcement(writers: Sequence[RunWriter], workers: int) -> str:
     lines = [
         f"{verb} {runs} of {f'{len(writers)} configurations' if writers[1:] else what} {where}"
     ]
+    lines += dict.fromkeys(note for writer in writers for note in writer.job.notes)
     lines += dict.fromkeys(f"Note: {note}" for writer in writers for note in writer.job.env.notes)
     if any(writer.restarted_runs() for writer in writers):
         lines.append("Note: this env's state cannot be saved, so its episodes restart here.")

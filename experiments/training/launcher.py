@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 
 from seedbed.envs.errors import TrainingError, UsageError
+from seedbed.envs.user_code import by_value
 from seedbed.experiments.training.shard_loop import Progress, Snapshot, train_shard
 from seedbed.experiments.training.shards import Shard
 
@@ -30,7 +31,7 @@ def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> Non
 
     On Ctrl-C or SIGTERM the running shards report their state, then KeyboardInterrupt is raised.
     """
-    with _stop_on_signals() as stop:
+    with stop_on_signals() as stop:
         if workers > 1:
             _run_in_workers(deque(shards), workers, listener, stop)
         else:
@@ -39,6 +40,22 @@ def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> Non
                     train_shard(shard, partial(listener, shard), stop.is_set)
     if stop.is_set():
         raise KeyboardInterrupt
+
+
+def packed(shard: Shard, with_modules: bool = False) -> bytes:
+    """`with_modules` is for another machine, which cannot import the user's own modules."""
+    try:
+        with by_value() if with_modules else nullcontext():
+            return cloudpickle.dumps(shard)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UsageError(
+            f"The env or algorithm cannot be sent to a worker process ({error}). "
+            "Create that object inside the factory, or train with one worker."
+        ) from None
+
+
+def seeds_of(shard: Shard) -> str:
+    return ", ".join(dict.fromkeys(str(run.seed) for run in shard.runs))
 
 
 class _Worker:
@@ -55,13 +72,7 @@ class _Worker:
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 
     def start(self, shard: Shard) -> None:
-        try:
-            message = cloudpickle.dumps(shard)
-        except (pickle.PicklingError, TypeError) as error:
-            raise UsageError(
-                f"The env or algorithm cannot be sent to a worker process ({error}). "
-                "Create that object inside the factory, or train with one worker."
-            ) from None
+        message = packed(shard)
         self.shard = shard
         self._send(message)
 
@@ -116,9 +127,10 @@ def _run_in_workers(
             elif isinstance(message, UsageError | TrainingError):
                 failure = failure or message
             else:
-                seeds = ", ".join(dict.fromkeys(str(run.seed) for run in shard.runs))
                 cause = worker.obituary() if message is None else f"failed:\n{message.rstrip()}"
-                failure = failure or TrainingError(f"The worker for seeds {seeds} {cause}")
+                failure = failure or TrainingError(
+                    f"The worker for seeds {seeds_of(shard)} {cause}"
+                )
             if getattr(message, "is_last", not isinstance(message, Progress)):
                 worker.shard = None
     finally:
@@ -133,7 +145,7 @@ def _run_in_workers(
 
 
 @contextmanager
-def _stop_on_signals() -> Iterator[threading.Event]:
+def stop_on_signals() -> Iterator[threading.Event]:
     stop = threading.Event()
 
     def handle(*_: Any) -> None:

@@ -44,6 +44,7 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "reward_convention": reward_convention(env),
         "notes": env.notes,
         "preset": job.preset,
+        "start_from": job.start_from,
         "command": job.command,
         "code": job.code,
         "workspace": hashlib.sha256(bytes(job.base)).hexdigest()[:16],  # tells copies of it apart

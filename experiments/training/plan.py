@@ -20,6 +20,7 @@ from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
 from seedbed.envs.user_code import code_hashes, is_import_path, load_object
 from seedbed.experiments.presets import preset_values
+from seedbed.experiments.rescaling import describe_rescaling, rescaled
 from seedbed.marl.algorithms import ALGORITHMS
 
 MAX_RUNS = 100_000
@@ -33,6 +34,7 @@ class Run:
     # For a run that is continued: the shard that it trained in, and its checkpoints by iteration.
     batch: str | None = None
     saved: Mapping[int, bytes] = field(default_factory=dict)
+    origin: bytes | None = None  # another run's checkpoint, if it starts from one
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Job:
     algorithm_source: str | None  # a name or an import path; None for an object given in Python
     env_source: str | None
     base: Path = field(default_factory=Path.cwd)  # where those paths start
+    notes: Sequence[str] = ()  # to be said at the start
+    start_from: str | None = None  # the folder, or the arm of a study, that the origins are from
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -146,19 +150,22 @@ def plan_job(
             raise UsageError(
                 f"{name} would have no effect on {found.name} with this env and these settings."
             )
-    for variant in variants:
+    notes = []
+    for place, variant in enumerate(variants):
         squads = squads_of(source.spaces, variant)
         for squad in squads:
             visible_fields(squad.own.observations, variant.critic_only)
-        size, agents = variant.minibatch_size, max(squad.own.n_agents for squad in squads)
-        samples = variant.steps_per_iteration * agents
-        if size and size > samples and "minibatch_size" in given | swept:
-            raise UsageError(
-                f"minibatch_size is {size}, but a rollout has only {samples} samples "
-                f"(n_envs {variant.n_envs} x n_steps {variant.n_steps}"
-                f"{f' x {agents} agents' * (agents > 1)})."
-            )
+        agents = max(squad.own.n_agents for squad in squads)
+        if variant.rescale_to:
+            if variant.rescale_rule == "ewma" and "anchor_age" not in found.reads:
+                raise UsageError("The rule ewma is for ppo-ewma. For others, use square-root.")
+            variants[place] = rescaled(variant, agents)
+            notes.append(describe_rescaling(variant, variants[place], agents))
+        if "minibatch_size" in given | swept:
+            _check_minibatch(variants[place], agents)
 
+    # A folder tells its runs apart by these, so they include what rescaling has made to differ.
+    differing = [k for k, x in vars(variants[0]).items() if any(vars(v)[k] != x for v in variants)]
     pairs = itertools.product(variants, seeds)
     runs = [Run(number, seed, variant) for number, (variant, seed) in enumerate(pairs)]
     words = ["seedbed", "train", algorithm if isinstance(algorithm, str) else found.name]
@@ -176,7 +183,18 @@ def plan_job(
         env if isinstance(env, str) else None,
     )
     code = hashes_of(algorithm) | hashes_of(env)
-    return Job(found, source, preset, runs, list(swept), shlex.join(words), code, *sources)
+    command, varied = shlex.join(words), list(dict.fromkeys([*swept, *differing]))
+    return Job(found, source, preset, runs, varied, command, code, *sources, notes=notes)
+
+
+def _check_minibatch(settings: Settings, agents: int) -> None:
+    size, samples = settings.minibatch_size, settings.steps_per_iteration * agents
+    if size and size > samples:
+        raise UsageError(
+            f"minibatch_size is {size}, but a rollout has only {samples} samples "
+            f"(n_envs {settings.n_envs} x n_steps {settings.n_steps}"
+            f"{f' x {agents} agents' * (agents > 1)})."
+        )
 
 
 def hashes_of(source: Any) -> dict[str, str]:

@@ -20,8 +20,9 @@ from seedbed.experiments.readers.seedbed_runs import read_metrics
 from seedbed.experiments.result import Result
 from seedbed.experiments.run_folder import RunFolder
 from seedbed.experiments.training.jobs import train_jobs
+from seedbed.experiments.training.launchers import launcher_for
+from seedbed.experiments.training.machines import Machine
 from seedbed.experiments.training.plan import Job, Run, find_algorithm, hashes_of
-from seedbed.experiments.training.shards import read_device
 from seedbed.experiments.training.trust import source_of
 
 
@@ -32,9 +33,10 @@ def resume(
     algorithm: str | Algorithm | None = None,
     env: str | Callable[..., Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
-    device: str = "cpu",
+    device: str = "auto",
     workers: int | None = None,
     quiet: bool = False,
+    ray: str | None = None,
 ) -> Result:
     """Finish the runs of a folder from their checkpoints.
 
@@ -42,9 +44,11 @@ def resume(
         steps: a new, larger total per run, which extends finished runs too.
         algorithm, env, env_kwargs: needed only if the folder cannot name them: when they were
             Python objects, or your own files on another machine.
-        device, workers, quiet: as for `train`.
+        device, workers, quiet, ray: as for `train`. Runs that began on a CPU stay on one unasked.
     """
     folder = RunFolder(Path(path).expanduser().absolute())
+    began_on_cpu = device == "auto" and folder.manifest.get("device", "cpu") == "cpu"
+    machine = Machine(workers, "cpu" if began_on_cpu else device, quiet, ray)
     runs = [Run(run["run"], run["seed"], folder.settings(run)) for run in folder.runs]
     swept, command = list(folder.runs[0]["settings"]), ["seedbed", "resume", str(path)]
     if steps is not None:
@@ -61,11 +65,12 @@ def resume(
     _warn_if_edited(folder, code)
     _check_same_env(folder, env, env_kwargs or {})
     backend = folder.manifest["backend"] if folder.manifest["backend"] in BACKENDS else "auto"
-    with env_of(folder, env, env_kwargs, backend, read_device(device)) as made:
+    with env_of(folder, env, env_kwargs, backend, machine.device) as made:
         code |= hashes_of(env or folder.manifest["env_source"])
         preset = folder.manifest["preset"]
         job = Job(found, made, preset, runs, swept, shlex.join(command), code, None, None)
-        train_jobs({folder.path: job}, workers, device, quiet, may_exist=True)
+        with launcher_for(machine, [job]) as launcher:
+            train_jobs({folder.path: job}, launcher, may_exist=True)
     return Result(folder.path)
 
 

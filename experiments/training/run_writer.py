@@ -11,8 +11,8 @@ from typing import Any
 
 from seedbed.agents.checkpoints import DamagedCheckpoint, decode_checkpoint, read_checkpoint
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.files import to_json, write_atomically
-from seedbed.experiments.run_folder import NO_OUTCOME, RunFolder, checkpoint_path
+from seedbed.experiments.files import read_limited, to_json, write_atomically
+from seedbed.experiments.run_folder import NO_OUTCOME, RunFolder, checkpoint_path, origin_path
 from seedbed.experiments.training.manifest import describe_job, describe_software
 from seedbed.experiments.training.metric_logs import METRICS, TIMES, MetricLogs
 from seedbed.experiments.training.plan import Job, Run
@@ -50,6 +50,9 @@ class RunWriter:
     def begin(self, starts: Sequence[tuple[Run, int, str]]) -> None:
         """Each run with the iteration that it starts from, and the name of its shard."""
         write_atomically(self.path / "run.json", to_json(self._manifest))
+        for run, *_ in starts:
+            if run.origin and not origin_path(self.path, run.number).exists():
+                write_atomically(origin_path(self.path, run.number), run.origin)
         for planned in self._manifest["runs"]:
             self._outcomes.setdefault(planned["run"], planned | NO_OUTCOME)
         steps = []
@@ -130,6 +133,9 @@ class RunWriter:
                 saved = _checkpoints(folder.path, before["run"])
                 if _needs_training(folder, before, run, saved):
                     batch = before.get("batch")
+                    if folder.manifest.get("start_from") and not run.origin:
+                        file = origin_path(folder.path, before["run"])
+                        run = replace(run, origin=read_limited(file, 2**34))
                     runs.append(replace(run, number=before["run"], batch=batch, saved=saved))
         self.job = replace(job, runs=runs)
 

@@ -4,15 +4,19 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from seedbed.agents.checkpoints import checkpoints_of, decode_checkpoint, restore
+from seedbed.agents import ranks
+from seedbed.agents.checkpoints import checkpoints_of, decode_checkpoint, inherit, restore
 from seedbed.agents.evaluation import Evaluation, evaluate
+from seedbed.agents.fused.cores import using_cores
+from seedbed.agents.graphs import own_stream
 from seedbed.agents.settings import Settings
 from seedbed.agents.trainer import Trainer
+from seedbed.envs.streams import skipping
 from seedbed.envs.teams import sides_of
 from seedbed.experiments.training.shards import Shard
 from seedbed.marl.algorithms import fit_to
@@ -32,6 +36,7 @@ class Snapshot:
     outcomes: list[dict[str, Any]]  # one per run, with the keys of summary.json
     checkpoints: list[bytes]
     span: tuple[float, float]  # when this process began to train, and now, by the wall clock
+    iteration: int
     is_last: bool = False
 
 
@@ -40,30 +45,36 @@ Report = Callable[[Progress | Snapshot], None]
 
 def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
     settings, seeds = shard.runs[0].settings, [run.seed for run in shard.runs]
-    with one_thread():
+    with one_thread(), using_cores(shard.cores), own_stream(shard.device):
         with _trainer(shard) as trainer:
             snapshot = _train(trainer, shard.start, report, should_stop)
         evaluation = None
-        if not should_stop() and trainer.health.alive.any():
+        is_done = snapshot.iteration == settings.n_iterations
+        if is_done and ranks.rank == 0 and not should_stop() and trainer.health.alive.any():
             episodes = settings.n_eval_episodes
             with closing(shard.env.make(seeds, episodes, "evaluation", shard.device)) as env:
                 evaluation = evaluate(trainer.policies, env, settings, seeds, should_stop)
 
-    # An interrupted shard stays whole, diverged runs included, so that it resumes exactly.
-    if evaluation or not trainer.health.alive.any():
-        for run, outcome in enumerate(snapshot.outcomes):
-            outcome |= _ending(trainer, evaluation, run)
-    report(Snapshot(snapshot.outcomes, snapshot.checkpoints, snapshot.span, is_last=True))
+        # An interrupted shard stays whole, diverged runs included, so that it resumes exactly.
+        if evaluation or not trainer.health.alive.any():
+            for run, outcome in enumerate(snapshot.outcomes):
+                outcome |= _ending(trainer, evaluation, run)
+    report(replace(snapshot, is_last=True))
 
 
 @contextmanager
 def _trainer(shard: Shard) -> Iterator[Trainer]:
-    runs, seeds = [run.settings for run in shard.runs], [run.seed for run in shard.runs]
-    settings, start = runs[0], shard.start
+    runs = [_own_share(run.settings, shard.device) for run in shard.runs]
+    settings, start, seeds = runs[0], shard.start, [run.seed for run in shard.runs]
     states = [decode_checkpoint(run.saved[start], run.number) for run in shard.runs if start]
+    origins = [decode_checkpoint(run.origin, run.number) for run in shard.runs if run.origin]
     exact = not start or any(name.startswith("env.") for name in states[0])
-    purpose = "train" if exact else f"train from {start}"
+    purpose = "train on" if origins else "train"
+    purpose = skipping(
+        purpose if exact else f"{purpose} from {start}", ranks.rank * settings.n_envs
+    )
     with closing(shard.env.make(seeds, settings.n_envs, purpose, shard.device)) as env:
+        env.use_cores(shard.cores)
         trainer = Trainer(fit_to(shard.algorithm, env.spaces), env, runs, seeds)
         # The call that records a phase can round unlike later ones, so it is got out of the way.
         kinds = {_logs(settings, i) for i in range(1, start + 1)}
@@ -73,7 +84,21 @@ def _trainer(shard: Shard) -> Iterator[Trainer]:
                 trainer.metrics()
         if states:
             restore(trainer, states)
+        elif origins:
+            inherit(trainer, origins)
         yield trainer
+
+
+def _own_share(settings: Settings, device: str) -> Settings:
+    """The settings of this rank, for as many iterations as the whole run has."""
+    n_envs, size = settings.n_envs // ranks.size, settings.minibatch_size
+    return replace(
+        settings,
+        n_envs=n_envs,
+        steps=settings.n_iterations * settings.n_steps * n_envs,
+        minibatch_size=size and size // ranks.size,
+        fused=settings.fused and device == "cpu",
+    )
 
 
 def _train(
@@ -82,30 +107,37 @@ def _train(
     settings, health, wall_start = trainer.settings, trainer.health, time.time()
     began = reported = saved = time.perf_counter()
 
-    def snapshot() -> Snapshot:
-        steps = health.iterations.flatten() * settings.steps_per_iteration
-        outcomes = [{"steps": n} for n in (steps - trainer.episodes.idle_steps).tolist()]
-        span = (wall_start, time.time())
-        return Snapshot(outcomes, checkpoints_of(trainer, done), span)
+    steps_per_iteration = settings.steps_per_iteration * ranks.size
 
-    while done < settings.n_iterations and not should_stop():
+    def snapshot() -> Snapshot:
+        trainer.collector.env.check()
+        steps = health.iterations.flatten() * steps_per_iteration
+        outcomes = [{"steps": n} for n in (steps - trainer.episodes.idle_steps).tolist()]
+        return Snapshot(outcomes, checkpoints_of(trainer, done), (wall_start, time.time()), done)
+
+    [stops] = ranks.on_any(should_stop())
+    while done < settings.n_iterations and not stops:
         done += 1
         logs = _logs(settings, done)
         trainer.iterate(measure=logs)
 
         now, rows = time.perf_counter(), {}
-        if logs or now > reported + HEARTBEAT_SECONDS:
+        is_due = (now > reported + HEARTBEAT_SECONDS, now > saved + settings.checkpoint_seconds)
+        reports, saves = ranks.on_any(*is_due)
+        if logs or reports:
+            trainer.collector.env.check()
             alive = health.alive.flatten().nonzero().flatten().tolist()
             if not alive:
                 break
             if logs:
                 metrics = trainer.metrics().items()
                 rows = {run: {name: column[run] for name, column in metrics} for run in alive}
-            report(Progress(done * settings.steps_per_iteration, now - began, rows))
-            reported = now
-        if now > saved + settings.checkpoint_seconds and done < settings.n_iterations:
+            reported = time.perf_counter()  # only now has a GPU caught up
+            report(Progress(done * steps_per_iteration, reported - began, rows))
+        if saves and done < settings.n_iterations:
             report(snapshot())
             saved = time.perf_counter()
+        [stops] = ranks.on_any(should_stop())
     return snapshot()
 
 

@@ -1,19 +1,18 @@
 """Cut runs into shards: batches that each train in one process."""
 
-import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import torch
-
+from seedbed.agents import ranks
 from seedbed.agents.algorithms import Algorithm
-from seedbed.agents.values import COUNT
+from seedbed.agents.checkpoints import decode_checkpoint
+from seedbed.agents.settings import Settings
 from seedbed.envs.errors import UsageError
 from seedbed.envs.source import EnvSource
+from seedbed.experiments.training.machines import Machine, usable_cores
 from seedbed.experiments.training.memory import WORKER_BYTES, available_bytes, bytes_per_run
 from seedbed.experiments.training.plan import Job, Run
 
@@ -28,6 +27,8 @@ class Shard:
     runs: Sequence[Run]
     jobs: Sequence[int]  # for each run, the job that it belongs to
     device: str
+    memory: int  # an estimate, in bytes
+    cores: int = 1  # more if there are fewer shards than cores
 
     @cached_property
     def start(self) -> int:
@@ -35,57 +36,52 @@ class Shard:
         return max(set.intersection(*({0, *run.saved} for run in self.runs)))
 
 
-def read_device(device: str) -> str:
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
-        raise UsageError(f"device must be cpu, cuda or cuda:N, not {device!r}.")
-    count = torch.cuda.device_count()
-    if device != "cpu" and int(str(device).partition(":")[2] or 0) >= count:
-        raise UsageError(
-            f"There is no device {device}: torch {torch.__version__} sees {count} GPUs."
-        )
-    return str(device)
+@dataclass(frozen=True)
+class Room:
+    """What shards are cut to fit."""
+
+    workers: int
+    bytes: int  # of one machine
+    per_machine: int  # workers that share those
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def local_room(machine: Machine) -> Room:
+    workers = machine.workers or (usable_cores() if machine.device == "cpu" else 1)
+    workers = 1 if ranks.size > 1 else workers
+    return Room(workers, available_bytes(machine.device), workers)
 
 
-def read_workers(workers: int | None, device: str) -> int:
-    if workers is None:
-        return usable_cores() if device == "cpu" else 1
-    return COUNT.read("workers", workers)
-
-
-def cut_shards(jobs: Sequence[Job], workers: int | None, device: str) -> tuple[list[Shard], int]:
+def cut_shards(jobs: Sequence[Job], room: Room, device: str) -> tuple[list[Shard], int]:
     """The shards, and how many of them can train at once. Runs of different jobs may share one."""
-    device = read_device(device)
-    workers = read_workers(workers, device)
-
     batches: dict[Any, list[tuple[int, Run]]] = defaultdict(list)
     for index, job in enumerate(jobs):
         env = (job.env.name, job.env.backend, repr(job.env.kwargs))
         for run in job.runs:
             # Continued runs keep their company, since another batch could round differently.
-            key = (id(job.algorithm), env, run.settings.structure(), run.batch)
+            key = (id(job.algorithm), env, run.settings.structure(), run.batch, job.start_from)
             batches[key].append((index, run))
     if not batches:
         return [], 1
     members = list(batches.values())
     firsts = [(jobs[index], run) for (index, run), *_ in members]
-    needs = [bytes_per_run(run.settings, job.env, job.algorithm) for job, run in firsts]
+    for _, run in firsts:
+        _check_ranks(run)
+    needs = [
+        bytes_per_run(run.settings, job.env, job.algorithm) // ranks.size for job, run in firsts
+    ]
 
-    available, least = available_bytes(device), WORKER_BYTES + max(needs)
-    if least > available:
+    if (least := WORKER_BYTES + max(needs)) > room.bytes:
+        job, run = firsts[needs.index(max(needs))]
         raise UsageError(
             f"One run would need about {least / 2**30:,.1f} GB of memory, and "
-            f"{available / 2**30:,.1f} GB is free. Lower n_envs, n_steps, minibatch_size, "
-            "n_eval_episodes or the layer widths."
+            f"{room.bytes / 2**30:,.1f} GB is free. {_remedy(job, run.settings, room.bytes)}"
         )
-    workers = min(workers, available // least)
+    sharing = min(room.per_machine, room.bytes // least)
+    workers = max(1, room.workers * sharing // room.per_machine)
 
     shards = []
     for batch, need in zip(members, needs, strict=True):
-        most = (available // workers - WORKER_BYTES) // need
+        most = (room.bytes // sharing - WORKER_BYTES) // need
         most = min(most, MAX_CPU_RUNS) if device == "cpu" else most
         rounds = -(-len(batch) // (most * workers))
         count = min(len(batch), rounds * workers)  # equal shares, so that workers end together
@@ -94,5 +90,31 @@ def cut_shards(jobs: Sequence[Job], workers: int | None, device: str) -> tuple[l
         for k in range(count):
             part = batch[k * len(batch) // count : (k + 1) * len(batch) // count]
             indices, runs = zip(*part, strict=True)
-            shards.append(Shard(job.algorithm, job.env, runs, indices, device))
-    return shards, min(workers, len(shards))
+            memory = WORKER_BYTES + len(runs) * need
+            shards.append(Shard(job.algorithm, job.env, runs, indices, device, memory))
+    workers = min(workers, len(shards))
+    cores = max(1, room.per_machine // workers) if device == "cpu" else 1
+    return [replace(shard, cores=cores) for shard in shards], workers
+
+
+def _remedy(job: Job, settings: Settings, available: int) -> str:
+    fewer = settings
+    while fewer.n_envs > 1:
+        fewer = replace(fewer, n_envs=fewer.n_envs // 2)
+        if WORKER_BYTES + bytes_per_run(fewer, job.env, job.algorithm) // ranks.size <= available:
+            return (
+                f"It would fit with n_envs {fewer.n_envs:,}. Or lower n_steps, or spread the envs "
+                "over machines with --distributed."
+            )
+    return "Lower n_steps, minibatch_size, n_eval_episodes or the layer widths."
+
+
+def _check_ranks(run: Run) -> None:
+    for name in ("n_envs", "minibatch_size"):
+        if (getattr(run.settings, name) or 0) % ranks.size:
+            raise UsageError(f"{name} must be a multiple of the {ranks.size} ranks.")
+    for content in list(run.saved.values())[:1]:
+        before = int(decode_checkpoint(content, run.number).get("ranks", 1))
+        if before != ranks.size:
+            how = f"--distributed on {before} ranks" if before > 1 else "one process"
+            raise UsageError(f"These runs were trained with {how}, and must go on that way.")

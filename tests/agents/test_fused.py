@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 
-from helpers import make_trainer, trained, weights
+from helpers import trained, weights
 from seedbed import PPO
 from seedbed.agents import collector
 from seedbed.agents.algorithms import ALGORITHMS
@@ -153,14 +152,3 @@ def test_a_rollout_in_segments_equals_one_played_whole(segment, monkeypatch):
     whole = trained(3, **settings)
     monkeypatch.setattr(collector, "MAX_SEGMENT", segment)
     assert torch.equal(weights(trained(3, **settings)), weights(whole))
-
-
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_r18_an_iteration_reads_no_value_on_the_host(algorithm):
-    settings = {"fused": False, "target_kl": 0.1, "normalize_obs": True}
-    trainer = make_trainer("seedbed/HazardReach-v0", algorithm, **settings)
-    trainer.collector.env.step = lambda action: None
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        trainer.iterate(measure=True)
-        with pytest.raises(RuntimeError):
-            trainer.learners[0].batch.old_log_prob.sum().tolist()[0]

@@ -14,7 +14,7 @@ import torch
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from helpers import Script, make_trainer, weights
-from seedbed.agents.tensors import map_tensors
+from seedbed.agents.trees import map_tensors
 from seedbed.envs.registry import find_env
 
 ITERATIONS, SEEDS, RUN = 3, (4, 5, 6), 1

@@ -85,10 +85,12 @@ def test_r14_each_per_run_setting_reaches_its_own_run(name):
     if name in ("root_kl_coef", "surrogate_coef"):
         algorithm, settings["trust_region"] = "decentralized-po", "clip"
     env, kwargs = "Pendulum-v1", None
-    for special in ("cppo", "ppo-lagrangian"):
+    for special in ("cppo", "ppo-lagrangian", "ppo-ewma"):
         if name in ALGORITHMS[special].reads:
             algorithm, env, kwargs = special, "seedbed/HazardReach-v0", {"max_episode_steps": 2}
             settings |= {"layer_norm": False, "multiplier_init": 1.0}
+    if name == "advantage_span":
+        values = (1.0, 6.0, 2.0)
     if name == "cost_limit":
         values = (0.0, 0.6, 0.02)  # Adam sees the sign of an excess, hardly its size
     batch = trained(3, env, algorithm, (5, 5, 5), {name: values}, kwargs, **settings)

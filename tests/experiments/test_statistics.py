@@ -174,6 +174,12 @@ def test_matches_or_beats_is_one_sided():
     assert found == ["supported", "inconclusive", "contradicted"]
 
 
+def test_differs_holds_on_either_side_of_the_margin():
+    bounds = ((1.1, 5), (-5, -1.1), (-0.9, 0.9), (-2, 2))
+    found = [verdicts.verdict(Interval(0, *pair), "differs", 1) for pair in bounds]
+    assert found == ["supported", "supported", "contradicted", "inconclusive"]
+
+
 def test_until_gives_the_first_step_at_a_level_or_the_budget():
     table = pd.DataFrame({"step": [10, 20, 30, 40], "x": [np.nan, 0.2, 0.9, 0.5]})
     arm = Arm("a", "e", [Record("0", table)], "")

@@ -14,6 +14,7 @@ import torch
 import seedbed
 from helpers import QUICK, QUICK_FLAGS, Bandit, cli
 from seedbed.experiments.training import shards
+from seedbed.experiments.training.machines import Machine
 from seedbed.experiments.training.memory import WORKER_BYTES, bytes_per_run
 from seedbed.experiments.training.plan import plan_job
 from seedbed.experiments.training.run_writer import covered_seconds
@@ -70,13 +71,13 @@ def test_a_stopped_job_leaves_a_folder_that_opens(number, workers):
 
 def test_shards_are_even_hold_each_run_once_and_fit_in_memory(monkeypatch):
     job = plan_job("ppo", "CartPole-v1", seeds=range(70), settings={})
-    cut, workers = shards.cut_shards([job], 2, "cpu")
+    cut, workers = shards.cut_shards([job], shards.local_room(Machine(2, "cpu")), "cpu")
     assert ([len(shard.runs) for shard in cut], workers) == ([17, 18, 17, 18], 2)
     assert [run for shard in cut for run in shard.runs] == job.runs
 
     room = WORKER_BYTES + 10 * bytes_per_run(job.runs[0].settings, job.env)
     monkeypatch.setattr(shards, "available_bytes", lambda _: room)
-    cut, workers = shards.cut_shards([job], 2, "cpu")
+    cut, workers = shards.cut_shards([job], shards.local_room(Machine(2, "cpu")), "cpu")
     assert ([len(shard.runs) for shard in cut], workers) == ([10] * 7, 1)
 
 

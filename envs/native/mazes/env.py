@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import torch
 import warp as wp
 from torch import Tensor
 
@@ -35,12 +35,14 @@ class MazeEnv(NativeEnv):
             self._step = replace(self._step, active=self._more["active"], over=self._more["over"])
 
         def centres(letter: str) -> Any:
-            cells = np.array(maze.cells(letter) or maze.cells("."))
-            return wp.array(cells + 0.5, wp.vec2, device=device)
+            cells = torch.tensor(maze.cells(letter) or maze.cells("."), device=device)
+            return wp.from_torch(cells + 0.5, wp.vec2)
 
         mazes: Any = kernel.Mazes()
-        walls = [[letter == "#" for letter in row] for row in maze.rows]
-        mazes.map.walls, mazes.map.hazard = wp.array(walls, wp.bool, device=device), maze.hazard
+        walls = torch.tensor(
+            [[letter == "#" for letter in row] for row in maze.rows], device=device
+        )
+        mazes.map.walls, mazes.map.hazard = wp.from_torch(walls), maze.hazard
         mazes.map.starts, mazes.map.targets = centres("S"), centres("G")
         mazes.map.n_agents, mazes.map.continuous = maze.n_agents, maze.continuous_actions
         mazes.map.dense = maze.reward_type == "dense"

@@ -1,0 +1,53 @@
+"""Where training runs."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from seedbed.agents import ranks
+from seedbed.agents.values import COUNT
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.training.plan import Job
+from seedbed.marl.algorithms import ALGORITHMS
+
+
+@dataclass(frozen=True)
+class Machine:
+    workers: int | None = None
+    device: str = "auto"
+    quiet: bool = False
+    ray: str | None = None  # a cluster's address
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "device", read_device(self.device, is_here=self.ray is None))
+        if self.workers is not None:
+            object.__setattr__(self, "workers", COUNT.read("workers", self.workers))
+        if self.ray and ranks.size > 1:
+            raise UsageError("Choose between --ray and --distributed.")
+
+    def chosen_for(self, jobs: Sequence[Job]) -> "Machine":
+        """A GPU is taken unasked only for code that is known to run on one."""
+        if self.device != "auto":
+            return self
+        suits = all(job.env.suits_gpu and job.algorithm in ALGORITHMS.values() for job in jobs)
+        has_gpu = self.ray is None and torch.cuda.device_count() > 0
+        return replace(self, device="cuda" if suits and has_gpu else "cpu")
+
+
+def read_device(device: str, is_here: bool = True) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
+        raise UsageError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+    device, count = str(device), torch.cuda.device_count()
+    if is_here and device.startswith("cuda") and int(device.partition(":")[2] or 0) >= count:
+        build = "" if torch.version.cuda else " This build of torch has no CUDA."
+        raise UsageError(
+            f"There is no device {device}: torch {torch.__version__} sees {count} GPUs.{build}"
+        )
+    return device
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
