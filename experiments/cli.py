@@ -27,6 +27,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 for a user's mistake, 1 for a failure and 130 if interrupted."""
+    # Huge pages for torch's large tensors, from which minibatches are gathered at random.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
         if vars(arguments).pop("distributed", False):

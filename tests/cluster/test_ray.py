@@ -79,7 +79,7 @@ def test_a_killed_node_loses_no_run_and_doubles_no_row(cluster, capsys):
 
     try:
         wait_for(steps, process)
-        for file in Path("there").rglob("*.py*"):
+        for file in Path("there").glob("*.py"):
             file.unlink()  # so the nodes can have the code only from the task
         wait_for(lambda: min(steps()) > 0, process)
         made.remove_node(second_node, allow_graceful=False)
