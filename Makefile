@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-cluster test-gpu lint setup
+.PHONY: demo test test-slow test-cluster test-gpu leaderboard lint setup
 
 demo: setup
 	$(BIN)/seedbed train ppo CartPole-v1 --seeds 32 --steps 500k
@@ -22,6 +22,11 @@ test-cluster: setup
 RUN ?= $(BIN)/python
 test-gpu: $(if $(filter file,$(origin RUN)),setup)
 	PYTHONPATH=src $(RUN) -m pytest -q tests/gpu
+
+# The page in results/, and the same runs as the package's baselines.
+leaderboard: setup
+	$(BIN)/seedbed bench leaderboard --out results
+	mv results/baselines.json.gz experiments/readers/
 
 lint: setup
 	$(BIN)/ruff check .

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
 from seedbed.agents import contrastive, ewma, lagrangian
-from seedbed.agents.estimators import Estimator, ValueEstimator, gae, n_step_advantage
+from seedbed.agents.estimators import Estimator, gae, n_step_advantage, value_estimator
 from seedbed.agents.objectives import (
     TRUST_REGIONS,
     Objective,
@@ -16,11 +16,11 @@ from seedbed.agents.objectives import (
     clip_objective,
     spo_objective,
 )
-from seedbed.agents.parts import Setup, Term, inputs_of
-from seedbed.agents.policy import Policy
-from seedbed.agents.samplers import Dropout, Shuffle
+from seedbed.agents.parts import Setup, inputs_of
+from seedbed.agents.samplers import Dropout, Sampler
 from seedbed.agents.scalars import Scalars, adapt_kl_coef
-from seedbed.agents.settings import Settings
+from seedbed.agents.settings import Setting, Settings, settings_with
+from seedbed.agents.stacked import Network
 from seedbed.envs.spaces import Discrete, Spaces
 from seedbed.envs.teams import Team, groups_of, is_continuous
 
@@ -42,13 +42,17 @@ _OF_VALUES = frozenset(
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
+    """Make one with `dataclasses.replace(seedbed.PPO, name=..., ...)`. See docs/extending.md."""
+
     name: str
     objective: Objective
-    policy: Callable[[Spaces, Sequence[Settings], Sequence[int]], Policy] = Policy
     estimator: Callable[[Setup], Estimator]
-    sampler: Callable[[Setup], Shuffle] = Shuffle
-    terms: Sequence[Callable[[Setup], Term]] = ()
+    sampler: Callable[[Setup], Sampler] = Sampler
+    terms: Sequence[Callable[..., Any]] = ()  # `Term` classes, or functions that return a loss
+    network: Network | None = None  # in place of the MLPs of the policy and of a critic of values
+    callback: Callable[[dict[str, Any]], None] | None = None  # is shown each logged row
     adaptation: Adaptation | None = None
+    settings: Mapping[str, float | Setting] = field(default_factory=dict)  # of its own
     # Settings that make the algorithm what it is. They go on top of any preset.
     defaults: Mapping[str, Any] = field(default_factory=dict)
     # And on top of those, where every action is a real number.
@@ -58,6 +62,10 @@ class Algorithm:
     reads: frozenset[str] = frozenset()
     logs: tuple[str, ...] = ()  # the columns that its parts add
     requires: Callable[[Spaces], None] | None = None  # refuses an env that it cannot learn in
+
+    @cached_property
+    def schema(self) -> type[Settings]:
+        return settings_with(self.settings)
 
     def defaults_for(self, spaces: Spaces) -> Mapping[str, Any]:
         return {**self.defaults, **(self.continuous_defaults if is_continuous(spaces) else {})}
@@ -73,6 +81,8 @@ class Algorithm:
         """Settings that would change nothing, so that setting or sweeping one is a mistake."""
         unused = {"clip_range", "kl_coef", "root_kl_coef", "surrogate_coef", *self.ignores}
         unused |= (_CONTRASTIVE | _LAGRANGIAN | _EWMA) - self.reads
+        if self.network is not None:
+            unused.add("policy_layers")
         if settings.rescale_to is None:
             unused.add("rescale_rule")
         if settings.log_std_max is not None:
@@ -98,12 +108,12 @@ class Algorithm:
         return unused
 
 
-PPO = Algorithm(name="ppo", objective=clip_objective, estimator=partial(ValueEstimator, gae))
+PPO = Algorithm(name="ppo", objective=clip_objective, estimator=value_estimator(gae))
 
 A2C = Algorithm(
     name="a2c",
     objective=a2c_objective,
-    estimator=partial(ValueEstimator, n_step_advantage),
+    estimator=value_estimator(n_step_advantage),
     defaults={
         "n_steps": 5,
         "n_epochs": 1,

@@ -51,7 +51,7 @@ class ContrastiveEstimator(Estimator):
     option: Tensor  # and the class's own number
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__()
+        super().__init__(setup)
         squad, settings, seeds = setup.squad, setup.settings, setup.seeds
         self.squad, self.settings, stream = squad, settings, Stream(seeds, "critic")
         observations, actions = squad.spaces.observations, squad.spaces.actions

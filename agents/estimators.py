@@ -1,7 +1,8 @@
 """Estimators turn a rollout into advantages. They own the critic and its loss."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from seedbed.agents.batch import Batch, Estimate
 from seedbed.agents.features import Features
-from seedbed.agents.networks import MLP
+from seedbed.agents.networks import make_network
 from seedbed.agents.normalizers import RewardScaler, ValueScaler
 from seedbed.agents.parts import Setup
 from seedbed.agents.policy import Policy
@@ -30,25 +31,38 @@ class Valued:
     next_value: Tensor  # of the state that the step led to; 0 after a death
     ended: Tensor
     waits: Tensor | None = None  # until its next turn, time stands still for an agent
+    fused: bool = False
 
     def unless_waiting(self, factor: Tensor) -> Tensor:
         """A factor [run, 1] on the step to come."""
         factor = align(factor, self.reward)
         return factor if self.waits is None else torch.where(self.waits, 1.0, factor)
 
+    def gae(self, gamma: Tensor, gae_lambda: Tensor) -> Tensor:
+        """Generalised advantage estimation (Schulman et al., 2016).
 
-def gae(steps: Valued, scalars: Scalars, fused: bool) -> Tensor:
-    """Generalised advantage estimation (Schulman et al., 2016).
-
-    A[t] = delta[t] + gamma * lambda * A[t + 1], cut at the end of an episode.
-    """
-    gamma = steps.unless_waiting(scalars.gamma)
-    delta = steps.reward + gamma * steps.next_value - steps.value
-    decay = gamma * steps.unless_waiting(scalars.gae_lambda) * ~steps.ended
-    return scan(delta, decay, torch.zeros_like(delta[:, 0]), reverse=True, fused=fused)
+        A[t] = delta[t] + gamma * lambda * A[t + 1], cut at the end of an episode.
+        """
+        gamma = self.unless_waiting(gamma)
+        delta = self.reward + gamma * self.next_value - self.value
+        decay = gamma * self.unless_waiting(gae_lambda) * ~self.ended
+        return scan(delta, decay, torch.zeros_like(delta[:, 0]), reverse=True, fused=self.fused)
 
 
-def n_step_advantage(steps: Valued, scalars: Scalars, fused: bool) -> Tensor:
+# From the steps to the advantages; or to them and the critic's targets, if those are its own.
+Rule = Callable[[Valued, Scalars], Tensor | tuple[Tensor, Tensor]]
+
+
+def value_estimator(rule: Rule) -> Callable[[Setup], "Estimator"]:
+    """An estimator with PPO's critic, and another rule for advantages. It also serves teams."""
+    return partial(ValueEstimator, rule)
+
+
+def gae(steps: Valued, scalars: Scalars) -> Tensor:
+    return steps.gae(scalars.gamma, scalars.gae_lambda)
+
+
+def n_step_advantage(steps: Valued, scalars: Scalars) -> Tensor:
     """A2C's advantage (Mnih et al., 2016): the return to the end of the rollout, less the value.
 
     R[t] = reward[t] + gamma * R[t + 1], with the critic standing in where the data stops.
@@ -56,11 +70,16 @@ def n_step_advantage(steps: Valued, scalars: Scalars, fused: bool) -> Tensor:
     gamma = steps.unless_waiting(scalars.gamma)
     paid = steps.reward + gamma * steps.next_value * steps.ended
     tail = steps.next_value[:, -1]
-    return scan(paid, gamma * ~steps.ended, tail, reverse=True, fused=fused) - steps.value
+    return scan(paid, gamma * ~steps.ended, tail, reverse=True, fused=steps.fused) - steps.value
 
 
 class Estimator(nn.Module):
+    """Turns a rollout into advantages, and owns any critic. Its parameters have a run axis."""
+
     reads_state = False  # the env's global one
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
 
     def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
         """Called once per rollout, without gradients. Results are [run, time, env, agent]."""
@@ -68,7 +87,7 @@ class Estimator(nn.Module):
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
         """The critic's loss per sample of a minibatch: [run, sample]."""
-        raise NotImplementedError
+        return torch.zeros_like(batch.valid)
 
     def describe(self, batch: Batch, scalars: Scalars) -> dict[str, Tensor]:
         """The algorithm's own columns, each [run, 1], for a whole batch after its update."""
@@ -82,17 +101,17 @@ class ValueEstimator(Estimator):
 
     def __init__(
         self,
-        advantages: Callable[[Valued, Scalars, bool], Tensor],
+        advantages: Rule,
         setup: Setup,
         sees: Observations | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(setup)
         squad, settings, seeds = setup.squad, setup.settings, setup.seeds
         self.advantages, self.settings = advantages, settings
         stream = Stream(seeds, "critic")
         self.features = Features(sees or squad.spaces.observations, settings, stream)
         sizes = (self.features.size + (settings.memory_size or 0), *settings.value_layers, 1)
-        self.critic = MLP(sizes, 1.0, settings, stream)
+        self.critic = make_network(setup.network, sizes, 1.0, settings, stream)
         self.value_scaler = ValueScaler(len(seeds)) if settings.normalize_value else None
         self.reward_scaler = None
         if settings.normalize_reward:
@@ -105,6 +124,10 @@ class ValueEstimator(Estimator):
         if self.settings.memory_size and memory is not None:
             features = torch.cat([features, memory], -1)
         return self.critic(features).squeeze(-1)
+
+    def value_of(self, batch: Batch) -> Tensor:
+        seen = batch.estimate.critic_obs
+        return self.value(batch.obs if seen is None else seen, batch.memory)
 
     def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
         final_obs = policy.prepare(self.finals(rollout.final_obs))
@@ -143,8 +166,8 @@ class ValueEstimator(Estimator):
     def conclude(
         self, output: Tensor, steps: Valued, valid: Tensor | None, scalars: Scalars
     ) -> Estimate:
-        advantage = self.advantages(steps, scalars, self.settings.fused)
-        target = advantage + steps.value
+        found = self.advantages(replace(steps, fused=self.settings.fused), scalars)
+        advantage, target = found if isinstance(found, tuple) else (found, found + steps.value)
         if self.value_scaler is not None:
             self.value_scaler.update(target, valid)
             target = self.value_scaler.standardize(target)
@@ -153,8 +176,7 @@ class ValueEstimator(Estimator):
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
         estimate, limit = batch.estimate, scalars.clip_range_vf
         assert estimate.value is not None and estimate.target is not None
-        obs = batch.obs if estimate.critic_obs is None else estimate.critic_obs
-        value, old = self.value(obs, batch.memory), estimate.value
+        value, old = self.value_of(batch), estimate.value
         if limit is None:
             return penalty(value - estimate.target, scalars)
         clipped = penalty(old + (value - old).clamp(-limit, limit) - estimate.target, scalars)

@@ -63,7 +63,7 @@ class LagrangianEstimator(Estimator):
     unfinished: Tensor  # [run, env, agent]: the cost of the episodes under way
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__()
+        super().__init__(setup)
         settings, seeds = setup.settings, [stream_key(seed, "cost") for seed in setup.seeds]
         self.fused = settings.fused
         self.reward = ValueEstimator(gae, setup)

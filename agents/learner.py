@@ -13,15 +13,19 @@ from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.batch import Batch
 from seedbed.agents.diagnostics import Updates, approx_kl, describe_batch
 from seedbed.agents.distributions import Distribution
+from seedbed.agents.estimators import ValueEstimator
 from seedbed.agents.health import Health
 from seedbed.agents.optimizers import Optimizer
-from seedbed.agents.parts import Setup, call_by_name
+from seedbed.agents.parts import Setup, call_by_name, inputs_of, make_term
+from seedbed.agents.policy import Policy
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
 from seedbed.agents.settings import Settings
 from seedbed.agents.squads import Squad
 from seedbed.agents.tensors import standardize, total, weighted_mean
 from seedbed.agents.trees import map_tensors
+
+_ON_REQUEST = ("reward", "terminated", "truncated")
 
 
 class Learner(nn.Module):
@@ -37,12 +41,13 @@ class Learner(nn.Module):
     ) -> None:
         super().__init__()
         self.settings = settings = runs[0]
-        self.policy = algorithm.policy(squad.spaces, runs, seeds)
-        setup = Setup(squad, settings, seeds, self.policy)
+        self.policy = Policy(squad.spaces, runs, seeds, algorithm.network)
+        setup = Setup(squad, settings, seeds, self.policy, algorithm.network)
         self.estimator = algorithm.estimator(setup)
         self.objective = algorithm.objective_for(settings)
         self.sampler = algorithm.sampler(setup)
-        self.terms: Any = nn.ModuleList(make(setup) for make in algorithm.terms)
+        self.terms: Any = nn.ModuleList(make_term(term, setup) for term in algorithm.terms)
+        self.asked = {name for part in (self.objective, *self.terms) for name in inputs_of(part)}
         self.adaptation = algorithm.adaptation_for(settings)
 
         self.scalars = Scalars(runs)
@@ -69,14 +74,16 @@ class Learner(nn.Module):
             for term in self.terms:
                 estimate = term.after_estimate(self.rollout, estimate, self.scalars)
         self.updating.copy_(health.alive)
-        batch = Batch.flatten(self.rollout, estimate)
+        batch = Batch.flatten(
+            self.rollout, replace(estimate, notes=self._asked_for() | estimate.notes)
+        )
         if self.settings.normalize_advantage and self.settings.advantage_scope == "rollout":
             batch = replace(batch, standardized=standardize(batch.estimate.advantage, batch.valid))
         return batch
 
     @torch.no_grad()
     def minibatches(self, first_epoch: bool) -> tuple[Tensor, Tensor]:
-        return self.sampler(self.batch, first_epoch, self._ratio, self.scalars)
+        return self.sampler(self.batch, first_epoch, self.ratio, self.scalars)
 
     def learn(self, health: Health, indices: Tensor, weights: Tensor, measure: bool) -> None:
         """One gradient step for every run. `indices` and `weights` are [run, sample]."""
@@ -100,18 +107,14 @@ class Learner(nn.Module):
 
     def losses(self, batch: Batch, measure: bool) -> dict[str, Tensor]:
         """The loss under "loss", and what is logged about it. All are [run, sample]."""
-        scalars, estimate = self.scalars, batch.estimate
+        scalars = self.scalars
         dist = self.policy.replay(batch.obs, batch.memory, batch.breaks, batch.action_mask)
         log_prob = dist.log_prob(batch.action)
         # Weighted, or a sample that does not count could still overflow into a NaN gradient.
         log_ratio = (log_prob - batch.old_log_prob) * batch.valid
         ratio, entropy = log_ratio.exp(), dist.entropy()
 
-        inputs = {**scalars.by_name(), **vars(batch), **estimate.notes}
-        inputs |= {"batch": batch, "dist": dist, "log_prob": log_prob, "ratio": ratio}
-        inputs["advantage"] = (
-            estimate.advantage if batch.standardized is None else batch.standardized
-        )
+        inputs = self._inputs(batch) | {"dist": dist, "log_prob": log_prob, "ratio": ratio}
         given, extra_losses = dict[str, Tensor](), []
         for term in self.terms:
             result = call_by_name(term, inputs | given)
@@ -119,6 +122,7 @@ class Learner(nn.Module):
             extra_losses += [given.pop("loss")] if "loss" in given else []
         objective = call_by_name(self.objective, inputs | given)
         value_loss = self.estimator.loss(batch, scalars)
+        value_loss = value_loss * given["value_weight"] if "value_weight" in given else value_loss
         loss = scalars.vf_coef * value_loss - objective - scalars.ent_coef * entropy
 
         values = {"loss": sum(extra_losses, loss)}
@@ -142,8 +146,10 @@ class Learner(nn.Module):
     def describe(self) -> dict[str, Tensor]:
         batch, dist = self.batch, self._distribution()
         old: Any = batch.old_dist
-        row = describe_batch(batch, self._ratio(dist), old.kl(dist), self.sampler.kept)
+        row = describe_batch(batch, self.ratio(dist), old.kl(dist), self.sampler.kept)
         row["clipped_actions"] = weighted_mean(self.policy.clipped_share(batch.action), batch.valid)
+        for term in self.terms:
+            row |= term.describe(batch, dist, self.scalars)
         return row | self.estimator.describe(batch, self.scalars)
 
     def metrics(self) -> dict[str, Tensor]:
@@ -161,16 +167,38 @@ class Learner(nn.Module):
             part = map_tensors(itemgetter((slice(None), slice(first, first + size))), batch)
             values, share = self.losses(part, measure), part.valid / count
             # The mean within each run and the sum over runs, so no run's gradient feels another.
-            grads = torch.autograd.grad((values.pop("loss") * share).sum(), self.optimizer.targets)
+            loss = (values.pop("loss") * share).sum()
+            grads = torch.autograd.grad(loss, self.optimizer.targets, materialize_grads=True)
             new = [*grads, *((x.detach() * share).sum(1, keepdim=True) for x in values.values())]
             sums = [a + b for a, b in zip(sums, new, strict=True)] if sums else new
         sums = ranks.all_pooled(sums)
         return sums[: len(grads)], dict(zip(values, sums[len(grads) :], strict=True))
 
+    def _inputs(self, batch: Batch) -> dict[str, Any]:
+        """What an objective or a term may ask for, beside the current policy's distribution."""
+        estimate = batch.estimate
+        inputs = {**self.scalars.by_name(), **vars(batch), **estimate.notes, "batch": batch}
+        inputs["advantage"] = (
+            estimate.advantage if batch.standardized is None else batch.standardized
+        )
+        inputs["policy"] = lambda obs: self.policy(obs, batch.memory)[0]
+        if estimate.target is not None:
+            inputs["target"] = estimate.target
+        if isinstance(self.estimator, ValueEstimator) and "value" in self.asked:
+            inputs["value"] = self.estimator.value_of(batch)
+        return inputs
+
+    def _asked_for(self) -> dict[str, Tensor]:
+        """More of the rollout, which is carried into each minibatch only if a part names it."""
+        found = {name: getattr(self.rollout, name) for name in _ON_REQUEST if name in self.asked}
+        if "next_obs" in self.asked:
+            found["next_obs"] = self.policy.prepare(self.rollout.final_obs)
+        return found
+
     def _distribution(self) -> Distribution:
         """Over the whole batch, one step on from each stored memory."""
         return self.policy(self.batch.obs, self.batch.memory, self.batch.action_mask)[0]
 
-    def _ratio(self, dist: Distribution | None = None) -> Tensor:
+    def ratio(self, dist: Distribution | None = None) -> Tensor:
         log_prob = (dist or self._distribution()).log_prob(self.batch.action)
         return ((log_prob - self.batch.old_log_prob) * self.batch.valid).exp()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from seedbed.agents.settings import Settings
+from seedbed.agents.stacked import Network, Stacked
 from seedbed.envs.streams import Stream
 
 _ACTIVATIONS: dict[str, Any] = {"tanh": torch.tanh, "relu": torch.relu, "silu": functional.silu}
@@ -77,6 +78,18 @@ class MLP(nn.Module):
             h = torch.baddbmm(bias, h, matrix)
             h = self.activation(functional.layer_norm(h, h.shape[2:]) if self.layer_norm else h)
         return torch.baddbmm(output_bias, h, output_matrix)
+
+
+def make_network(
+    own: Network | None,
+    sizes: Sequence[int],
+    output_gain: float,
+    settings: Settings,
+    stream: Stream,
+) -> nn.Module:
+    if own is None:
+        return MLP(sizes, output_gain, settings, stream)
+    return Stacked(lambda: own(sizes[0], sizes[-1]), stream, sizes[-1])
 
 
 def orthogonal(gaussian: Tensor) -> Tensor:

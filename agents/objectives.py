@@ -5,18 +5,16 @@ An objective asks for what it needs by the names of its parameters:
     ratio, advantage, log_prob, old_log_prob    [run, sample]
     dist, old_dist                              the current and the collecting policy
     any per-run setting, such as clip_range     [run, 1]
+
+docs/extending.md lists the others.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from seedbed.agents.distributions import Distribution, Gaussian
-from seedbed.agents.parts import call_by_name
-from seedbed.agents.settings import PER_RUN
-from seedbed.envs.errors import UsageError
+from seedbed.agents.distributions import Distribution
 
 Objective = Callable[..., Tensor]
 
@@ -57,31 +55,3 @@ TRUST_REGIONS: dict[str, Objective] = {
     "adaptive-kl": kl_objective,
     "none": unconstrained_objective,
 }
-
-
-def check_objective(objective: Objective) -> None:
-    """Try a user's objective on two runs, then on the first beside another second run."""
-
-    def first_run(spread: float) -> Tensor:
-        generator = torch.Generator().manual_seed(0)
-        draws = torch.randn(5, 2, 7, generator=generator) * torch.tensor([[0.2], [spread]])
-        log_prob, old_log_prob = draws[:2] - 1
-        inputs: dict[str, Any] = dict.fromkeys(PER_RUN, torch.tensor([[0.2], [spread]]))
-        inputs |= {"log_prob": log_prob, "old_log_prob": old_log_prob, "advantage": draws[2]}
-        inputs["ratio"] = (log_prob - old_log_prob).exp()
-        for name, mean in zip(("dist", "old_dist"), draws[3:].unsqueeze(-1), strict=True):
-            inputs[name] = Gaussian(mean, mean)
-        with torch.random.fork_rng(devices=[]):
-            result = call_by_name(objective, inputs)
-        if getattr(result, "shape", None) != (2, 7):
-            raise UsageError(
-                "An objective must return one value per run and sample: [run, sample]. "
-                "A mean would mix the runs."
-            )
-        return result[0]
-
-    if not torch.allclose(first_run(0.01), first_run(0.9), equal_nan=True):
-        raise UsageError(
-            "The objective's value for one run depends on another run, so seeds would not be "
-            "independent. Reduce over samples only, as in x.mean(dim=1, keepdim=True)."
-        )

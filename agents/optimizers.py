@@ -54,8 +54,8 @@ class Optimizer(nn.Module):
         if self.separate_clips and squares[self.n_policy :]:
             parts = (squares[: self.n_policy], squares[self.n_policy :])
             scales = [_clip(sum(x[1:], x[0]).sqrt(), scalars.max_grad_norm) for x in parts]
-        if scalars.critic_lr_factor is not None:
-            rates[1] = rates[1] * scalars.critic_lr_factor
+        for group, factor in enumerate((scalars.policy_lr_factor, scalars.critic_lr_factor)):
+            rates[group] = rates[group] if factor is None else rates[group] * factor
         for index, (target, grad) in enumerate(zip(self.targets, grads, strict=True)):
             state = (target, self.get_buffer(f"mean_{index}"), self.get_buffer(f"square_{index}"))
             group = int(index >= self.n_policy)

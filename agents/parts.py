@@ -7,13 +7,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from seedbed.agents.batch import Estimate
+from seedbed.agents.batch import Batch, Estimate
+from seedbed.agents.distributions import Distribution
 from seedbed.agents.networks import MLP
 from seedbed.agents.policy import Policy
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
 from seedbed.agents.settings import Settings
 from seedbed.agents.squads import Squad
+from seedbed.agents.stacked import Network, Stacked
 from seedbed.envs.errors import unknown
 from seedbed.envs.streams import Stream
 
@@ -26,15 +28,21 @@ class Setup:
     settings: Settings  # of the first run; per-run values come later, as `scalars`
     seeds: Sequence[int]
     policy: Policy
+    network: Network | None = None  # the algorithm's own
 
     @property
     def n_runs(self) -> int:
         return len(self.seeds)
 
     @property
+    def n_agents(self) -> int:
+        """That share these parts."""
+        return self.squad.own.n_agents
+
+    @property
     def n_samples(self) -> int:
         """In one run's rollout."""
-        return self.settings.steps_per_iteration * self.squad.own.n_agents
+        return self.settings.steps_per_iteration * self.n_agents
 
     @property
     def obs_size(self) -> int:
@@ -52,6 +60,10 @@ class Setup:
     def mlp(self, *sizes: int, name: str = "mlp") -> MLP:
         """A network for each run, from [run, ..., sizes[0]] to [run, ..., sizes[-1]]."""
         return MLP(sizes, 1.0, self.settings, self.stream(name))
+
+    def stacked(self, make: Callable[[], nn.Module], name: str = "module") -> Stacked:
+        """An ordinary module for each run. It takes and gives [run, ..., feature]."""
+        return Stacked(make, self.stream(name))
 
 
 class Term(nn.Module):
@@ -73,12 +85,27 @@ class Term(nn.Module):
     def forward(self, *_: Any) -> Tensor | Mapping[str, Tensor]:
         """For each minibatch. Like an objective, it asks for its inputs by name.
 
-        It returns a loss [run, sample], or such values by name, of which "loss" is the loss.
+        It returns a loss [run, sample], or such values by name, of which "loss" is the loss and
+        "value_weight" a factor on the critic's. The objective may ask for any of them.
         """
         return {}
 
     def after_step(self, policy: Policy, stepped: Tensor, scalars: Scalars) -> None:
         """Without gradients. `stepped` [run, 1] is false for a run that sat this one out."""
+
+    def describe(self, batch: Batch, dist: Distribution, scalars: Scalars) -> dict[str, Tensor]:
+        """Logged values [run, 1] about a whole batch. `dist` is the policy after its update."""
+        return {}
+
+
+class FunctionTerm(Term):
+    def __init__(self, function: Callable[..., Any], setup: Setup) -> None:
+        super().__init__(setup)
+        self.forward = function  # type: ignore[method-assign]
+
+
+def make_term(term: Callable[..., Any], setup: Setup) -> Term:
+    return term(setup) if isinstance(term, type) else FunctionTerm(term, setup)
 
 
 def inputs_of(part: Any) -> dict[str, bool]:

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from seedbed.agents.distributions import Categorical, Distribution, Gaussian, Product
 from seedbed.agents.features import Features
-from seedbed.agents.networks import MLP
+from seedbed.agents.networks import make_network
 from seedbed.agents.normalizers import RunningMoments
 from seedbed.agents.recurrent import GRU, Breaks
 from seedbed.agents.settings import LOG_STD_MIN, Settings
+from seedbed.agents.stacked import Network
 from seedbed.envs.spaces import Continuous, Discrete, Mixed, Spaces
 from seedbed.envs.streams import Stream
 
@@ -22,6 +23,7 @@ class Policy(nn.Module):
     It owns the observation statistics, so its saved state acts as it trained.
     """
 
+    like: Tensor  # has the type and the device of the weights
     low: Tensor
     high: Tensor
     bounded: Tensor
@@ -30,7 +32,13 @@ class Policy(nn.Module):
     slots: Tensor  # [choice, class]: the output that is each logit
     exists: Tensor  # false where a choice with fewer classes is padded
 
-    def __init__(self, spaces: Spaces, runs: Sequence[Settings], seeds: Sequence[int]) -> None:
+    def __init__(
+        self,
+        spaces: Spaces,
+        runs: Sequence[Settings],
+        seeds: Sequence[int],
+        network: Network | None = None,
+    ) -> None:
         super().__init__()
         self.settings = settings = runs[0]
         observations, actions, stream = spaces.observations, spaces.actions, Stream(seeds, "policy")
@@ -40,7 +48,8 @@ class Policy(nn.Module):
         self.n_reals = len(getattr(actions, "low", ()))
         n_stds = self.n_reals if settings.log_std_max is not None else 0
         sizes = (size + (memory_size or 0), *settings.policy_layers, actions.size + n_stds)
-        self.net = MLP(sizes, 0.01, settings, stream)
+        self.net = make_network(network, sizes, 0.01, settings, stream)
+        self.register_buffer("like", torch.zeros(()), persistent=False)
         self.obs_moments = None
         if settings.normalize_obs:
             self.obs_moments = RunningMoments(len(runs), observations.size)
@@ -59,14 +68,14 @@ class Policy(nn.Module):
 
     def initial_memory(self, shape: torch.Size) -> Tensor | None:
         size = self.settings.memory_size
-        return self.net.weights.new_zeros(*shape, size) if size else None
+        return self.like.new_zeros(*shape, size) if size else None
 
     def prepare(self, obs: Tensor) -> Tensor:
         """A raw observation [run, ..., feature] as the networks see it."""
         if self.obs_moments is not None:
             limit = self.settings.clip_obs
             obs = self.obs_moments.standardize(obs).clamp(-limit, limit)
-        return obs.to(self.net.weights.dtype)
+        return obs.to(self.like.dtype)
 
     def forward(
         self, obs: Tensor, memory: Tensor | None = None, mask: Tensor | None = None

@@ -22,7 +22,7 @@ from seedbed.envs.streams import Stream
 _LONG = 2**16
 
 
-class Shuffle(nn.Module):
+class Sampler(nn.Module):
     """Every valid sample once per epoch, in an order of the run's own.
 
     For a policy with memory, chunks of successive steps stay together.
@@ -95,7 +95,7 @@ def _random_order(first: Tensor, stream: Stream) -> Tensor:
     return keys.bitwise_and_(low)
 
 
-class Dropout(Shuffle):
+class Dropout(Sampler):
     """D-PPO (Xie, Yu and Qiao, 2023): after each epoch, drop samples that loosen a variance bound.
 
     This is a reconstruction. It has been checked against neither the paper's method section

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents.settings import PER_RUN, Settings
+from seedbed.agents.settings import Settings, per_run_names
 from seedbed.agents.tensors import weighted_mean
 
 
@@ -17,11 +17,11 @@ class Scalars(nn.Module):
 
     def __init__(self, runs: Sequence[Settings]) -> None:
         super().__init__()
-        for name in PER_RUN:
+        for name in per_run_names(runs[0]):
             values = [[getattr(run, name)] for run in runs]
             column = None if values[0] == [None] else torch.tensor(values, dtype=torch.float32)
             # Only the KL weights depend on history; the rest follows from the settings.
-            self.register_buffer(name, column, persistent=name.endswith("kl_coef"))
+            self.register_buffer(name, column, persistent=name in ("kl_coef", "root_kl_coef"))
         self.register_buffer("progress", torch.zeros(len(runs), 1), persistent=False)
         schedules = {"learning_rate": runs[0].lr_schedule, "clip_range": runs[0].clip_schedule}
         self._decaying = [name for name, schedule in schedules.items() if schedule == "linear"]

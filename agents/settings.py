@@ -1,7 +1,10 @@
 """Every training setting, defined once: as a flag, a Python keyword and a key in files."""
 
+import keyword
+import math
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any
 
 from seedbed.agents.values import (
@@ -18,7 +21,7 @@ from seedbed.agents.values import (
     number,
     one_of,
 )
-from seedbed.envs.errors import unknown
+from seedbed.envs.errors import UsageError, unknown
 
 LOG_STD_MIN = -5.0
 
@@ -167,6 +170,9 @@ class Settings:
     lr_schedule: str = _shared("linear", _SCHEDULE, "linear takes learning_rate down to 0")
     max_grad_norm: float | None = _per_run(0.5, POSITIVE.or_none(), "limit on a gradient's norm")
     separate_clips: bool = _shared(False, SWITCH, "clip the policy's and the critic's norms apart")
+    policy_lr_factor: float | None = _per_run(
+        None, NON_NEGATIVE.or_none(), "the policy's step size, as a multiple of learning_rate"
+    )
     critic_lr_factor: float | None = _per_run(
         None, NON_NEGATIVE.or_none(), "the critic's step size, as a multiple of learning_rate"
     )
@@ -213,11 +219,47 @@ class Settings:
 
     def structure(self) -> tuple[Any, ...]:
         """Runs can share a batch if this is equal. A scalar set to none switches code off."""
-        return tuple(v is None if name in PER_RUN else v for name, v in vars(self).items())
+        varying = per_run_names(self)
+        return tuple(v is None if name in varying else v for name, v in vars(self).items())
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A number that an algorithm adds to the settings. It may differ from run to run."""
+
+    default: float
+    help: str = ""
+    least: float = -math.inf
+    most: float = math.inf
+
+
+def per_run_names(settings: Settings | type[Settings]) -> tuple[str, ...]:
+    return tuple(setting.name for setting in fields(settings) if setting.metadata["per_run"])
+
+
+def settings_with(own: Mapping[str, "float | Setting"]) -> type[Settings]:
+    """`Settings` with an algorithm's own ones as further fields, so that all are treated alike."""
+    more = []
+    for name, given in own.items():
+        is_plain = isinstance(name, str) and re.fullmatch("[a-z][a-z0-9_]*", name)
+        if not is_plain or keyword.iskeyword(name) or hasattr(Settings, name):
+            raise UsageError(
+                f"An algorithm's own setting needs a new name in lower case, unlike {name!r}. To "
+                "change one of seedbed's, put it into the algorithm's `defaults`."
+            )
+        declared = given if isinstance(given, Setting) else Setting(given)
+        kind = _between(declared.least, declared.most)
+        more.append((name, float, _per_run(kind.read(name, declared.default), kind, declared.help)))
+    return make_dataclass("Settings", more, bases=(Settings,), frozen=True) if more else Settings
+
+
+def _between(least: float, most: float) -> Kind:
+    limits = f" from {least:g}" * (least > -math.inf) + f" up to {most:g}" * (most < math.inf)
+    return number(f"a number{limits}", lambda x: least <= x <= most)
 
 
 SETTINGS = {setting.name: setting for setting in fields(Settings)}
-PER_RUN = tuple(name for name, setting in SETTINGS.items() if setting.metadata["per_run"])
+PER_RUN = per_run_names(Settings)
 
 # What people who know other libraries type.
 ELSEWHERE = {
@@ -232,9 +274,10 @@ ELSEWHERE = {
 }
 
 
-def read_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+def read_settings(values: Mapping[str, Any], schema: type[Settings] = Settings) -> dict[str, Any]:
     """Check names and values, and convert text to the setting's type."""
+    kinds = {setting.name: setting.metadata["kind"] for setting in fields(schema)}
     for name in values:
-        if name not in SETTINGS:
-            raise unknown("setting", name, [*SETTINGS], ELSEWHERE.get(name))
-    return {name: SETTINGS[name].metadata["kind"].read(name, v) for name, v in values.items()}
+        if name not in kinds:
+            raise unknown("setting", name, kinds, ELSEWHERE.get(name))
+    return {name: kinds[name].read(name, value) for name, value in values.items()}

@@ -13,33 +13,38 @@ from seedbed.agents.features import visible_fields
 from seedbed.agents.policy import Policy
 from seedbed.agents.settings import Settings
 from seedbed.agents.squads import Squad, squads_of
+from seedbed.agents.stacked import Network
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_spaces import MASK, flatten_mask
 from seedbed.envs.spaces import Spaces, unbatch
 from seedbed.envs.streams import Stream
 
 
-def load_policies(states: Sequence[State], spaces: Spaces, settings: Settings) -> list[Policy]:
+def load_policies(
+    states: Sequence[State], spaces: Spaces, settings: Settings, network: Network | None = None
+) -> list[Policy]:
     """For each squad, the policies of several checkpoints as one batch."""
     policies = []
     for number, squad in enumerate(squads_of(spaces, settings)):
-        policy = Policy(squad.spaces, [settings] * len(states), range(len(states)))
+        policy = Policy(squad.spaces, [settings] * len(states), range(len(states)), network)
         if settings.precision == "float64":
             policy.double()
         try:
             policy.load_state_dict(joined(states, f"learners.{number}.policy."))
         except (RuntimeError, KeyError):
             raise UsageError("The checkpoint does not fit the settings in run.json.") from None
-        policies.append(policy.requires_grad_(False))
+        policies.append(policy.requires_grad_(False).eval())
     return policies
 
 
 def agents_policies(
-    state: State, spaces: Spaces, settings: Settings, seed: int
+    state: State, spaces: Spaces, settings: Settings, seed: int, network: Network | None = None
 ) -> list["TrainedPolicy"]:
     """One for each of the env's agents, in order."""
     settings = replace(settings, fused=False)
-    pairs = zip(squads_of(spaces, settings), load_policies([state], spaces, settings), strict=True)
+    pairs = zip(
+        squads_of(spaces, settings), load_policies([state], spaces, settings, network), strict=True
+    )
     return [
         TrainedPolicy(policy, squad, member, seed)
         for squad, policy in pairs

@@ -6,12 +6,15 @@ from functools import partial
 from typing import Any
 
 from seedbed.envs.contract import Env
+from seedbed.envs.errors import UsageError
 from seedbed.envs.multi import game
 from seedbed.envs.multi.names import among
 from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze, maze_arguments
 from seedbed.envs.native.mpe.tasks import SCENARIOS, default_arguments, mpe_task
 from seedbed.envs.native.tasks import OWN_TASKS, TASKS, Task
+from seedbed.envs.native.user_env import WarpEnv
 from seedbed.envs.source import EnvSource
+from seedbed.envs.user_code import absolute, load_object
 
 ONLY_NATIVE = (*OWN_TASKS, *MAZES, game.NAME)
 NATIVE = (*TASKS, *SCENARIOS, *ONLY_NATIVE)
@@ -44,6 +47,19 @@ def native_source(name: str, kwargs: Mapping[str, Any]) -> EnvSource:
     else:
         make, rules = _warp_env, replace((TASKS | OWN_TASKS)[name], **kwargs)
     return EnvSource(name, kwargs, rules.spaces, "native", partial(make, rules), suits_gpu=True)
+
+
+def user_source(name: str, env: WarpEnv, path: str | None, kwargs: Mapping[str, Any]) -> EnvSource:
+    """Warp's functions cannot be pickled, so a worker loads them from the file again."""
+    for key in kwargs.keys() - {"max_episode_steps"}:
+        raise UsageError(f"A Warp env takes no argument but max_episode_steps, unlike {key!r}.")
+    make = partial(_user_env, absolute(path) if path else env, dict(kwargs))
+    return EnvSource(name, kwargs, env.task().spaces, "native", make, suits_gpu=True)
+
+
+def _user_env(env: str | WarpEnv, kwargs: dict[str, Any], *args: Any) -> Env:
+    found = load_object(env) if isinstance(env, str) else env
+    return _warp_env(replace(found, **kwargs).task(), *args)
 
 
 def _warp_env(task: Task, *args: Any) -> Env:

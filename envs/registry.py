@@ -7,9 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from seedbed.envs.builtin import NATIVE, ONLY_NATIVE, native_arguments, native_source, usual_name
+from seedbed.envs.builtin import (
+    NATIVE,
+    ONLY_NATIVE,
+    native_arguments,
+    native_source,
+    user_source,
+    usual_name,
+)
 from seedbed.envs.errors import UsageError, missing_extra, unknown
 from seedbed.envs.mujoco import BATCHED, GOAL_REACHER
+from seedbed.envs.native.user_env import WarpEnv
 from seedbed.envs.source import EnvSource
 from seedbed.envs.user_code import is_import_path, load_object
 
@@ -33,6 +41,13 @@ def find_env(
         raise UsageError(f"max_episode_steps must be a positive integer, not {limit!r}.")
     is_id = isinstance(env, str)
     name = usual_name(env) if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
+    path = env if isinstance(env, str) and is_import_path(env) else None
+    if isinstance(own := load_object(path) if path else env, WarpEnv):
+        if backend not in ("auto", "native"):
+            raise UsageError(
+                f"{name} is a Warp env, which has no {backend} backend to use or film."
+            )
+        return user_source(name, own, path, kwargs)
     taken = native_arguments(name) if is_id and name in NATIVE else ["max_episode_steps"]
     taken = [*taken, *["reward_type"] * (name == GOAL_REACHER)]
     lacking = sorted(set(kwargs) - set(taken))

@@ -214,6 +214,10 @@ class Spaces:
         return any(field.white for field in self.observations.fields)
 
     @property
+    def has_real_actions(self) -> bool:
+        return bool(getattr(self.actions, "low", ()))
+
+    @property
     def action_size(self) -> int:
         """The numbers in one action."""
         return len(self.actions.classes) + len(getattr(self.actions, "low", ()))

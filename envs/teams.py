@@ -41,6 +41,10 @@ class Team(Spaces):
         return max(group.spaces.mask_size for group in self.groups)
 
     @property
+    def has_real_actions(self) -> bool:
+        return any(group.spaces.has_real_actions for group in self.groups)
+
+    @property
     def has_image(self) -> bool:
         return any(group.spaces.has_image for group in self.groups)
 

@@ -21,6 +21,11 @@ def is_import_path(text: str) -> bool:
     return text.endswith(".py") or (":" in text and text.rpartition(":")[2].isidentifier())
 
 
+def absolute(path: str) -> str:
+    where, _, name = path.rpartition(":")
+    return f"{Path(where).resolve()}:{name}" if where.endswith(".py") else path
+
+
 def load_object(path: str) -> Any:
     module, name = _load(path)
     return getattr(module, name)

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from seedbed.agents.settings import ELSEWHERE
 from seedbed.envs.errors import TrainingError, UsageError, unknown
+from seedbed.experiments.commands.options import add_own_settings
 
 # Each is a module in `commands`, with `add_arguments` and `run`. Its docstring is its help.
 COMMANDS = (
@@ -80,14 +81,22 @@ def _parse(words: list[str]) -> argparse.Namespace:
         raise unknown("command", words[0], COMMANDS)
     command = commands.choices[words[0]]
     command.set_defaults(command=shlex.join(["seedbed", *words]))
-    words = _normalize(words[1:])
-    flags = re.findall(r"--[a-z][a-z0-9-]*", command.format_help())
+    trains, words = words[0] in ("train", "tune"), _normalize(words[1:])
+    flags = _flags(command)
+    is_new = any(word.startswith("--") and word.partition("=")[0] not in flags for word in words)
+    if trains and is_new and not words[0].startswith("-"):
+        add_own_settings(command, words[0])
+        flags = _flags(command)
     for word in words:
         flag = word.partition("=")[0]
         if flag.startswith("--") and flag not in [*flags, "--"]:
             meant = ELSEWHERE.get(flag[2:].replace("-", "_"), "").replace("_", "-")
             raise unknown("option", flag, flags, f"--{meant}" if f"--{meant}" in flags else None)
     return command.parse_intermixed_args(words)
+
+
+def _flags(command: argparse.ArgumentParser) -> list[str]:
+    return re.findall(r"--[a-z][a-z0-9-]*", command.format_help())
 
 
 def _normalize(words: list[str]) -> list[str]:

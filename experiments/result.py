@@ -63,23 +63,39 @@ class Result:
         draw_curves(read_run_folder(self._folder), metric, x, smooth).save(Path(path))
 
     def policy(
-        self, seed: int | None = None, *, run: int | None = None
+        self, seed: int | None = None, *, run: int | None = None, algorithm: Any = None
     ) -> "TrainedPolicy | TeamPolicy":
-        """The final policy of a seed. In a sweep, where seeds repeat, give the run's number."""
+        """The final policy of a seed. In a sweep, where seeds repeat, give the run's number.
+
+        `algorithm` is needed only for a network of your own, if the folder cannot name it.
+        """
         from seedbed.marl.team_policy import TeamPolicy
 
-        agents = load_agents(self._folder, self._folder.find_run(seed, run))
+        agents = load_agents(self._folder, self._folder.find_run(seed, run), algorithm)
         return TeamPolicy(agents) if isinstance(self._folder.spaces(), Team) else agents[""]
 
 
-def load_agents(folder: RunFolder, run: dict[str, Any]) -> dict[str, "TrainedPolicy"]:
+def load_agents(
+    folder: RunFolder, run: dict[str, Any], algorithm: Any = None
+) -> dict[str, "TrainedPolicy"]:
     """Each agent's policy by its name. A single-agent env's has the empty name."""
     from seedbed.agents.checkpoints import read_checkpoint
     from seedbed.agents.trained_policy import agents_policies
 
     state, spaces = read_checkpoint(checkpoint_path(folder.path, run["run"])), folder.spaces()
-    policies = agents_policies(state, spaces, folder.settings(run), run["seed"])
+    policies = agents_policies(
+        state, spaces, folder.settings(run), run["seed"], network_of(folder, algorithm)
+    )
     return dict(zip(getattr(spaces, "agents", [""]), policies, strict=True))
+
+
+def network_of(folder: RunFolder, algorithm: Any) -> Any:
+    """The user's own network, which takes their code to rebuild; None for seedbed's."""
+    if not folder.manifest.get("own_network"):
+        return None
+    from seedbed.experiments.training.resuming import algorithm_of
+
+    return algorithm_of(folder, algorithm)[0].network
 
 
 def load(path: str | PathLike[str]) -> Result:

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.settings import Settings, read_settings
+from seedbed.agents.settings import Settings, read_settings, settings_with
 from seedbed.agents.values import spell
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import Spaces
@@ -110,9 +111,18 @@ class RunFolder:
             print(warning, file=sys.stderr)
         return found[0]
 
+    @cached_property
+    def _schema(self) -> type[Settings]:
+        names = self.manifest.get("own_settings", [])
+        if not isinstance(names, list):
+            raise UsageError("own_settings must be a list of names.")
+        return settings_with(dict.fromkeys(map(str, names), 0.0))
+
     def settings(self, run: Mapping[str, Any]) -> Settings:
         try:
-            return Settings(**read_settings(self.manifest["settings"] | run["settings"]))
+            return self._schema(
+                **read_settings(self.manifest["settings"] | run["settings"], self._schema)
+            )
         except UsageError as error:
             raise UsageError(f"In {self.path / 'run.json'}: {error}") from None
 

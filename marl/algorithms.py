@@ -6,6 +6,12 @@ from functools import partial
 from seedbed.agents import algorithms
 from seedbed.agents.algorithms import PPO, Algorithm
 from seedbed.agents.estimators import ValueEstimator
+from seedbed.agents.variants.bands import BAND_PO, RIPO
+from seedbed.agents.variants.bounded import BOUNDED_PO
+from seedbed.agents.variants.discovered import DISCOVERED_PO
+from seedbed.agents.variants.scheduled_noise import SCHEDULED_NOISE
+from seedbed.agents.variants.sparse_value import SP3O
+from seedbed.agents.variants.value_calibrated import VC_PPO
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import Team
 from seedbed.marl.decentralized import adapt_both_penalties, decentralized_objective
@@ -23,9 +29,18 @@ DECENTRALIZED_PO = replace(
     defaults={"share_weights": False, "advantage_scope": "rollout"},
 )
 
-ALGORITHMS = algorithms.ALGORITHMS | {a.name: a for a in (IPPO, MAPPO, DECENTRALIZED_PO)}
+VARIANTS = (DISCOVERED_PO, BOUNDED_PO, BAND_PO, RIPO, SCHEDULED_NOISE, VC_PPO, SP3O)
+
+ALGORITHMS = algorithms.ALGORITHMS | {a.name: a for a in (*VARIANTS, IPPO, MAPPO, DECENTRALIZED_PO)}
 
 SUMMARIES = algorithms.SUMMARIES | {
+    "discovered-po": "Discovered Policy Optimisation (Lu et al., 2022)",
+    "bounded-po": "Bounded Policy Optimization (Ao et al., 2026)",
+    "band-po": "BandPO: clip bounds from a KL limit; a control analogue",
+    "ripo": "RIPO: clip bounds that widen for rare actions; a control analogue",
+    "scheduled-noise": "DexPolicy's schedule for the std",
+    "vc-ppo": "VC-PPO (Yuan et al., 2025): two lambdas and a warm-up; a control analogue",
+    "sp3o": "SP3O: a value loss on three states per episode; a control analogue",
     "ippo": "Independent PPO (de Witt et al., 2020): each agent's critic sees what the agent sees",
     "mappo": "Multi-Agent PPO (Yu et al., 2022): the critic also sees the global state",
     "decentralized-po": "Decentralized Policy Optimization (Su and Lu, 2024)",

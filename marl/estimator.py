@@ -1,13 +1,12 @@
 """The value estimator for teams: a choice of critic input, turns and death masking."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from seedbed.agents.batch import Batch, Estimate
-from seedbed.agents.estimators import Valued, ValueEstimator, penalty
+from seedbed.agents.estimators import Rule, ValueEstimator, penalty
 from seedbed.agents.normalizers import RunningMoments
 from seedbed.agents.parts import Setup
 from seedbed.agents.policy import Policy
@@ -22,7 +21,7 @@ from seedbed.marl.turns import join_turns
 class TeamEstimator(ValueEstimator):
     def __init__(
         self,
-        advantages: Callable[[Valued, Scalars, bool], Tensor],
+        advantages: Rule,
         setup: Setup,
     ) -> None:
         squad, settings = setup.squad, setup.settings

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from seedbed.agents.settings import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
@@ -31,7 +30,7 @@ def make_trainer(
         env = find_env(env, env_kwargs)
     common = {**SMALL, **algorithm.defaults_for(env.spaces), **settings}
     runs = [
-        Settings(**common | {name: values[k] for name, values in (per_run or {}).items()})
+        algorithm.schema(**common | {name: values[k] for name, values in (per_run or {}).items()})
         for k in range(len(seeds))
     ]
     if isinstance(env, EnvSource):

@@ -11,7 +11,7 @@ import warp as wp
 from torch import Tensor
 
 from seedbed.envs.contract import Env, Step
-from seedbed.envs.native.kernel import Worlds
+from seedbed.envs.native.kernel import Worlds, make_kernel
 from seedbed.envs.native.tasks import Task
 from seedbed.envs.native.team_kernel import Options, Teams
 from seedbed.envs.spaces import Discrete
@@ -34,6 +34,8 @@ def start_warp() -> None:
 
 def load_kernel(task: Task) -> Any:
     start_warp()
+    if task.functions:
+        return make_kernel(*task.functions)
     module = importlib.import_module(f"seedbed.envs.native.{task.module}")
     return module.kernel_for(task) if hasattr(module, "kernel_for") else module.kernel
 

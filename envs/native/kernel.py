@@ -42,6 +42,9 @@ def uniform(rng: Rng, low: float, high: float) -> float:
     return low + (high - low) * float(x >> wp.uint64(40)) / 16777216.0
 
 
+warp_uniform = uniform  # its public name
+
+
 @wp.func
 def wrap_angle(angle: float) -> float:
     return angle - wp.tau * wp.floor((angle + wp.pi) / wp.tau)

@@ -12,6 +12,7 @@ class Task:
     spaces: Spaces
     max_episode_steps: int
     options: tuple[float, ...] = ()  # up to four, for a team's kernel
+    functions: tuple = ()  # a user's start, advance and observe, in place of the module
 
 
 def _spaces(observation: int | Field, actions: Actions) -> Spaces:

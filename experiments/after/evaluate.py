@@ -21,7 +21,12 @@ from seedbed.experiments.training.shards import MAX_CPU_RUNS
 
 
 def evaluate_folder(
-    folder: RunFolder, env: EnvSource, changes: dict[str, Any], device: str, random: Sequence[str]
+    folder: RunFolder,
+    env: EnvSource,
+    changes: dict[str, Any],
+    device: str,
+    random: Sequence[str],
+    network: Any = None,
 ) -> list[dict[str, Any]]:
     """One entry per swept value. Unchanged settings replay the final evaluation's episodes.
 
@@ -50,7 +55,7 @@ def evaluate_folder(
         ]
         for batch in (usable[first : first + most] for first in range(0, len(usable), most)):
             states = [read_checkpoint(checkpoint_path(folder.path, row["run"])) for row in batch]
-            policies = [p.to(device) for p in load_policies(states, env.spaces, settings)]
+            policies = [p.to(device) for p in load_policies(states, env.spaces, settings, network)]
             seeds, count = [row["seed"] for row in batch], settings.n_eval_episodes
             with one_thread(), closing(env.make(seeds, count, "evaluation", device)) as envs:
                 played = PartlyRandom(envs, at_random, seeds) if at_random else envs

@@ -6,7 +6,7 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,10 +17,9 @@ import gymnasium
 import numpy as np
 from torch import Tensor
 
-from seedbed.agents.checkpoints import State
 from seedbed.agents.evaluation import evaluate
-from seedbed.agents.settings import Settings
-from seedbed.agents.trained_policy import TrainedPolicy, load_policies
+from seedbed.agents.policy import Policy
+from seedbed.agents.trained_policy import TrainedPolicy
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.envs.gymnasium_env import env_seeds
@@ -120,16 +119,14 @@ def play_alone(
 
 
 def play_batched(
-    state: State, settings: Settings, source: EnvSource, origin: Any, shoot: Shoot, film: Film
+    policies: Sequence[Policy], source: EnvSource, origin: Any, shoot: Shoot, film: Film
 ) -> list[float]:
     """For a team or a maze: an evaluation of one episode at a time, which the film watches."""
-    settings = replace(
-        settings,
-        fused=False,
-        eval_max_steps=shoot.max_steps,
-        eval_deterministic=shoot.deterministic,
-    )
-    policies, make, returns = load_policies([state], source.spaces, settings), source.make, []
+    changes: dict[str, Any] = {
+        "eval_max_steps": shoot.max_steps,
+        "eval_deterministic": shoot.deterministic,
+    }
+    settings, make, returns = replace(policies[0].settings, **changes), source.make, []
     if source.backend == "pettingzoo":
         factory = partial(_renderable, find_factory(origin, source.kwargs))
         make = partial(PettingZooEnv, factory, cast(Team, source.spaces))

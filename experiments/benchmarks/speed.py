@@ -18,7 +18,7 @@ from seedbed.experiments.training.plan import find_algorithm, resolve
 
 TASKS = {"speed": ("CartPole-v1", "cleanrl"), "mujoco-speed": ("HalfCheetah-v5", "sb3")}
 SB3, REJAX, COLD = "Stable-Baselines3", "rejax", "seedbed, cold cache"
-_OWN = "a user's objective"
+_OWN = {"a user's objective": "SOFT_CLIP", "a user's network": "OWN_NETWORK"}
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,15 @@ def list_cases(suite: str, seeds: int, steps: int) -> list[Case]:
             Case("seedbed", "ppo", seeds, steps, *task),
             Case(SB3, "ppo", cores, 2 * short, *task),
         ]
+    objective, network = _OWN
     cases = [Case(library, "ppo", seeds, steps) for library in (COLD, "seedbed", REJAX)]
     cases += [Case(SB3, "ppo", cores, short)]
-    cases += [Case("seedbed", name, seeds, steps) for name in ("spo", "d-ppo", _OWN, "a2c")]
+    cases += [Case("seedbed", name, seeds, steps) for name in ("spo", "d-ppo", objective, "a2c")]
     cases += [Case(SB3, "a2c", cores, short)]
     cases += [Case("seedbed", "ppo", 1, steps), Case(REJAX, "ppo", 1, steps)]
     cases += [Case(SB3, "ppo", 1, short)]
     cases += [Case("seedbed", "ppo", seeds, short)]  # shows whether memory grows with steps
+    cases += [Case("seedbed", network, seeds, short)]
     return list(dict.fromkeys(cases))
 
 
@@ -107,8 +109,8 @@ def run_benchmark(
 
 
 def _seedbed(case: Case) -> dict[str, Any]:
-    own = f"{contestants.HERE / 'own_objective.py'}:SOFT_CLIP"
-    words = [own if case.algorithm == _OWN else case.algorithm, case.env, "--preset", case.preset]
+    own = f"{contestants.HERE / 'own_parts.py'}:{_OWN.get(case.algorithm)}"
+    words = [own if case.algorithm in _OWN else case.algorithm, case.env, "--preset", case.preset]
     sizes = ["--seeds", case.seeds, "--steps", case.steps]
     return contestants.time_seedbed([*words, *sizes], cold=case.library == COLD)
 
@@ -123,5 +125,5 @@ def _peer(case: Case, rejax_python: str) -> dict[str, Any]:
 
 
 def _settings(case: Case) -> dict[str, Any]:
-    algorithm = find_algorithm("ppo" if case.algorithm == _OWN else case.algorithm)
+    algorithm = find_algorithm("ppo" if case.algorithm in _OWN else case.algorithm)
     return asdict(resolve(algorithm, find_env(case.env), case.preset, {"steps": case.steps}))

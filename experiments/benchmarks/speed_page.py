@@ -28,6 +28,7 @@ _PEERS = """\
 - rejax runs all seeds under `vmap`, with no logging or evaluation, and compiles in every command.
 - A2C has its own rollout (five steps, one update) and is set against SB3's A2C. The other
   algorithms are set against the peers' PPO.
+- A user's network is a `torch.nn.Sequential` with the same layers as seedbed's own.
 - A cold cache means that numba and Warp compile their kernels first, as they do once per install.
 """
 

@@ -10,6 +10,7 @@ import numpy as np
 from seedbed.experiments.analysis.arms import Arm, Record, labels_of
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.analysis.scores import Metric
+from seedbed.experiments.benchmarks.leaderboard import leaderboard_page
 from seedbed.experiments.benchmarks.team_learning import GAME, team_tables
 from seedbed.experiments.figures.learning_curves import draw_curves
 from seedbed.experiments.figures.tables import Table
@@ -22,6 +23,10 @@ from seedbed.experiments.training.machines import Machine
 
 # CleanRL's documentation of ppo_continuous_action.py: the mean and sd of 3 seeds, on the v4 tasks.
 CLEANRL = {"Hopper-v5": (2383, 272), "Walker2d-v5": (2288, 572), "HalfCheetah-v5": (1443, 46)}
+_SEARCHES = {
+    "goals-tuning": ("the goal tasks' presets", "final:episode_success"),
+    "leaderboard-tuning": ("the leaderboard", "auc"),
+}
 
 
 def study_page(
@@ -32,8 +37,11 @@ def study_page(
     root = runs / "bench" / "-".join([suite, *(f"{k}={v}" for k, v in sizes.items())])
     run_study(plan_study(file, text, declared, sizes), root, command, Machine(device="cpu"))
     arms = [replace(arm, env=arm.env.rpartition(":")[2]) for arm in read_study_folder(root)]
-    if suite.endswith("-tuning"):
-        return f"# The search behind the presets\n\n    {command}\n\n{_trials(arms).markdown()}"
+    if suite in _SEARCHES:
+        title, table = _SEARCHES[suite][0], _trials(arms, Metric(_SEARCHES[suite][1]))
+        return f"# The search behind {title}\n\n    {command}\n\n{table.markdown()}"
+    if suite == "leaderboard":
+        return leaderboard_page(arms, command, out)
     if suite == "teams":
         title, tables = "Learning in teams", team_tables(arms, root)
     else:
@@ -125,15 +133,12 @@ def _successes(arms: Sequence[Arm]) -> tuple[str, Table]:
     return "cppo on a foreign env and on a continuous team", Table(header, rows, caption)
 
 
-def _trials(arms: Sequence[Arm]) -> Table:
+def _trials(arms: Sequence[Arm], metric: Metric) -> Table:
     envs = list(dict.fromkeys(arm.env for arm in arms))
-    cells = {
-        (arm.label, arm.env): f"{Metric('final:episode_success').scores(arm).mean():.4f}"
-        for arm in arms
-    }
-    rows = [(label, *(cells[label, env] for env in envs)) for label in labels_of(arms)]
+    cells = {(arm.label, arm.env): f"{metric.scores(arm).mean():.4f}" for arm in arms}
+    rows = [(label, *(cells.get((label, env), "") for env in envs)) for label in labels_of(arms)]
     caption = (
-        "Success rate over the last tenth of training, on seeds that no reported result uses. "
-        "Each method's best trial on an env is the one that its preset or claim takes."
+        f"The {metric.title(arms)}, on seeds that no reported result uses. Each method's best "
+        "trial on an env is the one that is taken."
     )
     return Table(("Trial", *envs), rows, caption)

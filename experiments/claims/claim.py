@@ -3,18 +3,19 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from contextlib import chdir
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.settings import ELSEWHERE, SETTINGS, Settings
+from seedbed.agents.settings import ELSEWHERE, Settings
 from seedbed.agents.values import FINITE, POSITIVE, SWITCH
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.question import LEVEL, Question, ask
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.analysis.verdicts import TESTS
 from seedbed.experiments.files import plain
-from seedbed.experiments.studies.study import KEYS, Study, plan_study
+from seedbed.experiments.studies.study import KEYS, Study, plan_study, schema_of
 from seedbed.experiments.studies.toml_file import check_keys, check_names, read_toml, take, within
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -57,7 +58,7 @@ class Claim:
         """Of what is trained, the presets' part included; seeds and wording aside."""
         usual, cells = asdict(Settings()), []
         for cell, job in self.study.cells:
-            settings = {k: v for k, v in asdict(job.runs[0].settings).items() if v != usual[k]}
+            settings = {k: v for k, v in asdict(job.runs[0].settings).items() if v != usual.get(k)}
             env = (job.env.name, dict(job.env.kwargs), job.env.backend)
             settings |= {"start_from": job.start_from} if job.start_from else {}
             cells.append(
@@ -85,7 +86,9 @@ def find_claim(name: str, quick: bool = False, paper: bool = False, device: str 
             raise UsageError("This claim has no [paper] table, so it has only the one scale.")
         declaration |= larger if paper else {}
         rest = {"seeds": 32} | declaration
-        check_keys(rest, (*_TEXTS, "checks", "level", "figures", *KEYS, *SETTINGS), ELSEWHERE)
+        with chdir(file.parent):
+            settings = [setting.name for setting in fields(schema_of(rest))]
+        check_keys(rest, (*_TEXTS, "checks", "level", "figures", *KEYS, *settings), ELSEWHERE)
         texts = {key: " ".join(take(rest, key, str).split()) for key in _TEXTS}
         level = LEVEL.read("level", rest.pop("level", 0.95))
         figures = take(rest, "figures", list, ["episode_return"])

@@ -21,6 +21,8 @@ only if all of its deciding checks are. A verdict speaks for the envs and the bu
 "contradicted" means "not seen at this scale", never that a paper is wrong.
 """
 _BENCHMARKS = {
+    "leaderboard.md": "The leaderboard: every single-agent algorithm on classic control",
+    "leaderboard-tuning.md": "The search behind its learning rates",
     "speed.md": "Speed and memory on CartPole",
     "mujoco-speed.md": "Speed on HalfCheetah",
     "team-speed.md": "Speed of teams on simple_spread, beside BenchMARL",

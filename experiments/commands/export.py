@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> None:
     chosen = folder.find_run(*options.read_run_choice(arguments))
     if arguments.out and arguments.out.suffix not in endings:
         raise UsageError(f"The file must end in .onnx or .pt2, unlike {arguments.out}.")
-    agents = load_agents(folder, chosen)
+    agents = load_agents(folder, chosen, arguments.algorithm)
     if name is not None and "" in agents:
         raise UsageError("--agent is for teams, and this env has one agent.")
     if name is not None and name not in agents:

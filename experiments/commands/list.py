@@ -1,4 +1,4 @@
-"""Show the algorithms, envs, presets or settings."""
+"""Show the algorithms, envs, presets, settings or baselines."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -16,8 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if arguments.topic is None:
-        print("\n\n".join(table().text() for name, table in _TOPICS.items() if name != "settings"))
-        print("\nFor the settings, run: seedbed list settings")
+        print("\n\n".join(table().text() for table in (_algorithms, _envs, _presets)))
+        print("\nSee also: seedbed list settings, seedbed list baselines")
     elif arguments.topic in _TOPICS:
         print(_TOPICS[arguments.topic]().text())
     else:
@@ -27,7 +27,8 @@ def run(arguments: Namespace) -> None:
 def _algorithms() -> Table:
     from seedbed.marl.algorithms import ALGORITHMS, SUMMARIES
 
-    return Table(("Algorithm", ""), [(name, SUMMARIES[name]) for name in ALGORITHMS])
+    rows = [(name, SUMMARIES[name], ", ".join(x.settings)) for name, x in ALGORITHMS.items()]
+    return Table(("Algorithm", "", "Own settings"), rows)
 
 
 def _envs() -> Table:
@@ -48,6 +49,16 @@ def _presets() -> Table:
     return Table(("Preset", ""), list(PRESETS.items()))
 
 
+def _baselines() -> Table:
+    from seedbed.experiments.readers.baselines import PREFIX, stored_cells
+
+    envs: dict[str, list[str]] = {}
+    for cell in stored_cells():
+        envs.setdefault(PREFIX + cell["label"], []).append(cell["env"])
+    caption = "plot, compare and report take these in place of a folder, and baseline:all too."
+    return Table(("Baseline", "Envs"), [(k, ", ".join(v)) for k, v in envs.items()], caption)
+
+
 def settings_table() -> Table:
     rows = [
         (name, spell(setting.default), "yes" * (name in PER_RUN), setting.metadata["help"])
@@ -62,4 +73,5 @@ _TOPICS = {
     "envs": _envs,
     "presets": _presets,
     "settings": settings_table,
+    "baselines": _baselines,
 }

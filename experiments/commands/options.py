@@ -49,6 +49,14 @@ def add_settings(parser: ArgumentParser) -> None:
         group.add_argument(flag, default=SUPPRESS, help=setting.metadata["help"], **shape)
 
 
+def add_own_settings(parser: ArgumentParser, algorithm: str) -> None:
+    """Finding them loads the algorithm, and torch with it, so it waits for an unknown flag."""
+    from seedbed.experiments.training.plan import find_algorithm
+
+    for name in find_algorithm(algorithm).settings:
+        parser.add_argument(f"--{name.replace('_', '-')}", default=SUPPRESS)
+
+
 def add_machine_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--workers", metavar="N", help="cores to train on (default: all)")
@@ -71,6 +79,7 @@ def add_distributed(parser: ArgumentParser) -> None:
 def add_folder(parser: ArgumentParser, with_env: bool = True) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a run folder")
+    add("--algorithm", help="the algorithm, if its code is needed and the folder cannot name it")
     if with_env:
         add("--env", help="the env, if the folder cannot name it")
         add("--env-kwargs", metavar="NAME=VALUE", help="changes to the env's arguments", **MANY)
@@ -94,7 +103,12 @@ def read_run_choice(arguments: Namespace) -> tuple[int | None, int | None]:
 
 def add_sources(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="+", metavar="PATH", help="run folders, studies, or other tools' logs")
+    add(
+        "sources",
+        nargs="+",
+        metavar="PATH",
+        help="run folders, studies, other tools' logs, or baseline:NAME",
+    )
     add("--labels", metavar="NAME", help="one for each PATH; equal ones are merged", **MANY)
     add("--arms", metavar="NAME", help="use only these arms, in this order", **MANY)
     add("--format", help="read only monitor, progress, evaluations, tensorboard or csv files")

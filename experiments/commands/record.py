@@ -5,6 +5,7 @@ example:
 """
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from seedbed.agents.values import COUNT, SWITCH
@@ -24,12 +25,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from seedbed.agents.checkpoints import read_checkpoint
+    from seedbed.agents.trained_policy import load_policies
     from seedbed.envs.builtin import ONLY_NATIVE
     from seedbed.envs.native.mazes.tasks import MAZES
     from seedbed.envs.registry import find_factory
     from seedbed.envs.teams import Team
     from seedbed.experiments.after.record import Film, Shoot, go_headless, play_alone, play_batched
-    from seedbed.experiments.result import load_agents
+    from seedbed.experiments.result import load_agents, network_of
     from seedbed.experiments.run_folder import RunFolder, checkpoint_path
     from seedbed.experiments.training.resuming import env_of
 
@@ -54,8 +56,14 @@ def run(arguments: Namespace) -> None:
     ):
         if isinstance(env.spaces, Team) or source in MAZES:
             state = read_checkpoint(checkpoint_path(folder.path, chosen["run"]))
-            returns = play_batched(state, folder.settings(chosen), env, source, shoot, film)
+            settings = replace(folder.settings(chosen), fused=False)
+            network = network_of(folder, arguments.algorithm)
+            policies = load_policies([state], env.spaces, settings, network)
+            returns = play_batched(policies, env, source, shoot, film)
         else:
-            policy, factory = load_agents(folder, chosen)[""], find_factory(source, env.kwargs)
+            policy, factory = (
+                load_agents(folder, chosen, arguments.algorithm)[""],
+                find_factory(source, env.kwargs),
+            )
             returns = play_alone(policy, factory, env.spaces, shoot, film)
     print(f"Wrote {out}: seed {chosen['seed']}, return {', '.join(f'{r:.4g}' for r in returns)}")

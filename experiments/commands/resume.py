@@ -13,7 +13,6 @@ from seedbed.experiments.commands.train import conclude
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_folder(parser)
-    parser.add_argument("--algorithm", help="the algorithm, if the folder cannot name it")
     parser.add_argument("--steps", metavar="N", help="a new, larger total per run")
     options.add_machine_options(parser)
     options.add_distributed(parser)

@@ -34,8 +34,11 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.files import folder_name
     from seedbed.experiments.studies import tuning
     from seedbed.experiments.studies.runner import run_study
+    from seedbed.experiments.training.plan import find_algorithm
 
-    given = read_settings({k: v for k, v in vars(arguments).items() if k in SETTINGS})
+    found = find_algorithm(arguments.algorithm)
+    given = {k: v for k, v in vars(arguments).items() if k in SETTINGS or k in found.settings}
+    given = read_settings(given, found.schema)
     base = {
         "algorithms": [arguments.algorithm],
         "envs": [arguments.env],

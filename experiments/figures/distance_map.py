@@ -40,7 +40,7 @@ def draw_distances(path: Path) -> canvas.Drawing:
     targets = np.linspace(0, len(cells) - 1, _N_TARGETS + 2)[1:-1].astype(int) - 2
     learnt, rows = _learnt_distances(folder, runs, maze, targets), []
     with canvas.style():
-        figure = Figure(figsize=(9.5, 3.5), layout="constrained")
+        figure = Figure(figsize=(9.5, 3.7), layout="constrained")
         panels = figure.subplots(1, _N_TARGETS)
         for axes, target, by_run in zip(panels, targets, learnt.swapaxes(0, 1), strict=True):
             grid, mean = np.full((len(maze.rows),) * 2, np.nan), by_run.mean(0)

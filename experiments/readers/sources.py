@@ -8,6 +8,7 @@ from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, labels_of
+from seedbed.experiments.readers.baselines import PREFIX, read_baseline
 from seedbed.experiments.readers.foreign import format_of, read_foreign
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
@@ -29,7 +30,7 @@ def read_sources(
         raise UsageError("Give each folder, file or result as an argument of its own.")
     if isinstance(labels, str) or (labels and len(labels) != len(paths)):
         raise UsageError(f"Give a list of {len(paths)} labels, one for each source.")
-    sources = [_read(Path(path).expanduser(), only) for path in paths]
+    sources = _on_shared_envs([_read(path, only) for path in paths])
     if labels:
         pairs = zip(sources, labels, strict=True)
         arms = [arm for source, label in pairs for arm in _relabel(source, label)]
@@ -54,7 +55,25 @@ def notes_of(arms: Sequence[Arm]) -> list[str]:
     return [" ".join(arm.notes) for arm in arms if arm.notes]
 
 
-def _read(path: Path, only: str | None) -> list[Arm]:
+def _on_shared_envs(sources: list[list[Arm]]) -> list[list[Arm]]:
+    """Beside other results, a baseline brings only their envs."""
+    own = {arm.env for arms in sources for arm in arms if not _is_baseline(arm)} - {UNKNOWN_ENV}
+    kept = [[a for a in arms if not (own and _is_baseline(a)) or a.env in own] for arms in sources]
+    for arms, left in zip(sources, kept, strict=True):
+        if arms and not left:
+            envs = ", ".join(dict.fromkeys(arm.env for arm in arms))
+            raise UsageError(f"{arms[0].source} has no runs on {min(own)}, only on {envs}.")
+    return kept
+
+
+def _is_baseline(arm: Arm) -> bool:
+    return arm.source.startswith(PREFIX) and arm.label.startswith(PREFIX)
+
+
+def _read(source: str | os.PathLike[str], only: str | None) -> list[Arm]:
+    path = Path(source).expanduser()
+    if str(source).startswith(PREFIX) and not path.exists():
+        return read_baseline(str(source))
     if not path.exists():
         raise UsageError(f"There is no folder or file {path}.")
     if not path.is_dir():

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from contextlib import chdir
-from dataclasses import dataclass, replace
+from contextlib import chdir, suppress
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.settings import ELSEWHERE, SETTINGS, read_settings
+from seedbed.agents.settings import ELSEWHERE, SETTINGS, Settings, read_settings, settings_with
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
 from seedbed.experiments.files import folder_name
@@ -58,13 +59,15 @@ def plan_study(
 def _plan_cells(
     top: dict[str, Any], overrides: dict[str, Any], device: str
 ) -> list[tuple[Cell, plan.Job]]:
-    check_keys(top, (*KEYS, *SETTINGS), ELSEWHERE | {"seed": "seeds", "env": "envs"})
-    arms, envs = _read_arms(top), _read_envs(top)
-    sweep = plan.read_sweep(take(top, "sweep", dict, {}))
+    schema = schema_of(top)
+    names, _settings = [setting.name for setting in fields(schema)], partial(_read_settings, schema)
+    check_keys(top, (*KEYS, *names), ELSEWHERE | {"seed": "seeds", "env": "envs"})
+    arms, envs = _read_arms(top, names), _read_envs(top, names)
+    sweep = plan.read_sweep(take(top, "sweep", dict, {}), schema)
     listed = take(top, "settings", dict, {})
     if twice := listed.keys() & top.keys():
         raise UsageError(f"{min(twice)} is given both at the top and under [settings].")
-    shared = _settings(listed | {key: value for key, value in top.items() if key in SETTINGS})
+    shared = _settings(listed | {key: value for key, value in top.items() if key in names})
     points = plan.grid(sweep)
     seeds = plan.read_seeds(top.get("seeds", 10), top.get("first_seed", 0))
     if len(arms) * len(envs) * len(points) * len(seeds) > plan.MAX_RUNS:
@@ -99,8 +102,10 @@ def _plan_cells(
                 found, own = plan.find_algorithm(algorithm), _settings(arm) | here
                 for point in points:
                     # What this arm has no use for is meant for another, and makes no new cell.
-                    resolved = plan.resolve(found, source, preset, common | point | own)
-                    unused = found.unused(resolved, source.spaces)
+                    foreign = set(names) - {*SETTINGS, *found.settings}
+                    given = {k: v for k, v in (common | point).items() if k not in foreign} | own
+                    resolved = plan.resolve(found, source, preset, given)
+                    unused = found.unused(resolved, source.spaces) | foreign
                     idle &= unused
                     point = {k: v for k, v in point.items() if k not in {*unused, *own}}
                     settings = {k: v for k, v in common.items() if k not in unused}
@@ -135,7 +140,18 @@ def _plan_cells(
     return list(cells.values())
 
 
-def _read_arms(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def schema_of(declared: Mapping[str, Any]) -> type[Settings]:
+    """seedbed's settings, and the own ones of every algorithm that a study names."""
+    top, own = dict(declared), dict[str, float]()
+    sources, tables = take(top, "algorithms", list, []), take(top, "arms", dict, {})
+    arms = [arm.get("algorithm", name) for name, arm in tables.items() if isinstance(arm, dict)]
+    for source in (*sources, *arms):
+        with suppress(UsageError):  # planning the arm says it again, with the arm's name
+            own |= dict.fromkeys(plan.find_algorithm(source).settings, 0.0)
+    return settings_with(own)
+
+
+def _read_arms(top: dict[str, Any], settings: Sequence[str]) -> dict[str, dict[str, Any]]:
     named = [
         (plan.find_algorithm(a).name, {"algorithm": a}) for a in take(top, "algorithms", list, [])
     ]
@@ -143,7 +159,7 @@ def _read_arms(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for name in list(tables):
         named.append((name, take(tables, name, dict)))
         with within(f"[arms.{name}]"):
-            check_keys(named[-1][1], (*_ARM_KEYS, *SETTINGS), ELSEWHERE)
+            check_keys(named[-1][1], (*_ARM_KEYS, *settings), ELSEWHERE)
     if not named:
         raise UsageError('Name what to train, as in: algorithms = ["ppo", "spo"]')
     if len(dict(named)) < len(named):
@@ -151,7 +167,7 @@ def _read_arms(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return dict(named)
 
 
-def _read_envs(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _read_envs(top: dict[str, Any], settings: Sequence[str]) -> dict[str, dict[str, Any]]:
     names, tables = take(top, "envs", list), take(top, "per_env", dict, {})
     if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
         raise UsageError('envs must name each env once, as in: envs = ["CartPole-v1"]')
@@ -159,11 +175,11 @@ def _read_envs(top: dict[str, Any]) -> dict[str, dict[str, Any]]:
     envs = {name: take(tables, name, dict, {}) for name in names}
     for name, table in envs.items():
         with within(f"[per_env.{name}]"):
-            check_keys(table, (*_ENV_KEYS, *SETTINGS), ELSEWHERE)
+            check_keys(table, (*_ENV_KEYS, *settings), ELSEWHERE)
     return envs
 
 
-def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
+def _read_settings(schema: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in values.items():
         if (
             isinstance(value, list)
@@ -171,7 +187,7 @@ def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
             and not isinstance(SETTINGS[name].default, tuple)
         ):
             raise UsageError(f"{name} has a list of values. To try each, move it under [sweep].")
-    return read_settings(values)
+    return read_settings(values, schema)
 
 
 def _folder(name: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from seedbed.agents.settings import read_settings
+from seedbed.agents.settings import Settings, read_settings
 from seedbed.agents.values import spell
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.experiments.analysis.intervals import mean_interval
@@ -21,7 +21,7 @@ from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.files import plain, write_atomically
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
 from seedbed.experiments.run_folder import name_values
-from seedbed.experiments.studies.study import Study, plan_study
+from seedbed.experiments.studies.study import Study, plan_study, schema_of
 from seedbed.experiments.training.plan import read_sweep
 
 FIRST_SEED = 1_000_000  # counting up from 0, reported seeds cannot get this far
@@ -48,7 +48,8 @@ def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
         import optuna
     except ImportError:
         raise missing_extra("seedbed tune", "tune") from None
-    space = {name: _distribution(optuna, name, text) for name, text in search.space.items()}
+    schema = schema_of(search.base)
+    space = {name: _distribution(optuna, schema, name, x) for name, x in search.space.items()}
     if both := space.keys() & search.base.keys():
         raise UsageError(f"{min(both)} is both set and searched; choose one.")
     search.metric.check_logged(plan_study(Path("search"), "", search.base).jobs)
@@ -64,7 +65,7 @@ def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
         batch = [
             optimizer.ask(space) for _ in range(min(search.batch, search.trials - len(points)))
         ]
-        points += [read_settings(_rounded(trial.params)) for trial in batch]
+        points += [read_settings(_rounded(trial.params), schema) for trial in batch]
         arms = {f"trial-{n}": {"algorithm": algorithm, **point} for n, point in enumerate(points)}
         train(plan_study(Path("search"), "", base | {"arms": arms}))
         for trial, arm in zip(batch, read_study_folder(root)[-len(batch) :], strict=True):
@@ -96,12 +97,12 @@ def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
     return Table(("trial", "settings", search.metric.title()), top, caption).text()
 
 
-def _distribution(optuna: Any, name: str, text: str) -> Any:
+def _distribution(optuna: Any, schema: type[Settings], name: str, text: str) -> Any:
     if ":" not in text:
-        choices = read_sweep({name: text.split(",")})[name]
+        choices = read_sweep({name: text.split(",")}, schema)[name]
         return optuna.distributions.CategoricalDistribution([spell(c) for c in choices])
     ends = text.removesuffix(":log").split(":")
-    low, high, *_ = [read_settings({name: end})[name] for end in ends * 2]
+    low, high, *_ = [read_settings({name: end}, schema)[name] for end in ends * 2]
     log, numeric = text.endswith(":log"), {type(low), type(high)} in ({int}, {float})
     if len(ends) != 2 or not numeric or low >= high or (log and low <= 0):
         raise UsageError(

@@ -149,6 +149,14 @@ def _record(
             by_job[shard.jobs[place]].append((shard.runs[place], row))
         for job, rows in by_job.items():
             writers[job].add_rows(news.step, news.seconds, rows)
+            if callback := writers[job].job.algorithm.callback:
+                for run, row in rows:
+                    keys = {
+                        "run": run.number,
+                        "seed": run.seed,
+                        "step": news.step - row["idle_steps"],
+                    }
+                    callback(keys | {name: row[name] for name in writers[job].logs.columns})
         display.update(shard, news)
     else:
         states = zip(shard.runs, news.outcomes, news.checkpoints, strict=True)

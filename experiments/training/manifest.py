@@ -36,6 +36,8 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "algorithm": job.algorithm.name,
         "algorithm_source": job.algorithm_source,
+        "own_settings": list(job.algorithm.settings),
+        "own_network": job.algorithm.network is not None,
         "env": env.name,
         "env_source": job.env_source,
         "env_kwargs": dict(env.kwargs),

@@ -37,7 +37,8 @@ def _bytes_per_squad(
     samples = settings.steps_per_iteration * spaces.n_agents
     hidden = (*settings.policy_layers, *settings.value_layers)
     # Standardising works in float64, and the plain path evaluates a whole rollout at once.
-    per_sample = (10 if settings.normalize_obs else 4) * obs_floats + 10 * actions + 30
+    per_sample = (10 if settings.normalize_obs else 4) * obs_floats + 10 * actions + 10
+    per_sample += 20 * bool(shared or spaces.signals or spaces.n_agents > 1)
     float_bytes = 8 if settings.precision == "float64" else 4
     if not settings.fused or float_bytes == 8 or any(width % 32 for width in hidden):
         per_sample += 3 * max(hidden, default=0)

@@ -11,7 +11,6 @@ from typing import Any
 from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.diagnostics import columns_of
 from seedbed.agents.features import visible_fields
-from seedbed.agents.objectives import check_objective
 from seedbed.agents.settings import Settings, read_settings
 from seedbed.agents.squads import squads_of
 from seedbed.agents.values import COUNT, SEED, spell
@@ -21,6 +20,7 @@ from seedbed.envs.source import EnvSource
 from seedbed.envs.user_code import code_hashes, is_import_path, load_object
 from seedbed.experiments.presets import preset_values
 from seedbed.experiments.rescaling import describe_rescaling, rescaled
+from seedbed.experiments.training.rehearsal import rehearse
 from seedbed.marl.algorithms import ALGORITHMS
 
 MAX_RUNS = 100_000
@@ -88,12 +88,12 @@ def read_seeds(seeds: Any, first_seed: Any = 0) -> Sequence[int]:
     return listed
 
 
-def read_sweep(sweep: Mapping[str, Any]) -> dict[str, list[Any]]:
+def read_sweep(sweep: Mapping[str, Any], schema: type[Settings] = Settings) -> dict[str, list[Any]]:
     result = {}
     for name, values in sweep.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise UsageError(f"The sweep over {name} needs a list of values, not {values!r}.")
-        result[name] = [read_settings({name: value})[name] for value in values]
+        result[name] = [read_settings({name: value}, schema)[name] for value in values]
         if not result[name] or len(set(result[name])) < len(result[name]):
             raise UsageError(f"The sweep over {name} must not be empty or name a value twice.")
     return result
@@ -112,7 +112,7 @@ def resolve(
     defaults = algorithm.defaults_for(env.spaces)
     below = preset_values(preset, env.name, env.spaces, algorithm.name, defaults)
     below = {**below, "n_envs": env.n_envs} if env.n_envs else below
-    return Settings(**read_settings({**below, **given}))
+    return algorithm.schema(**read_settings({**below, **given}, algorithm.schema))
 
 
 def plan_job(
@@ -127,11 +127,8 @@ def plan_job(
     backend: str = "auto",
     device: str = "cpu",
 ) -> Job:
-    found, given, swept = (
-        find_algorithm(algorithm),
-        read_settings(settings),
-        read_sweep(sweep or {}),
-    )
+    found = find_algorithm(algorithm)
+    given, swept = read_settings(settings, found.schema), read_sweep(sweep or {}, found.schema)
     if both := given.keys() & swept.keys():
         raise UsageError(f"{min(both)} is both set and swept; choose one.")
     points = grid(swept)
@@ -141,9 +138,9 @@ def plan_job(
     if found.requires:
         found.requires(source.spaces)
 
-    if found.objective not in (known.objective for known in ALGORITHMS.values()):
-        check_objective(found.objective)
     variants = [resolve(found, source, preset, given | point) for point in points]
+    if found not in ALGORITHMS.values() and not str(algorithm).startswith("seedbed.experiments."):
+        rehearse(found, source.spaces, variants[0])
     inherited = resolve(found, source, preset, {})
     for name in sorted(set.intersection(*(found.unused(v, source.spaces) for v in variants))):
         if name in swept or given.get(name, getattr(inherited, name)) != getattr(inherited, name):

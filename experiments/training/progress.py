@@ -22,7 +22,7 @@ class ProgressDisplay:
         left = (run.settings.total_steps - self._before[id(s)] for s in shards for run in s.runs)
         self._total = max(1, sum(left))
         # A mean over different envs or algorithms would say nothing.
-        self._shows_return = len({(id(s.algorithm), s.env.name) for s in shards}) == 1
+        self._shows_return = len({(s.algorithm.name, s.env.name) for s in shards}) == 1
         self._steps: dict[int, int] = {}
         self._returns: dict[tuple[int, int], float] = {}
         self._began = self._printed = math.inf

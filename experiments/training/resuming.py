@@ -57,12 +57,9 @@ def resume(
         _check_total(folder, runs, "steps" in swept)
         command += ["--steps", str(steps)]
 
-    source, base = source_of(folder.manifest, "algorithm", algorithm)
-    with chdir(base):
-        found, code = find_algorithm(source), hashes_of(source)
-    if found.name != folder.manifest["algorithm"]:
-        raise UsageError(f"{path} was trained by {folder.manifest['algorithm']}, not {found.name}.")
-    _warn_if_edited(folder, code)
+    found, code = algorithm_of(folder, algorithm)
+    if set(found.settings) != set(folder.manifest.get("own_settings", ())):
+        raise UsageError(f"{found.name} no longer has the settings of its own that {path} lists.")
     _check_same_env(folder, env, env_kwargs or {})
     backend = folder.manifest["backend"] if folder.manifest["backend"] in BACKENDS else "auto"
     with env_of(folder, env, env_kwargs, backend, machine.device) as made:
@@ -72,6 +69,17 @@ def resume(
         with launcher_for(machine, [job]) as launcher:
             train_jobs({folder.path: job}, launcher, may_exist=True)
     return Result(folder.path)
+
+
+def algorithm_of(folder: RunFolder, given: Any) -> tuple[Algorithm, dict[str, str]]:
+    """The folder's algorithm, and the hashes of the user's files that it comes from."""
+    source, base = source_of(folder.manifest, "algorithm", given)
+    with chdir(base):
+        found, code = find_algorithm(source), hashes_of(source)
+    if found.name != (name := folder.manifest["algorithm"]):
+        raise UsageError(f"{folder.path} was trained by {name}, not {found.name}.")
+    _warn_if_edited(folder, code)
+    return found, code
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -
         if is_done and ranks.rank == 0 and not should_stop() and trainer.health.alive.any():
             episodes = settings.n_eval_episodes
             with closing(shard.env.make(seeds, episodes, "evaluation", shard.device)) as env:
-                evaluation = evaluate(trainer.policies, env, settings, seeds, should_stop)
+                evaluation = evaluate(trainer.eval().policies, env, settings, seeds, should_stop)
 
         # An interrupted shard stays whole, diverged runs included, so that it resumes exactly.
         if evaluation or not trainer.health.alive.any():

@@ -91,7 +91,8 @@ def cut_shards(jobs: Sequence[Job], room: Room, device: str) -> tuple[list[Shard
             part = batch[k * len(batch) // count : (k + 1) * len(batch) // count]
             indices, runs = zip(*part, strict=True)
             memory = WORKER_BYTES + len(runs) * need
-            shards.append(Shard(job.algorithm, job.env, runs, indices, device, memory))
+            algorithm = replace(job.algorithm, callback=None)  # that stays in this process
+            shards.append(Shard(algorithm, job.env, runs, indices, device, memory))
     workers = min(workers, len(shards))
     cores = max(1, room.per_machine // workers) if device == "cpu" else 1
     return [replace(shard, cores=cores) for shard in shards], workers

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seedbed.agents.algorithms import A2C, PPO
+    from seedbed.agents.batch import Estimate
+    from seedbed.agents.estimators import Estimator, value_estimator
+    from seedbed.agents.parts import Term
+    from seedbed.agents.samplers import Sampler
+    from seedbed.agents.settings import Setting
     from seedbed.envs.errors import TrainingError, UsageError
+    from seedbed.envs.native.kernel import warp_uniform
+    from seedbed.envs.native.user_env import WarpEnv
     from seedbed.experiments.comparison import Comparison, compare
     from seedbed.experiments.result import Result, load
     from seedbed.experiments.training.jobs import train
@@ -21,29 +28,45 @@ __all__ = [
     "MAPPO",
     "PPO",
     "Comparison",
+    "Estimate",
+    "Estimator",
     "Result",
+    "Sampler",
+    "Setting",
+    "Term",
     "TrainingError",
     "UsageError",
+    "WarpEnv",
     "compare",
     "load",
     "resume",
     "train",
+    "value_estimator",
+    "warp_uniform",
 ]
 
 # Imported on first use, so that `seedbed --help` does not wait for torch.
 _HOMES = {
     "A2C": "agents.algorithms",
     "Comparison": "experiments.comparison",
+    "Estimate": "agents.batch",
+    "Estimator": "agents.estimators",
     "IPPO": "marl.algorithms",
     "MAPPO": "marl.algorithms",
     "PPO": "agents.algorithms",
     "Result": "experiments.result",
+    "Sampler": "agents.samplers",
+    "Setting": "agents.settings",
+    "Term": "agents.parts",
     "TrainingError": "envs.errors",
     "UsageError": "envs.errors",
+    "WarpEnv": "envs.native.user_env",
     "compare": "experiments.comparison",
     "load": "experiments.result",
     "resume": "experiments.training.resuming",
     "train": "experiments.training.jobs",
+    "value_estimator": "agents.estimators",
+    "warp_uniform": "envs.native.kernel",
 }
 
 

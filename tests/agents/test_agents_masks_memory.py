@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from helpers import make_trainer, weights
-from seedbed import PPO
 from seedbed.agents.policy import Policy
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.spaces import Discrete, Field, Observations, Spaces
@@ -72,8 +71,8 @@ class Counting(Policy):
         return super().forward(obs * (1 + memory), None, mask)[0], memory + 1
 
 
-def test_memory_restarts_with_each_episode_and_is_replayed_in_the_update():
-    algorithm = replace(PPO, policy=Counting)
-    trainer = train(Team(), 2, algorithm, n_steps=5, n_epochs=1, minibatch_size=None)
+def test_memory_restarts_with_each_episode_and_is_replayed_in_the_update(monkeypatch):
+    monkeypatch.setattr("seedbed.agents.learner.Policy", Counting)
+    trainer = train(Team(), 2, n_steps=5, n_epochs=1, minibatch_size=None)
     assert trainer.learners[0].rollout.memory[0, :, 0, 0, 0].tolist() == [1, 2, 3, 0, 1]
     assert max(trainer.metrics()["max_ratio_deviation"]) < 1e-6

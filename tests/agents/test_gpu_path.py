@@ -18,7 +18,7 @@ from seedbed.marl.algorithms import ALGORITHMS
 PLAIN = {"fused": False, "n_envs": 3, "n_steps": 4, "minibatch_size": 5, "normalize_obs": True}
 EXTRAS = {"memory_size": 4, "chunk_length": 3, "target_kl": 0.1, "noise_correlation": 0.5}
 EXTRAS |= {"normalize_reward": True, "normalize_value": True, "samples_per_pass": 3}
-CASES = [(name, TensorReach, {"continuous": False}, {}) for name in ALGORITHMS]
+CASES = [(name, TensorReach, {"continuous": name == "scheduled-noise"}, {}) for name in ALGORITHMS]
 CASES += [(name, TensorReach, {"continuous": True}, EXTRAS) for name in ("d-ppo", "cppo")]
 CASES += [(name, "RandomGame-v0", {}, {}) for name in ("mappo", "decentralized-po")]
 every_case = pytest.mark.parametrize(("algorithm", "env", "kwargs", "more"), CASES)

@@ -8,7 +8,6 @@ import torch
 from gymnasium.spaces import Box
 
 from helpers import Bandit, Script, make_trainer, trained, weights
-from seedbed import PPO, UsageError, train
 from seedbed.agents.algorithms import ALGORITHMS
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -162,16 +161,3 @@ def test_sampled_actions_follow_the_probabilities():
     bias.copy_(torch.tensor([0.1, 0.3, 0.6]).log())
     shares = trainer.collect()[0].action.flatten().bincount() / 20_000
     assert shares.tolist() == pytest.approx([0.1, 0.3, 0.6], abs=0.01)
-
-
-@pytest.mark.parametrize(
-    ("objective", "message"),
-    [
-        (lambda ratio, advantage: (ratio * advantage).mean(), "one value per run and sample"),
-        (lambda ratio, advantage: ratio * advantage / advantage.max(), "depends on another run"),
-        (lambda ratio, advantages: ratio, "Did you mean 'advantage'"),
-    ],
-)
-def test_a_faulty_objective_is_explained(objective, message):
-    with pytest.raises(UsageError, match=message):
-        train(replace(PPO, objective=objective), "CartPole-v1")

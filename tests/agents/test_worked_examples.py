@@ -66,9 +66,9 @@ def test_the_adaptive_weight_doubles_halves_or_stays():
 )
 def test_advantages(rule, expected, fused):
     columns = ([1.0, 1, 1], [0.5, 0.4, 0.3], [0.4, 0.3, 0.2], [False] * 3)
-    steps = Valued(*(tensor(column).view(1, 3, 1, 1) for column in columns))
+    steps = Valued(*(tensor(column).view(1, 3, 1, 1) for column in columns), fused=fused)
     scalars = SimpleNamespace(gamma=tensor([[0.99]]), gae_lambda=tensor([[0.95]]))
-    assert_values(rule(steps, scalars, fused), expected)
+    assert_values(rule(steps, scalars), expected)
 
 
 def test_a2c_and_ppo_share_a_gradient_but_not_a_loss():

@@ -2,26 +2,32 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
+import seedbed
 from helpers import cli
 from seedbed.experiments.analysis.scores import KNOWN_RETURNS
 from seedbed.experiments.commands.list import settings_table
 from seedbed.experiments.figures.tables import Table
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("results/*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
-        *("quick-start", "algorithms", "studies", "claims", "custom-envs"),
+        *("quick-start", "tutorial", "studies", "claims", "custom-envs"),
         *("mujoco", "resuming", "after-training", "from-sb3", "multi-agent"),
-        *("goals", "constraints"),
+        *("goals", "constraints", "scaling", "extending", "variants"),
     ],
 )
 def test_examples_run(page, capsys):
@@ -29,6 +35,7 @@ def test_examples_run(page, capsys):
         r"```(sh|python|toml)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S
     )
     assert blocks
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     for kind, code in blocks:
         if file := re.match(r"# (\S+\.(py|toml))\n", code):
             Path(file[1]).write_text(code)
@@ -58,3 +65,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_public_names_are_those_that_the_manual_lists():
+    table = (ROOT / "docs/architecture.md").read_text().split("## What is public")[1].split("##")[0]
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.M)))
+    assert sorted(listed) == sorted(seedbed.__all__)
+    assert all(getattr(seedbed, name) for name in listed)

@@ -26,7 +26,8 @@ every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
 def train(device, algorithm, env=TensorReach, strict=False, **settings):
     with own_stream(device):
-        made = find_env(env).make((0, 1), 5, "train", device)
+        kwargs = {"continuous": True} if algorithm == "scheduled-noise" else {}
+        made = find_env(env, kwargs).make((0, 1), 5, "train", device)
         trainer = make_trainer(made, algorithm, (0, 1), fused=False, n_envs=5, **settings)
         for _ in range(3):
             trainer.iterate()

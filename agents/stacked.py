@@ -1,0 +1,65 @@
+"""An ordinary `torch.nn.Module` for each run, with the parameters stacked along a run axis."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from seedbed.envs.errors import UsageError
+from seedbed.envs.streams import Stream
+
+Network = Callable[[int, int], nn.Module]  # from the sizes of its input and its output
+
+
+class Stacked(nn.Module):
+    """From [run, ..., input] to [run, ..., output]. The module itself sees [sample, input]."""
+
+    def __init__(
+        self, make: Callable[[], nn.Module], stream: Stream, n_outputs: int | None = None
+    ) -> None:
+        super().__init__()
+        self.n_outputs, copies = n_outputs, []
+        for seed in stream.integers(1).flatten().tolist():
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                copies.append(make())
+        if not isinstance(first := copies[0], nn.Module):
+            raise UsageError(f"A network must be a torch.nn.Module, not a {type(first).__name__}.")
+        self._template = (first,)  # in a tuple, so that it is neither trained nor saved
+        self._names: dict[str, str] = {}
+        for name, own in (*first.named_parameters(), *first.named_buffers()):
+            is_parameter = isinstance(own, nn.Parameter)
+            getter = nn.Module.get_parameter if is_parameter else nn.Module.get_buffer
+            stacked = torch.stack([getter(copy, name).detach() for copy in copies])
+            self._names[name] = flat = "own_" + name.replace(".", "__")
+            if is_parameter:
+                self.register_parameter(flat, nn.Parameter(stacked, own.requires_grad))
+            else:
+                self.register_buffer(flat, stacked)
+        self._by_run = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        module, rows = self._template[0].train(self.training), x.flatten(1, -2)
+        state = {name: getattr(self, flat) for name, flat in self._names.items()}
+
+        def one_run(own: dict[str, Tensor], samples: Tensor) -> Tensor:
+            output = functional_call(module, own, (samples,))
+            if self.n_outputs and output.numel() != len(samples) * self.n_outputs:
+                raise UsageError(
+                    f"The network was made for {self.n_outputs} outputs, but gave the shape "
+                    f"{list(output.shape)} for {len(samples)} samples."
+                )
+            return output
+
+        if not self._by_run and len(x) > 1:
+            try:
+                return _like(x, vmap(one_run, randomness="different")(state, rows))
+            except RuntimeError:
+                self._by_run = True  # vmap has no rule for some layers. A real fault comes again
+        states = ({name: tensor[run] for name, tensor in state.items()} for run in range(len(x)))
+        return _like(x, torch.stack([one_run(*pair) for pair in zip(states, rows, strict=True)]))
+
+
+def _like(x: Tensor, y: Tensor) -> Tensor:
+    return y.reshape(*x.shape[:-1], -1)

@@ -1,0 +1,21 @@
+"""Parts as a user would write them. The benchmark loads them by path, as theirs would be."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+import seedbed
+
+
+def soft_clip(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
+    return clip_range * torch.tanh((ratio - 1) / clip_range) * advantage
+
+
+def same_layers(n_inputs: int, n_outputs: int) -> nn.Module:
+    hidden = (nn.Linear(n_inputs, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh())
+    return nn.Sequential(*hidden, nn.Linear(64, n_outputs))
+
+
+OWN_NETWORK = replace(seedbed.PPO, name="own-network", network=same_layers)
+SOFT_CLIP = replace(seedbed.PPO, name="soft-clip", objective=soft_clip)

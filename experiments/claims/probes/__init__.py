@@ -1,0 +1,1 @@
+"""Small envs with exact answers, and terms that only measure, for the claims about variants."""

@@ -1,0 +1,85 @@
+# mypy: disable-error-code="valid-type, index"
+"""100 arms, and a policy that starts with 0.5% on the best and 50% on a mediocre one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+import warp as wp
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor, nn
+
+from seedbed.agents import algorithms
+from seedbed.agents.parts import Term
+from seedbed.agents.tensors import weighted_mean
+from seedbed.agents.variants import bands
+from seedbed.envs.native.kernel import Floats, Rng, observe_state, uniform
+from seedbed.envs.native.user_env import WarpEnv
+
+N_ARMS = 100
+
+
+@wp.func
+def start(state: Floats, rng: Rng) -> None:
+    state[0] = 0.0
+
+
+@wp.func
+def pull(state: Floats, action: Floats, rng: Rng) -> tuple[float, bool]:
+    """Arm 0 pays 1 on average, arm 1 pays 0.6, and the others nothing."""
+    mean = wp.where(action[0] == 0.0, 1.0, wp.where(action[0] == 1.0, 0.6, 0.0))
+    return mean + uniform(rng, -0.5, 0.5), True
+
+
+Bandit = WarpEnv(
+    start=start,
+    advance=pull,
+    observe=observe_state,
+    state_size=1,
+    observation_space=Box(-1, 1),
+    action_space=Discrete(N_ARMS),
+    max_episode_steps=1,
+)
+
+
+class Table(nn.Module):
+    """A number for each output, whatever the input: the policy's logits, or the critic's value."""
+
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
+        super().__init__()
+        shares = torch.tensor([0.005, 0.5, *[0.495 / (N_ARMS - 2)] * (N_ARMS - 2)])
+        self.numbers = nn.Parameter(shares.log() if n_outputs == N_ARMS else torch.zeros(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.numbers + 0 * x
+
+
+def _probed(algorithm: Any, highest: Callable[[Tensor, Any], Tensor]) -> Any:
+    """`highest` is the algorithm's upper bound on the ratio of an action of probability p."""
+
+    class Probe(Term):
+        def describe(self, batch: Any, dist: Any, scalars: Any) -> dict[str, Tensor]:
+            p = batch.old_log_prob.exp()
+            ratio = dist.log_prob(batch.action).exp() / p
+            clipped = (batch.standardized > 0) & (ratio > highest(p, scalars))
+            return {
+                "best_arm": dist.log_probs[:, :1, 0].exp(),
+                "rare_clips": weighted_mean(p < 0.2, clipped.float()),
+            }
+
+    terms, logs = [*algorithm.terms, Probe], ("best_arm", "rare_clips")
+    return replace(algorithm, network=Table, terms=terms, logs=logs)
+
+
+def clip_higher(ratio: Tensor, advantage: Tensor) -> Tensor:
+    return torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.28) * advantage)
+
+
+PPO = _probed(algorithms.PPO, lambda _, scalars: 1 + scalars.clip_range)
+CLIP_HIGHER = _probed(
+    replace(algorithms.PPO, name="clip-higher", objective=clip_higher),
+    lambda p, _: torch.full_like(p, 1.28),
+)
+BAND_PO = _probed(bands.BAND_PO, lambda p, scalars: bands.kl_bounds(p, scalars.band_delta)[1])
+RIPO = _probed(bands.RIPO, lambda p, scalars: bands.ripo_bounds(p, scalars.band_delta)[1])

@@ -1,0 +1,29 @@
+"""Where an update leaves the ratios."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from seedbed.agents.algorithms import PPO as PLAIN_PPO
+from seedbed.agents.parts import Term
+from seedbed.agents.tensors import weighted_mean
+from seedbed.agents.variants import bounded
+
+_LOGS = ("ratio_above", "ratio_below", "band_excess")
+
+
+class Ratios(Term):
+    def describe(self, batch: Any, dist: Any, scalars: Any) -> dict[str, Tensor]:
+        ratio = (dist.log_prob(batch.action) - batch.old_log_prob).exp()
+        excess = ((ratio - 1).abs() - scalars.clip_range).clamp(min=0)
+        return {
+            "ratio_above": weighted_mean(ratio, batch.valid * (ratio > 1)),
+            "ratio_below": weighted_mean(ratio, batch.valid * (ratio < 1)),
+            "band_excess": weighted_mean(excess, batch.valid),
+        }
+
+
+PPO, BOUNDED_PO = (
+    replace(x, terms=[*x.terms, Ratios], logs=_LOGS) for x in (PLAIN_PPO, bounded.BOUNDED_PO)
+)
