@@ -99,12 +99,7 @@ class ValueEstimator(Estimator):
 
     scales_reward = True  # by the setting reward_scale
 
-    def __init__(
-        self,
-        advantages: Rule,
-        setup: Setup,
-        sees: Observations | None = None,
-    ) -> None:
+    def __init__(self, advantages: Rule, setup: Setup, sees: Observations | None = None) -> None:
         super().__init__(setup)
         squad, settings, seeds = setup.squad, setup.settings, setup.seeds
         self.advantages, self.settings = advantages, settings

@@ -53,9 +53,7 @@ class Env(ABC):
     """
 
     spaces: Spaces
-    capturable = (
-        False  # a step is only kernels on tensors that stay in place, as a CUDA graph needs
-    )
+    capturable = False  # a CUDA graph needs only kernels, on tensors that stay in place
 
     @abstractmethod
     def reset(self) -> Step: ...

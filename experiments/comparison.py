@@ -65,10 +65,11 @@ def compare(
     """Test the first arm against each of the others. docs/statistics.md has the method.
 
     Args:
-        sources: run folders, results, studies, or logs of other tools.
+        sources: run folders, results, studies, logs of other tools, or "baseline:NAME".
         metric: "eval_return" (the default where every run has one), "train_return", "auc", or
             "final:", "mean:" or "max:" and a logged column.
-        test: "beats", "beats-by-margin" or "matches". The last two need a margin.
+        test: "beats"; or, with a margin, "beats-by-margin", "matches", "matches-or-beats" or
+            "differs".
         margin: the smallest difference that matters, in the metric's units; or one per env.
         level: the confidence with which all intervals hold together.
         floor: the score of a run that failed; or one per env.

@@ -19,11 +19,7 @@ from seedbed.marl.turns import join_turns
 
 
 class TeamEstimator(ValueEstimator):
-    def __init__(
-        self,
-        advantages: Rule,
-        setup: Setup,
-    ) -> None:
+    def __init__(self, advantages: Rule, setup: Setup) -> None:
         squad, settings = setup.squad, setup.settings
         assert isinstance(squad.whole, Team)
         inputs = CriticInput(squad, settings.critic_input)

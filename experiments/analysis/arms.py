@@ -56,7 +56,7 @@ class Arm:
     @property
     def env_title(self) -> str:
         arguments = ", ".join(f"{k}={v}" for k, v in self.facts.get("env arguments", {}).items())
-        return f"{self.env} ({arguments})" if arguments else self.env
+        return f"{short_name(self.env)} ({arguments})" if arguments else short_name(self.env)
 
     def count(self, status: str) -> int:
         return sum(record.status == status for record in self.records)
@@ -73,6 +73,11 @@ class Arm:
             raise UsageError(f"{self.source} holds no curves, only a score for each run.")
         if metric not in self.metrics():
             raise unknown(f"metric in {self.source}:", metric, self.metrics())
+
+
+def short_name(env: str) -> str:
+    """An env of seedbed's own claims and benchmarks is shown without its module."""
+    return env.rpartition(":")[2] if env.startswith("seedbed.experiments.") else env
 
 
 def per_agent(title: str, arms: Sequence[Arm]) -> str:

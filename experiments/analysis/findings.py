@@ -7,7 +7,7 @@ import numpy as np
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis import statistics, verdicts
-from seedbed.experiments.analysis.arms import CONVENTION, UNKNOWN_ENV, Arm
+from seedbed.experiments.analysis.arms import CONVENTION, UNKNOWN_ENV, Arm, short_name
 from seedbed.experiments.analysis.intervals import Interval
 from seedbed.experiments.analysis.question import Question, anchors_for, for_env
 
@@ -164,14 +164,8 @@ def _row(question: Question, pairs: Sequence[_Pair], level: float) -> Row:
     margin = None if None in margins else float(np.mean(np.array(margins)))
     side_a = _side([pair.a for pair in pairs], a)
     side_b = _side([pair.b for pair in pairs if pair.b], b) if pairs[0].b else None
-    row = Row(
-        ALL_ENVS if several else pairs[0].env,
-        side_a,
-        side_b,
-        Interval(*[np.nan] * 3),
-        np.nan,
-        margin,
-    )
+    name = ALL_ENVS if several else short_name(pairs[0].env)
+    row = Row(name, side_a, side_b, Interval(*[np.nan] * 3), np.nan, margin)
 
     fewest = min(map(len, (*a, *b)))
     if not fewest:
@@ -241,7 +235,7 @@ def _mismatches(pair: _Pair) -> list[str]:
         max(rollouts), 0.03 * max(steps), 0.15 * max(steps)
     ):
         unlike["steps"] = (f"{steps[0]:,.0f}", f"{steps[1]:,.0f}")
-    where = "" if pair.env == UNKNOWN_ENV else f" on {pair.env}"
+    where = "" if pair.env == UNKNOWN_ENV else f" on {short_name(pair.env)}"
     warnings = [
         f"{other.label} does not say how its return counts agents; {team.label}'s is the "
         f"{team.facts[CONVENTION]}."

@@ -1,12 +1,10 @@
-"""How time and memory grow with envs and with seeds; and how fast a device is."""
+"""How time and memory grow with envs and with seeds."""
 
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import torch
 from matplotlib.ticker import EngFormatter
 
 from seedbed.envs.registry import find_env
@@ -22,7 +20,6 @@ Say = Callable[[str], None]
 
 ENVS, SEEDS = (1024, 32_768, 262_144, 1_048_576), (32, 1024)
 _N_STEPS, _STEPS_PER_SEED = 16, 20_480
-_TENSOR_ENV = "seedbed.experiments.benchmarks.tensor_reach:TensorReach"
 
 
 def run_scale_benchmark(steps: int, say: Say) -> dict[str, Any]:
@@ -35,10 +32,6 @@ def run_scale_benchmark(steps: int, say: Say) -> dict[str, Any]:
         return {"size": size, **contestants.time_seedbed([*words, "--n-logs", 10])}
 
     by_envs = [case(count, [*lone, "--n-envs", count, "--steps", steps]) for count in ENVS]
-    for row in by_envs:
-        source, given = find_env("CartPole-v1"), {"n_envs": row["size"], "n_steps": _N_STEPS}
-        settings = resolve(ALGORITHMS["ppo"], source, "default", given)
-        row["estimate"] = WORKER_BYTES + bytes_per_run(settings, source)
     many = ["ppo", "CartPole-v1", "--preset", "cleanrl", "--steps", min(steps, _STEPS_PER_SEED)]
     return {
         "machine": {"processor": contestants.processor(), "cores": usable_cores()},
@@ -58,7 +51,7 @@ def scale_page(report: dict[str, Any], command: str, out: Path | None) -> str:
                 f"{cases[0]['steps_per_second'] / case['steps_per_second'] - 1:+.0%}",
                 f"{case['command_seconds']:.0f} s",
                 f"{case['all_processes_bytes'] / 2**20:,.0f}",
-                *[f"{case.get('estimate', 0) / 2**20:,.0f}"] * (name == "Envs"),
+                *[f"{_estimate(case['size']) / 2**20:,.0f}"] * (name == "Envs"),
             )
             for case in cases
         ]
@@ -86,6 +79,13 @@ def scale_page(report: dict[str, Any], command: str, out: Path | None) -> str:
     return "\n".join(parts)
 
 
+def _estimate(n_envs: int) -> int:
+    source, given = find_env("CartPole-v1"), {"n_envs": n_envs, "n_steps": _N_STEPS}
+    return WORKER_BYTES + bytes_per_run(
+        resolve(ALGORITHMS["ppo"], source, "default", given), source
+    )
+
+
 def _draw(cases: list[dict[str, Any]]) -> canvas.Drawing:
     sizes, rows = [case["size"] for case in cases], []
     curves = {
@@ -105,47 +105,3 @@ def _draw(cases: list[dict[str, Any]]) -> canvas.Drawing:
     return canvas.Drawing(
         figure, Table(("metric", "envs", "mean", "ci95_low", "ci95_high", "n"), rows)
     )
-
-
-def run_device_benchmark(device: str, seeds: int, steps: int, say: Say) -> dict[str, Any]:
-    """The first two need neither Warp nor Gymnasium's simulators."""
-    sizes = ["--n-envs", 1024, "--n-steps", 16, "--n-epochs", 4, "--minibatch-size", 1024]
-    tasks = [("ppo", _TENSOR_ENV), ("cppo", _TENSOR_ENV)]
-    tasks += [("ppo", "CartPole-v1")] * bool(find_spec("warp"))
-    ways = {
-        "graphs": ["--device", device],
-        "eager": ["--device", device, "--cuda-graphs", "false"],
-        "cpu": ["--device", "cpu"],
-    }
-    rows = []
-    for algorithm, env in tasks:
-        say(f"{algorithm} on {env}")
-        words = [algorithm, env, *sizes, "--seeds", seeds, "--steps", steps, "--n-logs", 5]
-        rates = {
-            k: contestants.time_seedbed([*words, *x])["steps_per_second"] for k, x in ways.items()
-        }
-        rows.append({"algorithm": algorithm, "env": env.rpartition(":")[2], **rates})
-    name = contestants.processor() if device == "cpu" else torch.cuda.get_device_name(device)
-    return {"device": name, "cores": usable_cores(), "seeds": seeds, "steps": steps, "cases": rows}
-
-
-def device_page(report: dict[str, Any], command: str) -> str:
-    rows = [
-        (
-            x["algorithm"],
-            x["env"],
-            f"{x['graphs']:,.0f}",
-            *(x["graphs"] / x[k] for k in ("eager", "cpu")),
-        )
-        for x in report["cases"]
-    ]
-    header = (
-        "Algorithm",
-        "Env",
-        "Steps/s with graphs",
-        "x without",
-        f"x {report['cores']} CPU cores",
-    )
-    caption = f"{report['seeds']} seeds x {report['steps']:,} steps, with 1,024 envs each."
-    table = Table(header, rows, caption).markdown()
-    return f"# Speed on {report['device']}\n\n    {command}\n\n{table}"

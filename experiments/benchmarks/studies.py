@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seedbed.experiments.analysis.arms import Arm, Record, labels_of
+from seedbed.experiments.analysis.arms import Arm, Record, labels_of, short_name
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.benchmarks.leaderboard import leaderboard_page
@@ -36,7 +36,7 @@ def study_page(
     declared, text = read_toml(file)
     root = runs / "bench" / "-".join([suite, *(f"{k}={v}" for k, v in sizes.items())])
     run_study(plan_study(file, text, declared, sizes), root, command, Machine(device="cpu"))
-    arms = [replace(arm, env=arm.env.rpartition(":")[2]) for arm in read_study_folder(root)]
+    arms = [replace(arm, env=short_name(arm.env)) for arm in read_study_folder(root)]
     if suite in _SEARCHES:
         title, table = _SEARCHES[suite][0], _trials(arms, Metric(_SEARCHES[suite][1]))
         return f"# The search behind {title}\n\n    {command}\n\n{table.markdown()}"

@@ -104,7 +104,7 @@ def run(arguments: Namespace) -> None:
         report = run_scale_benchmark(sizes["steps"], say)
         page = scale_page(report, command, out)
     elif device:
-        from seedbed.experiments.benchmarks.scale import device_page, run_device_benchmark
+        from seedbed.experiments.benchmarks.device import device_page, run_device_benchmark
 
         report = run_device_benchmark(device, **sizes, say=say)
         page = device_page(report, f"{command} --device {device}")

@@ -30,7 +30,8 @@ def run(arguments: Namespace) -> None:
     from seedbed.envs.native.mazes.tasks import MAZES
     from seedbed.envs.registry import find_factory
     from seedbed.envs.teams import Team
-    from seedbed.experiments.after.record import Film, Shoot, go_headless, play_alone, play_batched
+    from seedbed.experiments.after.film import Film, go_headless
+    from seedbed.experiments.after.record import Shoot, play_alone, play_batched
     from seedbed.experiments.result import load_agents, network_of
     from seedbed.experiments.run_folder import RunFolder, checkpoint_path
     from seedbed.experiments.training.resuming import env_of
@@ -61,9 +62,6 @@ def run(arguments: Namespace) -> None:
             policies = load_policies([state], env.spaces, settings, network)
             returns = play_batched(policies, env, source, shoot, film)
         else:
-            policy, factory = (
-                load_agents(folder, chosen, arguments.algorithm)[""],
-                find_factory(source, env.kwargs),
-            )
-            returns = play_alone(policy, factory, env.spaces, shoot, film)
+            policy = load_agents(folder, chosen, arguments.algorithm)[""]
+            returns = play_alone(policy, find_factory(source, env.kwargs), env.spaces, shoot, film)
     print(f"Wrote {out}: seed {chosen['seed']}, return {', '.join(f'{r:.4g}' for r in returns)}")

@@ -147,41 +147,60 @@ def plan_job(
             raise UsageError(
                 f"{name} would have no effect on {found.name} with this env and these settings."
             )
-    notes = []
-    for place, variant in enumerate(variants):
-        squads = squads_of(source.spaces, variant)
-        for squad in squads:
-            visible_fields(squad.own.observations, variant.critic_only)
-        agents = max(squad.own.n_agents for squad in squads)
-        if variant.rescale_to:
-            if variant.rescale_rule == "ewma" and "anchor_age" not in found.reads:
-                raise UsageError("The rule ewma is for ppo-ewma. For others, use square-root.")
-            variants[place] = rescaled(variant, agents)
-            notes.append(describe_rescaling(variant, variants[place], agents))
-        if "minibatch_size" in given | swept:
-            _check_minibatch(variants[place], agents)
+    variants, notes = _fit_to_env(found, source, variants, "minibatch_size" in given | swept)
 
     # A folder tells its runs apart by these, so they include what rescaling has made to differ.
     differing = [k for k, x in vars(variants[0]).items() if any(vars(v)[k] != x for v in variants)]
     pairs = itertools.product(variants, seeds)
     runs = [Run(number, seed, variant) for number, (variant, seed) in enumerate(pairs)]
-    words = ["seedbed", "train", algorithm if isinstance(algorithm, str) else found.name]
-    words += [source.name, *_seed_flags(seeds)]
     options = {"preset": preset} if preset != "default" else {}
     options |= {"backend": backend} if backend != "auto" else {}
-    for name, value in (options | given).items():
-        words += [f"--{name.replace('_', '-')}", spell(value)]
-    for name, values in swept.items():
-        words += ["--sweep", f"{name}={','.join(map(spell, values))}"]
-    for name, value in source.kwargs.items():
-        words += ["--env-kwargs", f"{name}={value!r}"]
+    name = algorithm if isinstance(algorithm, str) else found.name
+    command = _command(name, source, seeds, options | given, swept)
     sources = (
         algorithm if isinstance(algorithm, str) else None,
         env if isinstance(env, str) else None,
     )
     code = hashes_of(algorithm) | hashes_of(env)
-    command, varied = shlex.join(words), list(dict.fromkeys([*swept, *differing]))
+    varied = list(dict.fromkeys([*swept, *differing]))
     return Job(found, source, preset, runs, varied, command, code, *sources, notes=notes)
+
+
+def _fit_to_env(
+    algorithm: Algorithm, env: EnvSource, variants: Sequence[Settings], checks_minibatch: bool
+) -> tuple[list[Settings], list[str]]:
+    """Check and rescale what depends on the env's agents. The notes say what was rescaled."""
+    fitted, notes = [], []
+    for settings in variants:
+        squads = squads_of(env.spaces, settings)
+        for squad in squads:
+            visible_fields(squad.own.observations, settings.critic_only)
+        agents = max(squad.own.n_agents for squad in squads)
+        fitted.append(rescaled(settings, agents))
+        if settings.rescale_to:
+            if settings.rescale_rule == "ewma" and "anchor_age" not in algorithm.reads:
+                raise UsageError("The rule ewma is for ppo-ewma. For others, use square-root.")
+            notes.append(describe_rescaling(settings, fitted[-1], agents))
+        if checks_minibatch:
+            _check_minibatch(fitted[-1], agents)
+    return fitted, notes
+
+
+def _command(
+    algorithm: str,
+    env: EnvSource,
+    seeds: Sequence[int],
+    options: Mapping[str, Any],
+    swept: Mapping[str, Sequence[Any]],
+) -> str:
+    words = ["seedbed", "train", algorithm, env.name, *_seed_flags(seeds)]
+    for name, value in options.items():
+        words += [f"--{name.replace('_', '-')}", spell(value)]
+    for name, values in swept.items():
+        words += ["--sweep", f"{name}={','.join(map(spell, values))}"]
+    for name, value in env.kwargs.items():
+        words += ["--env-kwargs", f"{name}={value!r}"]
+    return shlex.join(words)
 
 
 def _check_minibatch(settings: Settings, agents: int) -> None:
