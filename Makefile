@@ -10,7 +10,7 @@ test: setup
 	$(BIN)/pytest -q -n 2 -m "not (slow or cluster or gpu)"
 
 # The manual's examples, each claim's quick run, MuJoCo Warp on the CPU, and twenty kills.
-# CI runs all but the kills.
+# CI leaves out those marked long.
 test-slow: setup
 	$(BIN)/pytest -q -m slow
 

@@ -201,13 +201,20 @@ EVERYTHING = spaces.Dict(
 )
 
 
+class Costly(Sampled):
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": float(action[0] == 1)}
+
+
 @pytest.mark.parametrize(
-    ("algorithm", "form"), [*((name, "clip") for name in ALGORITHMS), ("ppo", "adaptive-kl")]
+    ("algorithm", "form"),
+    [*((name, "clip") for name in (*ALGORITHMS, "sp3o")), ("ppo", "adaptive-kl")],
 )
 def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algorithm, form):
     def train(seeds, rates, **settings):
         def make():
-            return Sampled(EVERYTHING, spaces.Tuple((Discrete(3), VECTOR)), lambda _, a: a[0])
+            seen = spaces.Dict(**EVERYTHING, achieved_goal=VECTOR, desired_goal=VECTOR)
+            return Costly(seen, spaces.Tuple((Discrete(3), VECTOR)), lambda _, a: a[0])
 
         common = {
             "memory_size": 7,

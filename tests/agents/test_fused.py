@@ -45,9 +45,10 @@ def test_training_matches_plain_torch_and_is_replayed(algorithm, env):
     settings = {"normalize_obs": True, "normalize_reward": True, "clip_range_vf": 0.2}
     fast, plain = (trained(3, env, algorithm, (0, 1), fused=f, **settings) for f in (True, False))
     torch.testing.assert_close(weights(fast), weights(plain), atol=1e-5, rtol=0)
-    torch.testing.assert_close(
-        fast.metrics(), plain.metrics(), atol=1e-4, rtol=1e-3, equal_nan=True
-    )
+    rows = fast.metrics(), plain.metrics()
+    for row in rows:  # the reciprocal of a KL near 0 magnifies rounding
+        row["data_to_divergence"] = [1 / x for x in row["data_to_divergence"]]
+    torch.testing.assert_close(*rows, atol=1e-4, rtol=1e-3, equal_nan=True)
     [own] = fast.learners
     for phase in (fast.collect, fast.collector.play, own.estimate, own.minibatches, own.learn):
         assert all(tape.program for tape in phase.tapes.values())

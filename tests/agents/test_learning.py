@@ -10,7 +10,8 @@ from gymnasium.spaces import Box
 from helpers import Bandit, Script, make_trainer, trained, weights
 from seedbed.agents.algorithms import ALGORITHMS
 
-every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
+FOR_ANY_ENV = [name for name, algorithm in ALGORITHMS.items() if not algorithm.requires]
+every_algorithm = pytest.mark.parametrize("algorithm", FOR_ANY_ENV)
 
 
 def solve(env, algorithm, **settings):
@@ -45,7 +46,7 @@ def test_the_critic_finds_the_true_values(algorithm, steps, expected):
 
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
-    [(name, {}) for name in ALGORITHMS]
+    [(name, {}) for name in FOR_ANY_ENV]
     + [("ppo", {"trust_region": form}) for form in ("fixed-kl", "adaptive-kl", "none")],
 )
 def test_the_policy_finds_the_best_action_for_each_observation(algorithm, settings):

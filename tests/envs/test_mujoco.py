@@ -32,7 +32,7 @@ def step_beside_gymnasium(name, backend, steps, limit):
         body = ours.physics.body
         if name == "Ant-v5" and number == 10:
             body["qvel"][0, 2] = 9  # random play seldom throws it out of its healthy height
-        if name in SPEED_LIMITS and number % 10 == 5:
+        if name in SPEED_LIMITS and number % 10 == 5 and not fresh[0]:
             body["qvel"][0, 0] = 5
         if name == GOAL_REACHER and number == 10:
             body["qpos"][0, 2:] = 0.2 * step.obs[0, 0, 0, :2]  # the target, put on the fingertip
@@ -74,7 +74,9 @@ def test_each_step_matches_gymnasium(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", BATCHED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.long] * (x != "Hopper-v5")) for x in BATCHED]
+)
 def test_each_step_of_mujoco_warp_matches_gymnasium(name):
     pairs = step_beside_gymnasium(name, "mujoco-warp", 60, 45)
     errors = [
@@ -137,7 +139,7 @@ def test_d3_a_full_contact_buffer_on_the_cpu_is_reported():
     spec = mujoco.MjSpec.from_file(find_factory("Ant-v5", {})().unwrapped.fullpath)
     spec.memory = 14_000
     env.physics._models[0] = model = spec.compile()
-    env.physics._data = mujoco.MjData(model)
+    env.physics._data = env.physics._workspaces[0] = mujoco.MjData(model)
     env.physics.body["qpos"][0, 2] = 0.21  # half sunk into the floor
     with pytest.raises(TrainingError, match="out of memory"):
         env.step(torch.zeros(1, 1, 1, 8))

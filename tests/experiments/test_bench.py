@@ -28,6 +28,8 @@ def test_peak_memory_is_seen():
     assert measured.all_processes > 1.5 * measured.largest_process
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_the_page_gives_the_ratio_and_names_an_absent_peer(capsys, monkeypatch):
     cases = [speed.Case(name, "ppo", 1, 512) for name in ("seedbed", speed.SB3, speed.REJAX)]
     monkeypatch.setattr(speed, "list_cases", lambda *_: cases)

@@ -171,6 +171,7 @@ def test_a_full_disk_is_named_and_loses_nothing(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("env", "steps"), [("CartPole-v1", "500k"), ("Hopper-v5", "50k")])
 def test_killed_at_random_moments_it_ends_bit_identical(env, steps):
     """Ten kills for each env: of the launcher, of a worker, or polite ones."""

@@ -73,21 +73,21 @@ def test_g11_the_bootstrap_repeats_whatever_the_global_generator_does():
 @pytest.mark.parametrize(
     ("low", "high", "expected", "note"),
     [
-        (1.5, 3, "ssc", "meaningful gain"),
-        (0.2, 3, "sii", "size unsettled"),
-        (0.2, 0.8, "scs", "no meaningful difference"),
-        (-0.5, 0.5, "ics", "no meaningful difference"),
-        (-0.8, -0.2, "ccs", "no meaningful difference"),
-        (-2, 0.5, "ici", "meaningful gain ruled out"),
-        (-2, 2, "iii", "size unsettled"),
-        (-3, -0.2, "cci", "meaningful gain ruled out"),
-        (-3, -1.5, "ccc", "meaningful gain ruled out"),
-        (0, 1, "ici", "meaningful gain ruled out"),
-        (-1, 0, "cci", "meaningful gain ruled out"),
+        (1.5, 3, "sscss", "meaningful gain"),
+        (0.2, 3, "siisi", "size unsettled"),
+        (0.2, 0.8, "scssc", "no meaningful difference"),
+        (-0.5, 0.5, "icssc", "no meaningful difference"),
+        (-0.8, -0.2, "ccssc", "no meaningful difference"),
+        (-2, 0.5, "iciii", "meaningful gain ruled out"),
+        (-2, 2, "iiiii", "size unsettled"),
+        (-3, -0.2, "cciii", "meaningful gain ruled out"),
+        (-3, -1.5, "ccccs", "meaningful gain ruled out"),
+        (0, 1, "icisi", "meaningful gain ruled out"),
+        (-1, 0, "cciii", "meaningful gain ruled out"),
     ],
 )
 def test_the_verdict_table(low, high, expected, note):
-    """The initials of the verdicts on beats, beats-by-margin and matches, with a margin of 1."""
+    """The initials of the verdicts on each test, in the manual's order, with a margin of 1."""
     interval = Interval((low + high) / 2, low, high)
     assert "".join(verdicts.verdict(interval, test, 1)[0] for test in verdicts.TESTS) == expected
     assert verdicts.size_note(interval, 1) == note

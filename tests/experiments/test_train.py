@@ -70,8 +70,9 @@ def test_the_command_learns_and_leaves_a_complete_folder(capsys):
 def test_the_recorded_command_gives_the_same_results(algorithm, capsys):
     first = train(
         algorithm,
-        "Pendulum-v1",
+        "seedbed/HazardReach-v0" if ALGORITHMS[algorithm].requires else "Pendulum-v1",
         seeds=[5, 2],
+        n_eval_episodes=2,
         env_kwargs={"max_episode_steps": 20},
         sweep={"policy_layers": [(32,), (32, 32)]},
         **QUICK,

@@ -24,8 +24,11 @@ import os, gymnasium
 class Faulty(gymnasium.Wrapper):
     def __init__(self, how):
         super().__init__(gymnasium.make("CartPole-v1"))
-        self.how = how
+        self.how, self.steps = how, 0
     def step(self, action):
+        self.steps += 1
+        if self.steps == 1:  # the launching process takes one step, to see what is reported
+            return super().step(action)
         return 1 / 0 if self.how == "raise" else os.kill(os.getpid(), 9)
 """
 
