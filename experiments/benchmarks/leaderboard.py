@@ -19,10 +19,12 @@ _GROUPS = {
 }
 _METHOD = """\
 Every algorithm has the same steps on an env, and the best of the same three learning rates, by area
-under the curve on [other seeds](leaderboard-tuning.md). All else is the default preset, which was
-tuned for PPO and so may favour it; a2c has rollouts of its own. `band-po` and `ripo` need discrete
-actions. `scheduled-noise` needs continuous ones, and starts from the others' std of 1. `cppo` and
-`ppo-lagrangian` need goals and costs.
+under the curve on [other seeds](leaderboard-tuning.md). That was mostly the highest, so a higher
+one might do better still. All else is the default preset, which was tuned for PPO and may favour
+it. `a2c` and `ppo-ewma` take one epoch, and `a2c` shorter rollouts.
+
+`band-po` and `ripo` need discrete actions. `scheduled-noise` needs continuous ones, and starts from
+the others' std of 1. `cppo` and `ppo-lagrangian` need goals and costs.
 
 Intervals are not corrected for their number: to test a pair, run for instance
 
