@@ -43,7 +43,7 @@ def device_page(report: dict[str, Any], command: str) -> str:
             x["algorithm"],
             x["env"],
             f"{x['graphs']:,.0f}",
-            *(x["graphs"] / x[k] for k in ("eager", "cpu")),
+            *(f"{x['graphs'] / x[k]:.3g}" for k in ("eager", "cpu")),
         )
         for x in report["cases"]
     ]

@@ -67,7 +67,11 @@ def estimator_speed_page(report: dict[str, Any], command: str) -> str:
         rows.append((case["env"], case["name"], contestants.spell_rate(case), f"{ratio:.2f}"))
     step = machine["cores"] / report["training"][1]["steps_per_second"]
     losses = [
-        (x["size"], *(f"{x[how] * 1e6:.1f}" for how in ("plain", "fused")), x["plain"] / x["fused"])
+        (
+            x["size"],
+            *(f"{x[how] * 1e6:.1f}" for how in ("plain", "fused")),
+            f"{x['plain'] / x['fused']:.1f}",
+        )
         for x in report["info_nce"]
     ]
     caption = (

@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from seedbed.experiments.analysis.intervals import show
 from seedbed.experiments.benchmarks import contestants
 from seedbed.experiments.benchmarks.measure import measure
 from seedbed.experiments.figures.tables import Table
@@ -27,7 +28,7 @@ def million_page(steps: int, command: str, out: Path | None) -> str:
         "Whole command": f"{measured.seconds:.0f} s",
         "Steps/s": f"{summary['steps_per_second']:,.0f}",
         "Peak MB": f"{measured.all_processes / 2**20:,.0f}",
-        "Final greedy return": run["eval_return"],
+        "Final greedy return": show(run["eval_return"]),
     }
     return (
         f"# Learning with a million envs\n\n    {command}\n\nIt times this, on {usable_cores()} "
