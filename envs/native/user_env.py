@@ -32,7 +32,7 @@ class WarpEnv:
 
         spaces = read_spaces(SimpleNamespace(**vars(self)))
         is_plain = isinstance(spaces.actions, Discrete | Continuous)
-        if not is_plain or getattr(spaces.actions, "start", 0):
+        if not is_plain or getattr(spaces.actions, "start", 0) != 0:
             raise UsageError("A Warp env's actions must be Discrete from 0, or a Box of floats.")
         if spaces.observations.dtype != "float32":
             raise UsageError("A Warp env's observations must be float32.")

@@ -141,7 +141,7 @@ class _Watch:
 
 
 def _at_the_users_line(error: Exception, algorithm: Algorithm) -> Exception:
-    ours = [Path(folder).resolve() for folder in (sys.prefix, sys.base_prefix, *_own_folders())]
+    ours = [Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), *_own_folders()]
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
         if not frame.filename.startswith("<f") and not any(

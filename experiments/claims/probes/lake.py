@@ -22,7 +22,7 @@ def chain(side: int) -> tuple[Tensor, Tensor, Tensor]:
 
     The policy is the best one under a discount, with a random action a tenth of the time.
     """
-    lake = FrozenLakeEnv(desc=generate_random_map(side, 0.9, seed=0))
+    lake: Any = FrozenLakeEnv(desc=generate_random_map(side, 0.9, seed=0))
     moves = torch.zeros(side**2, 4, side**2, dtype=torch.float64)
     for cell, actions in lake.P.items():
         for action, outcomes in actions.items():
