@@ -45,7 +45,7 @@ class Stacked(nn.Module):
 
         def one_run(own: dict[str, Tensor], samples: Tensor) -> Tensor:
             output = functional_call(module, own, (samples,))
-            if self.n_outputs and output.numel() != len(samples) * self.n_outputs:
+            if self.n_outputs and output.numel() != samples.shape[0] * self.n_outputs:
                 raise UsageError(
                     f"The network was made for {self.n_outputs} outputs, but gave the shape "
                     f"{list(output.shape)} for {len(samples)} samples."

@@ -91,7 +91,7 @@ def test_a_terms_parameters_learn_and_its_setting_is_swept(capsys):
     assert "Did you mean '--model-coef'" in cli(capsys, *words, "--model-cof", 1)[2]
 
 
-def test_own_network_term_and_stream_resume_exactly_and_the_policy_loads():
+def test_own_network_term_and_stream_resume_exactly_and_the_policy_loads(capsys):
     options = QUICK | HERE | {"lr_schedule": "constant", "model_coef": 0.5}
     whole = seedbed.train("idea.py:NET", "CartPole-v1", out="whole", **options)
     seedbed.train("idea.py:NET", "CartPole-v1", out="parts", **options | {"steps": 320})
@@ -105,6 +105,9 @@ def test_own_network_term_and_stream_resume_exactly_and_the_policy_loads():
     obs = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
     actions = whole.policy(seed=1).predict(obs, deterministic=True)[0]
     assert actions.tolist() == module(torch.from_numpy(obs)).argmax(1).tolist()
+    assert cli(capsys, "export", "whole", "--seed", 1, "--out", "policy.pt2")[0] == 0
+    exported = torch.export.load("policy.pt2").module()
+    assert exported(torch.from_numpy(obs)).tolist() == actions.tolist()
 
 
 def test_a_folder_alone_does_not_run_the_networks_code(monkeypatch, tmp_path):
