@@ -138,6 +138,26 @@ def test_a_network_trains_alike_alone_and_in_a_batch(network):
     assert not torch.allclose(weights(batch)[0], weights(batch)[1])
 
 
+class Guess(seedbed.Term):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.net = setup.stacked(lambda: nn.Linear(setup.obs_size, setup.action_size))
+
+    def forward(self, obs, action):
+        return (self.net(obs) - action).square().mean(-1)
+
+
+def test_a_terms_stacked_module_learns_alike_alone_and_in_a_batch():
+    algorithm = replace(PPO, terms=[Guess])
+    plan(algorithm, "Pendulum-v1")
+    fresh, alone, batch = (
+        weights(trained(count, "Pendulum-v1", algorithm, seeds).learners[0].terms)
+        for count, seeds in ((0, (7,)), (3, (7,)), (3, (3, 7)))
+    )
+    assert alone.shape == (1, 3 + 1) and not torch.allclose(fresh, alone)
+    torch.testing.assert_close(alone[0], batch[1], atol=2e-5, rtol=0)
+
+
 def test_an_estimator_a_sampler_and_a_callback():
     algorithm, rows = load_object("own_parts.py:NO_CRITIC"), []
     steps = [(0.0, 1.0, False, False), (0.0, 2.0, True, False)]
