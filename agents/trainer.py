@@ -88,6 +88,10 @@ class Trainer(nn.Module):
         row |= self.collector.env.measure(self._probabilities)
         return {name: values.flatten().tolist() for name, values in row.items()}
 
+    def notes(self) -> list[str]:
+        """What has happened so far that the user should know of, each in a sentence or two."""
+        return self.collector.env.notes()
+
     @torch.no_grad()
     def _probabilities(self, obs: Tensor) -> Tensor:
         """Of each discrete action, for observations [run, any, agent, feature] with no past."""

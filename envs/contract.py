@@ -73,6 +73,13 @@ class Env(ABC):
     def check(self) -> None:
         """Raise if the simulation has failed at any time. On a CPU it follows each rollout."""
 
+    def notes(self) -> list[str]:
+        """What has been ignored or approximated so far, beyond what was known before training.
+
+        The user is told each sentence once, so its words must not vary from run to run.
+        """
+        return []
+
     def accelerate(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
         """An offer: `wrap` speeds up a function of tensors that has fixed shapes."""
 

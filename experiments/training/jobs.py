@@ -109,6 +109,7 @@ def train_jobs(jobs: Mapping[Path, Job], launcher: Launcher, may_exist: bool = F
             _begin(writers, shards)
             with ProgressDisplay(shards, launcher.machine.quiet) as display:
                 display.say(_announcement(writers, launcher.describe(shards, workers)))
+                display.note(note for writer in writers for note in writer.job.env.notes)
                 launcher.run(shards, workers, partial(_record, writers, display))
         except (KeyboardInterrupt, OSError):
             raise
@@ -157,6 +158,9 @@ def _record(
                         "step": news.step - row["idle_steps"],
                     }
                     callback(keys | {name: row[name] for name in writers[job].logs.columns})
+        for job in set(shard.jobs):
+            writers[job].add_notes(news.notes)
+        display.note(news.notes)
         display.update(shard, news)
     else:
         states = zip(shard.runs, news.outcomes, news.checkpoints, strict=True)
@@ -190,7 +194,6 @@ def _announcement(writers: Sequence[RunWriter], where: str) -> str:
         f"{verb} {runs} of {f'{len(writers)} configurations' if writers[1:] else what} {where}"
     ]
     lines += dict.fromkeys(note for writer in writers for note in writer.job.notes)
-    lines += dict.fromkeys(f"Note: {note}" for writer in writers for note in writer.job.env.notes)
     if any(writer.restarted_runs() for writer in writers):
         lines.append("Note: this env's state cannot be saved, so its episodes restart here.")
     return "\n".join(lines)

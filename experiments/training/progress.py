@@ -1,9 +1,11 @@
 """Show how far training has come: a live bar on a terminal, plain lines anywhere else."""
 
 import math
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from rich.console import Console
@@ -27,6 +29,7 @@ class ProgressDisplay:
         self._returns: dict[tuple[int, int], float] = {}
         self._began = self._printed = math.inf
         self._tenths = 0
+        self._noted: set[str] = set()
         self._bar = Progress(
             BarColumn(bar_width=20),
             TextColumn("{task.description}", markup=False),
@@ -49,6 +52,14 @@ class ProgressDisplay:
 
     def say(self, text: str) -> None:
         self._console.print(text, soft_wrap=True, emoji=False)
+
+    def note(self, notes: Iterable[str]) -> None:
+        """Say each note once. They are no progress, so `quiet` does not hide them."""
+        for note in notes:
+            if note not in self._noted:
+                self._noted.add(note)
+                say = partial(print, file=sys.stderr) if self._console.quiet else self.say
+                say(f"Note: {note}")
 
     def update(self, shard: Shard, news: shard_loop.Progress) -> None:
         now = time.perf_counter()

@@ -88,6 +88,12 @@ class RunWriter:
         self.is_empty = False
         self.logs.add(step, seconds, rows)
 
+    def add_notes(self, notes: Sequence[str]) -> None:
+        known = self._manifest.get("notes", [])
+        if new := [note for note in notes if note not in known]:
+            self._manifest["notes"] = [*known, *new]
+            write_atomically(self.path / "run.json", to_json(self._manifest))
+
     def save(
         self, span: tuple[float, float], runs: Sequence[tuple[Run, Mapping[str, Any], bytes]]
     ) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -29,6 +29,7 @@ class Progress:
     step: int
     seconds: float  # since this process began to train the shard
     rows: dict[int, dict[str, float]] = field(default_factory=dict)  # by place in the shard
+    notes: Sequence[str] = ()  # all so far
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def _train(
                 metrics = trainer.metrics().items()
                 rows = {run: {name: column[run] for name, column in metrics} for run in alive}
             reported = time.perf_counter()  # only now has a GPU caught up
-            report(Progress(done * steps_per_iteration, reported - began, rows))
+            report(Progress(done * steps_per_iteration, reported - began, rows, trainer.notes()))
         if saves and done < settings.n_iterations:
             report(snapshot())
             saved = time.perf_counter()
