@@ -8,7 +8,14 @@ from typing import Any
 from torch import Tensor
 
 from seedbed.agents import contrastive, ewma, lagrangian
-from seedbed.agents.estimators import Estimator, gae, n_step_advantage, value_estimator
+from seedbed.agents.estimators import (
+    Estimator,
+    ValueEstimator,
+    gae,
+    n_step_advantage,
+    value_estimator,
+)
+from seedbed.agents.fused.python_state import PythonState
 from seedbed.agents.objectives import (
     TRUST_REGIONS,
     Objective,
@@ -38,6 +45,7 @@ _OF_VALUES = frozenset(
     | {"bootstrap_timeouts", "normalize_value", "huber_delta", "clip_range_vf", "value_clip"}
     | {"critic_input", "death_masking"}
 )
+_BUILT_IN_ESTIMATORS = (contrastive.ContrastiveEstimator, lagrangian.LagrangianEstimator)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,19 +75,33 @@ class Algorithm:
     def schema(self) -> type[Settings]:
         return settings_with(self.settings)
 
+    @cached_property
+    def named_in_code(self) -> set[str]:
+        """The attributes that the user's parts spell out, such as `scalars.cost_limit`."""
+        parts = (self.objective, self.estimator, self.sampler, *self.terms)
+        return PythonState(*parts).names()
+
+    @property
+    def has_value_estimator(self) -> bool:
+        """As `value_estimator` makes it. Only that kind has the settings of a team's critic."""
+        made = getattr(self.estimator, "func", None)
+        return isinstance(made, type) and issubclass(made, ValueEstimator)
+
     def defaults_for(self, spaces: Spaces) -> Mapping[str, Any]:
         return {**self.defaults, **(self.continuous_defaults if is_continuous(spaces) else {})}
 
     def objective_for(self, settings: Settings) -> Objective:
         """PPO's clip can be swapped for its KL-penalty forms by a setting."""
-        return TRUST_REGIONS.get(settings.trust_region, self.objective)
+        if self.objective is not clip_objective:
+            return self.objective
+        return TRUST_REGIONS.get(settings.trust_region, clip_objective)
 
     def adaptation_for(self, settings: Settings) -> Adaptation | None:
         return adapt_kl_coef if settings.trust_region == "adaptive-kl" else self.adaptation
 
     def unused(self, settings: Settings, spaces: Spaces) -> set[str]:
         """Settings that would change nothing, so that setting or sweeping one is a mistake."""
-        unused = {"clip_range", "kl_coef", "root_kl_coef", "surrogate_coef", *self.ignores}
+        unused = {"clip_range", "kl_coef", "root_kl_coef", "surrogate_coef"}
         unused |= (_CONTRASTIVE | _LAGRANGIAN | _EWMA) - self.reads
         if self.network is not None:
             unused.add("policy_layers")
@@ -89,15 +111,19 @@ class Algorithm:
             unused.add("log_std_init")
         if all(isinstance(group.spaces.actions, Discrete) for group, _ in groups_of(spaces)):
             unused |= {"log_std_max", "squash_actions", "n_action_samples"}
-        if self.sampler is not Dropout:
+        if not (isinstance(self.sampler, type) and issubclass(self.sampler, Dropout)):
             unused |= {"drop_ratio", "drop_rule"}
+        if not self.has_value_estimator:
+            unused |= {"critic_input", "death_masking"}
+        unused = unused - self.named_in_code | self.ignores
         for part in (self.objective_for(settings), *self.terms):
             unused -= set(inputs_of(part))
         if "clip_range" in unused:
             unused.add("clip_schedule")
-        if self.objective is not clip_objective:
+        adapts = settings.trust_region == "adaptive-kl" and self.adaptation is None
+        if self.objective is not clip_objective and not (adapts and "kl_coef" not in unused):
             unused.add("trust_region")
-        if self.adaptation_for(settings) is None:
+        if self.adaptation_for(settings) is None and "adaptive_kl_target" not in self.named_in_code:
             unused.add("adaptive_kl_target")
         if not isinstance(spaces, Team):
             unused |= {"share_weights", "agent_ids", "critic_input", "death_masking"}
@@ -106,6 +132,15 @@ class Algorithm:
         if not settings.share_weights:
             unused.add("agent_ids")
         return unused
+
+    def idle_settings(self, settings: Settings, spaces: Spaces) -> list[str]:
+        """Those that a preset or `defaults` has set, but that a user's own parts leave unread."""
+        idle = self.unused(settings, spaces) & {"trust_region", "critic_input", "death_masking"}
+        idle &= self.defaults.keys() if isinstance(spaces, Team) else {"trust_region"}
+        if not self.has_value_estimator and self.estimator not in _BUILT_IN_ESTIMATORS:
+            asked = {name for part in (self.objective, *self.terms) for name in inputs_of(part)}
+            idle |= _OF_VALUES - self.named_in_code - asked - self.ignores
+        return sorted(name for name in idle if getattr(settings, name) != getattr(Settings, name))
 
 
 PPO = Algorithm(name="ppo", objective=clip_objective, estimator=value_estimator(gae))
@@ -184,15 +219,3 @@ PPO_EWMA = replace(
     reads=_EWMA,
     logs=ewma.LOGS,
 )
-
-ALGORITHMS = {a.name: a for a in (PPO, A2C, SPO, D_PPO, CONTRASTIVE_PPO, PPO_LAGRANGIAN, PPO_EWMA)}
-
-SUMMARIES = {
-    "ppo": "Proximal Policy Optimization (Schulman et al., 2017), clipped or with a KL penalty",
-    "a2c": "Advantage Actor-Critic (Mnih et al., 2016), synchronous",
-    "spo": "Simple Policy Optimization (Xie et al., 2025)",
-    "d-ppo": "a reconstruction of PPO with sample dropout (Xie, Yu and Qiao, 2023)",
-    "cppo": "Contrastive PPO (Osman et al., 2026): reaches goals, and needs no reward",
-    "ppo-lagrangian": "PPO with a limit on an episode's cost (Ray, Achiam and Amodei, 2019)",
-    "ppo-ewma": "PPO that clips against an average of its weights (Hilton et al., 2021)",
-}

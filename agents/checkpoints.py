@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from seedbed.envs.errors import UsageError
 State = dict[str, Tensor]
 
 # What belongs to the episodes under way, and starts afresh if they cannot be continued.
-_OF_EPISODES = (".memory", ".unfinished", ".running_return")
+OF_EPISODES = (".memory", ".unfinished", ".running_return")
 
 
 class DamagedCheckpoint(UsageError):
@@ -31,6 +30,10 @@ def checkpoints_of(trainer: Trainer, iteration: int) -> list[bytes]:
     """
     simulator = trainer.collector.env.state_dict()
     state = trainer.state_dict() | {f"env.{name}": x for name, x in simulator.items()}
+    for number, learner in enumerate(trainer.learners):
+        digest = torch.full_like(learner.optimizer.count, learner.optimizer.digest())
+        state[f"learners.{number}.optimizer.trains"] = digest
+        state |= {f"learners.{number}.changed.{k}": x for k, x in learner.scalars.changed().items()}
     state = {name: x.cpu() for name, x in state.items()}
     # The other ranks add what is their own: mostly their envs.
     for rank, theirs in enumerate(ranks.from_all(state)[1:], 1):
@@ -49,8 +52,13 @@ def restore(trainer: Trainer, states: Sequence[State]) -> None:
     state = joined(states) | joined(states, f"rank{ranks.rank}.")
     simulator = joined([state], "env.")
     own = {k: x for k, x in state.items() if not k.startswith(("env.", "rank", "iteration"))}
+    for number, learner in enumerate(trainer.learners):
+        changed = joined([own], prefix := f"learners.{number}.changed.")
+        learner.scalars.restore(changed)
+        own = {name: x for name, x in own.items() if not name.startswith(prefix)}
+        own.pop(f"learners.{number}.optimizer.trains", None)  # only a warm start asks for it
     if not simulator:
-        own |= {name: torch.zeros_like(x) for name, x in own.items() if name.endswith(_OF_EPISODES)}
+        own |= {name: torch.zeros_like(x) for name, x in own.items() if name.endswith(OF_EPISODES)}
     # A checkpoint from before an env's signals were logged has no sums of them.
     own = {k: x * 0 for k, x in trainer.state_dict().items() if ".signals." in k} | own
     try:
@@ -59,23 +67,6 @@ def restore(trainer: Trainer, states: Sequence[State]) -> None:
             trainer.collector.env.load_state_dict(simulator)
     except (RuntimeError, KeyError):
         raise UsageError("The checkpoints do not fit the settings in run.json.") from None
-
-
-def inherit(trainer: Trainer, states: Sequence[State]) -> None:
-    """Start from other runs' networks, statistics, optimiser and streams, but with fresh envs.
-
-    The settings may differ, and even the algorithm, as long as the policy has the same shape.
-    """
-    theirs, own = joined(states), trainer.state_dict()
-    for name, tensor in own.items():
-        fits = name in theirs and theirs[name].shape == tensor.shape
-        if not fits and re.match(r"learners\.\d+\.policy\.", name):
-            raise UsageError(
-                "The policy to start from has other layers or statistics than this one."
-            )
-        is_learnt = name.startswith("learners.") and not re.search(r"\.(scalars|updates)\.", name)
-        if fits and (is_learnt or name.endswith(".position")) and not name.endswith(_OF_EPISODES):
-            tensor.copy_(theirs[name])
 
 
 def joined(states: Sequence[State], prefix: str = "") -> State:

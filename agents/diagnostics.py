@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents.batch import Batch
+from seedbed.agents.batch import Batch, Estimate
+from seedbed.agents.rollout import Rollout
+from seedbed.agents.settings import Settings
 from seedbed.agents.tensors import total, weighted_mean, weighted_variance
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import sides_of
@@ -71,6 +73,33 @@ class Updates(nn.Module):
         for buffer in self.buffers():
             buffer.zero_()
         return row
+
+
+class ObservationClipping(nn.Module):
+    """Notices a standardised observation that has met `clip_obs`."""
+
+    happened: Tensor  # [run]
+
+    def __init__(self, n_runs: int, settings: Settings) -> None:
+        super().__init__()
+        self.limit = settings.clip_obs if settings.normalize_obs else None
+        self.register_buffer("happened", torch.zeros(n_runs, dtype=torch.bool), persistent=False)
+
+    def watch(self, rollout: Rollout, estimate: Estimate) -> None:
+        for obs in (rollout.obs, estimate.critic_obs):
+            if self.limit is not None and obs is not None:
+                clipped = obs.abs() >= self.limit
+                if rollout.active is not None:
+                    clipped &= rollout.active.unsqueeze(-1)
+                self.happened |= clipped.flatten(1).any(1)
+
+    def notes(self) -> list[str]:
+        if not self.happened.any():
+            return []
+        return [
+            f"Some observations lay over {self.limit:g} standard deviations from their mean, and "
+            "were clipped. If such rare values matter, raise --clip-obs."
+        ]
 
 
 def pool(rows: list[dict[str, Tensor]]) -> dict[str, Tensor]:

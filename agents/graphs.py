@@ -11,10 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from seedbed.agents.fused.replay import READS_VALUES
-from seedbed.agents.trees import map_tensors
+from seedbed.agents.fused.causes import Cause
+from seedbed.agents.fused.guard import Guard
+from seedbed.agents.fused.reads import reads_values, tensors_in, users_line
+from seedbed.agents.fused.replay import signature_of
+from seedbed.agents.torch_internals import DispatchMode
+from seedbed.agents.trees import copy_tensors, map_tensors
 
 
 @contextmanager
@@ -32,29 +35,32 @@ def own_stream(device: str) -> Iterator[None]:
     stream.synchronize()
 
 
-class HostWatch(TorchDispatchMode):
+class HostWatch(DispatchMode):
     """Notes the operations that read a value on the host, or move data between devices."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[str] = []
+        self.found: list[Cause] = []
+        self._on_host: list[Cause] = []
+        self._uses_device = False
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports the compiler, which takes seconds
+    @property
+    def causes(self) -> list[Cause]:
+        """A graph would also leave out whatever is computed on the host beside it."""
+        return self.found + (self._on_host if self._uses_device else [])
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, tensors = op(*args, **(kwargs or {})), list[Tensor]()
-        map_tensors(tensors.append, (args, result))
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        tensors = tensors_in((args, result))
         # A single number on the host travels as a kernel's argument, unless it is copied over.
         copies = op.overloadpacket.__name__ in ("copy_", "_to_copy")
         devices = {x.device for x in tensors if x.ndim or copies}
-        masks = op is torch.ops.aten.index.Tensor and any(
-            getattr(index, "dtype", None) == torch.bool for index in args[1]
-        )
-        reads = masks if op is torch.ops.aten.index.Tensor else READS_VALUES & {*op.tags}
-        if reads or len(devices) > 1 or op is torch.ops.aten.lift_fresh.default:
-            self.found.append(str(op))
+        if reads_values(op, args) or len(devices) > 1 or op is torch.ops.aten.lift_fresh.default:
+            self.found.append(Cause(f"{op} needs the host", users_line()))
+        elif not all(x.is_cpu for x in tensors):
+            self._uses_device = True
+        elif not self._on_host and (place := users_line()):
+            self._on_host.append(Cause(f"{op} runs on the host", place))
         return result
 
 
@@ -62,39 +68,42 @@ class HostWatch(TorchDispatchMode):
 class _Tape:
     inputs: tuple[Any, ...]
     result: Any
-    is_capturable: bool
     graph: Any = None
 
 
 class Captured:
     """The first call for a set of shapes runs as usual, which loads kernels and shows whether the
     function can be captured. The second captures it. Every call returns the same tensors.
+
+    Once the guard has a cause, it only calls the function.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], guard: Guard | None = None) -> None:
         self.function = function
+        self.guard = guard or Guard("this function", function)
         self.tapes: dict[tuple[Any, ...], _Tape] = {}
 
     def __call__(self, *args: Any) -> Any:
-        key = tuple(arg.shape if isinstance(arg, Tensor) else arg for arg in args)
+        if self.guard.cause:
+            return self.function(*args)
+        key = signature_of(args)
         if (tape := self.tapes.get(key)) is None:
-            args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
-            with HostWatch() as watch:
-                result = self.function(*args)
-            self.tapes[key] = _Tape(args, result, not watch.found)
-            return result
-
+            return self.first_call(key, args)
         map_tensors(Tensor.copy_, tape.inputs, args)
-        if not tape.is_capturable:
-            self._run(tape)
-            return tape.result
         if tape.graph is None:
             tape.graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(tape.graph, stream=torch.cuda.current_stream()):
-                self._run(tape)  # this only records
+                # This only records. Graphs captured meanwhile read the first result's memory.
+                copy_tensors(tape.result, self.function(*tape.inputs))
         tape.graph.replay()
         return tape.result
 
-    def _run(self, tape: _Tape) -> None:
-        # Graphs that were captured meanwhile read the first result's memory.
-        map_tensors(Tensor.copy_, tape.result, self.function(*tape.inputs))
+    def first_call(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
+        args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
+        with HostWatch() as watch:
+            result = self.function(*args)
+        if watch.causes:
+            self.guard.step_aside(watch.causes[0])
+        self.guard.after_first_call(result)
+        self.tapes[key] = _Tape(args, result)
+        return result

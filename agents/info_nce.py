@@ -26,10 +26,14 @@ def info_nce(
 
     F[i, j] is the energy of sample i's state and action with sample j's goal.
     """
-    if fused and phi.is_cpu and phi.dtype == torch.float32:
+
+    def logsumexp(phi: Tensor, psi: Tensor) -> Tensor:
+        return all_energies(phi, psi, valid, kind).logsumexp(2)
+
+    if fused and phi.is_cpu:
         from seedbed.agents.fused.similarity import fused_logsumexp
 
-        total = fused_logsumexp(phi, psi, valid, kind == "squared")
+        total = fused_logsumexp(phi, psi, valid, kind == "squared", logsumexp)
     else:
-        total = all_energies(phi, psi, valid, kind).logsumexp(2)
+        total = logsumexp(phi, psi)
     return total - paired_energy(phi, psi, kind) + logsumexp_coef * total.square()

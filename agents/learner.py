@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from seedbed.agents import ranks
 from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.batch import Batch
-from seedbed.agents.diagnostics import Updates, approx_kl, describe_batch
+from seedbed.agents.diagnostics import ObservationClipping, Updates, approx_kl, describe_batch
 from seedbed.agents.distributions import Distribution
 from seedbed.agents.estimators import ValueEstimator
 from seedbed.agents.health import Health
+from seedbed.agents.normalizers import RewardScaler
 from seedbed.agents.optimizers import Optimizer
 from seedbed.agents.parts import Setup, call_by_name, inputs_of, make_term
 from seedbed.agents.policy import Policy
@@ -53,6 +54,8 @@ class Learner(nn.Module):
         self.scalars = Scalars(runs)
         self.optimizer = Optimizer(self.policy, (self.estimator, self.terms), settings)
         self.updates = Updates(len(runs), algorithm.logs)
+        self.clipping = ObservationClipping(len(runs), settings)
+        self.idle_settings = algorithm.idle_settings(settings, squad.whole)
         self.register_buffer("updating", torch.ones(len(runs), 1).bool(), persistent=False)
 
     def update(self, health: Health, measure: bool = False) -> None:
@@ -62,8 +65,14 @@ class Learner(nn.Module):
         if self.adaptation is not None:
             self.adapt()
 
-    def prepare(self, remaining: Tensor) -> None:
-        self.scalars.schedule(remaining)
+    def parts(self) -> tuple[object, ...]:
+        """All that an algorithm brings, or that its hooks may change."""
+        modules = (self.policy, self.estimator, self.sampler, self.terms, self.scalars)
+        return (*modules, self.objective, self.adaptation)
+
+    @torch.no_grad()
+    def prepare(self, health: Health) -> None:
+        self.scalars.schedule(1 - health.iterations.double() / self.settings.n_iterations)
         for term in self.terms:
             term.before_rollout(self.policy, self.scalars)
 
@@ -74,6 +83,7 @@ class Learner(nn.Module):
             for term in self.terms:
                 estimate = term.after_estimate(self.rollout, estimate, self.scalars)
         self.updating.copy_(health.alive)
+        self.clipping.watch(self.rollout, estimate)
         batch = Batch.flatten(
             self.rollout, replace(estimate, notes=self._asked_for() | estimate.notes)
         )
@@ -156,6 +166,18 @@ class Learner(nn.Module):
         scheduled = ("learning_rate", "clip_range", "kl_coef")
         row = self.updates.read() | self.describe()
         return row | {name: getattr(self.scalars, name) for name in scheduled}
+
+    def notes(self) -> list[str]:
+        """What has been clipped, overwritten or ignored so far."""
+        notes = self.clipping.notes() + self.scalars.notes()
+        for part in self.estimator.modules():
+            notes += part.notes() if isinstance(part, RewardScaler) else []
+        if self.idle_settings:
+            names = ", ".join(self.idle_settings)
+            notes.append(
+                f"No part of this algorithm reads these settings, so they do nothing: {names}."
+            )
+        return notes
 
     def _accumulate(
         self, batch: Batch, count: Tensor, measure: bool

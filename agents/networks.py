@@ -63,17 +63,20 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """[run, ..., input] to [run, ..., output]."""
-        if self._fused and self._fused.accepts(x):
-            return self._fused(self.weights, x)
+        if x.ndim == 2:
+            return self(x.unsqueeze(1)).squeeze(1)
+        if self._fused and self._fused.accepts(self.weights, x):
+            return self._fused(self.weights, x, self._pass)
         rows = x.flatten(1, -2)
         if isinstance(count := rows.shape[1], int) and count > self.samples_per_pass:
-            y = torch.cat([self._pass(part) for part in rows.split(self.samples_per_pass, 1)], 1)
+            parts = rows.split(self.samples_per_pass, 1)
+            y = torch.cat([self._pass(self.weights, part) for part in parts], 1)
         else:
-            y = self._pass(rows)
+            y = self._pass(self.weights, rows)
         return y.view(*x.shape[:-1], -1)
 
-    def _pass(self, h: Tensor) -> Tensor:
-        *hidden, (output_matrix, output_bias) = self.layers(self.weights)
+    def _pass(self, weights: Tensor, h: Tensor) -> Tensor:
+        *hidden, (output_matrix, output_bias) = self.layers(weights)
         for matrix, bias in hidden:
             h = torch.baddbmm(bias, h, matrix)
             h = self.activation(functional.layer_norm(h, h.shape[2:]) if self.layer_norm else h)

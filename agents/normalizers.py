@@ -47,12 +47,14 @@ class RewardScaler(nn.Module):
     """Divides rewards by the std of the discounted return, which restarts with each episode."""
 
     running_return: Tensor
+    has_clipped: Tensor  # [run]
 
     def __init__(self, shape: torch.Size, limit: float, fused: bool) -> None:
         super().__init__()
         self.limit, self.fused = limit, fused
         self.moments = RunningMoments(shape[0], 1)
         self.register_buffer("running_return", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("has_clipped", torch.zeros(shape[0]).bool(), persistent=False)
 
     def forward(self, reward: Tensor, ended: Tensor, valid: Tensor | None, gamma: Tensor) -> Tensor:
         """Take a rollout [run, time, env, agent] into the statistics, then scale it."""
@@ -60,7 +62,18 @@ class RewardScaler(nn.Module):
         returns = running_sums(reward.double(), ended, gamma, self.running_return, self.fused)
         self.moments.update(returns.unsqueeze(-1), valid)
         std = align(self.moments.std(), reward).to(reward.dtype)
-        return (reward / std).clamp(-self.limit, self.limit)
+        scaled = reward / std
+        self.has_clipped |= (scaled.abs() > self.limit).flatten(1).any(1)
+        return scaled.clamp(-self.limit, self.limit)
+
+    def notes(self) -> list[str]:
+        if not self.has_clipped.any():
+            return []
+        return [
+            f"Some rewards were over {self.limit:g} times the standard deviation of the return, "
+            "and were clipped for learning, so a rare large reward counts for less than it pays. "
+            "To learn from them in full, use --clip-reward 1e9."
+        ]
 
 
 class ValueScaler(nn.Module):

@@ -1,6 +1,6 @@
 """The per-run settings of a batch as tensors, and the ways they change during training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,25 +8,29 @@ from torch import Tensor, nn
 from seedbed.agents.settings import Settings, per_run_names
 from seedbed.agents.tensors import weighted_mean
 
+_SCHEDULES = {"learning_rate": "lr_schedule", "clip_range": "clip_schedule"}
+
 
 class Scalars(nn.Module):
-    """Each per-run setting is an attribute of shape [run, 1], changed only in place.
+    """Each per-run setting is an attribute of shape [run, 1].
 
-    So is `progress`, the share of the rollouts that were done before this one.
+    So is `progress`, the share of the rollouts that were done before this one. The two settings
+    with a schedule are set afresh before each rollout. A part's change to any other one lasts.
     """
 
     def __init__(self, runs: Sequence[Settings]) -> None:
         super().__init__()
+        self._lasting: list[str] = []  # those that a checkpoint holds only once they have changed
         for name in per_run_names(runs[0]):
             values = [[getattr(run, name)] for run in runs]
             column = None if values[0] == [None] else torch.tensor(values, dtype=torch.float32)
-            # Only the KL weights depend on history; the rest follows from the settings.
-            self.register_buffer(name, column, persistent=name in ("kl_coef", "root_kl_coef"))
+            is_adapted = name in ("kl_coef", "root_kl_coef")
+            self.register_buffer(name, column, persistent=is_adapted)
+            if column is not None and not is_adapted and name not in _SCHEDULES:
+                self._lasting.append(name)
         self.register_buffer("progress", torch.zeros(len(runs), 1), persistent=False)
-        schedules = {"learning_rate": runs[0].lr_schedule, "clip_range": runs[0].clip_schedule}
-        self._decaying = [name for name, schedule in schedules.items() if schedule == "linear"]
-        for name in self._decaying:
-            self.register_buffer(f"first_{name}", getattr(self, name).clone(), persistent=False)
+        self._schedules = {name: getattr(runs[0], kind) for name, kind in _SCHEDULES.items()}
+        self._given = _Copies({name: getattr(self, name) for name in (*_SCHEDULES, *self._lasting)})
 
     def __getattr__(self, name: str) -> Tensor:
         return super().__getattr__(name)  # type: ignore[return-value]
@@ -37,8 +41,38 @@ class Scalars(nn.Module):
     def schedule(self, remaining: Tensor) -> None:
         """`remaining` [run, 1] falls from 1 towards 0 over training."""
         self.progress.copy_(1 - remaining)
-        for name in self._decaying:
-            getattr(self, name).copy_(getattr(self, f"first_{name}") * remaining)
+        for name, schedule in self._schedules.items():
+            given = self._given.get_buffer(name)
+            getattr(self, name).copy_(given * remaining if schedule == "linear" else given)
+
+    def changed(self) -> dict[str, Tensor]:
+        """The settings that a part has changed for good, in any run."""
+        changed = filter(self._differs, self._lasting)
+        return {name: getattr(self, name).expand_as(self.progress) for name in changed}
+
+    def restore(self, changed: Mapping[str, Tensor]) -> None:
+        for name in self._lasting:
+            getattr(self, name).copy_(changed.get(name, self._given.get_buffer(name)))
+
+    def notes(self) -> list[str]:
+        constant = [name for name, schedule in self._schedules.items() if schedule == "constant"]
+        return [
+            f"A part changes {name}. Its schedule sets it afresh before each rollout, so each "
+            "change lasts for one rollout, and changes do not add up."
+            for name in filter(self._differs, constant)
+        ]
+
+    def _differs(self, name: str) -> bool:
+        return bool((getattr(self, name) != self._given.get_buffer(name)).any())
+
+
+class _Copies(nn.Module):
+    """Tensors that follow their owner to another device or type, and are not saved."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.clone(), persistent=False)
 
 
 def toward_target(measured: Tensor, target: Tensor) -> Tensor:

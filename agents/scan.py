@@ -11,9 +11,10 @@ def scan(x: Tensor, factor: Tensor, start: Tensor, *, reverse: bool, fused: bool
     """
     factor = factor.to(x.dtype).expand_as(x)
     if fused and x.is_cpu:
-        from seedbed.agents.fused.ops import fused_scan
+        from seedbed.agents.fused import ops
 
-        return fused_scan(x, factor, start, reverse)
+        if ops.can_scan(x, factor, start):
+            return ops.fused_scan(x, factor, start, reverse)
     y, carry = torch.empty_like(x), start
     for t in range(x.shape[1])[:: -1 if reverse else 1]:
         y[:, t] = carry = x[:, t] + factor[:, t] * carry

@@ -1,6 +1,7 @@
 """The one training loop. It runs a batch of runs, and never asks which algorithm they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.collector import Collector, Player
 from seedbed.agents.diagnostics import pool
 from seedbed.agents.episodes import Episodes
+from seedbed.agents.fused.causes import Cause
+from seedbed.agents.fused.guard import Guard
 from seedbed.agents.fused.replay import Replayed
 from seedbed.agents.graphs import Captured
 from seedbed.agents.health import Health
@@ -19,6 +22,9 @@ from seedbed.agents.rollout import Rollout
 from seedbed.agents.settings import Settings
 from seedbed.agents.squads import squads_of
 from seedbed.envs.contract import Env
+from seedbed.envs.errors import UsageError
+
+_PHASES_OF_A_LEARNER = ("prepare", "estimate", "minibatches", "learn", "adapt", "describe")
 
 
 class Trainer(nn.Module):
@@ -49,20 +55,26 @@ class Trainer(nn.Module):
         if settings.precision == "float64":
             self.double()
 
+        self._guard_rollout = Guard("the rollout and the update", *self.policies)
+        parts = [part for learner in learners for part in learner.parts()]
+        self._guard_update = Guard("the update", *parts, upstream=self._guard_rollout)
+        self._guards: list[Guard] = []  # those that are in use
         # Each phase has fixed shapes and keeps its state in tensors, so it can be replayed.
         if settings.fused and self.health.alive.is_cpu:
-            _wrap(Replayed, self.collector, "play")
+            _wrap(Replayed, self._guard_rollout, self.collector, "play")
             self.accelerate(Replayed, with_env=True)
         elif settings.cuda_graphs and self.health.alive.is_cuda and ranks.size == 1:
             self.accelerate(Captured, with_env=env.capturable)
 
-    def accelerate(self, wrapper: Callable[[Any], Any], with_env: bool) -> None:
+    def accelerate(self, wrapper: type[Replayed | Captured], with_env: bool) -> None:
+        guard_env = Guard("the env's step")
+        self._guards = [self._guard_rollout, self._guard_update, guard_env]
         if with_env:
-            _wrap(wrapper, self, "collect")
+            _wrap(wrapper, self._guard_rollout, self, "roll_out")
         if wrapper is Replayed or not with_env:  # graphs do not nest
-            self.collector.env.accelerate(wrapper)
+            self.collector.env.accelerate(partial(wrapper, guard=guard_env))
         for learner in self.learners:
-            _wrap(wrapper, learner, "estimate", "minibatches", "learn", "adapt", "describe")
+            _wrap(wrapper, self._guard_update, learner, *_PHASES_OF_A_LEARNER)
 
     def iterate(self, measure: bool = False) -> None:
         """One rollout and its update. With `measure`, `metrics` can describe it afterwards."""
@@ -71,12 +83,26 @@ class Trainer(nn.Module):
             learner.batch = learner.estimate(self.health)
             learner.update(self.health, measure)
 
-    @torch.no_grad()
     def collect(self) -> list[Rollout]:
+        """A callback, a hook and an env may each run a user's Python, so a check follows each."""
+        self._guard_update.check()
         for learner in self.learners:
-            learner.prepare(1 - self.health.iterations.double() / self.settings.n_iterations)
+            learner.prepare(self.health)
+        self._guard_update.check()
+        rollouts = self.roll_out(self.learners[0].scalars.noise_correlation)
+        was_replayed = self._guards and self._guard_rollout.cause is None
+        self._guard_update.check()
+        if was_replayed and (cause := self._guard_rollout.cause):
+            raise UsageError(
+                f"In the middle of a rollout the env has changed what the network reads: {cause}. "
+                "The fast path cannot follow that, so train with --fused false."
+            )
+        return rollouts
+
+    @torch.no_grad()
+    def roll_out(self, noise_correlation: Tensor | None) -> list[Rollout]:
         with self.health.protecting(*(policy.obs_moments for policy in self.policies)):
-            rollouts = self.collector(self.policies, self.learners[0].scalars.noise_correlation)
+            rollouts = self.collector(self.policies, noise_correlation)
             self.health.check_history(rollouts[0].history)
         self.episodes.add(rollouts[0].history)
         return rollouts
@@ -90,7 +116,12 @@ class Trainer(nn.Module):
 
     def notes(self) -> list[str]:
         """What has happened so far that the user should know of, each in a sentence or two."""
-        return self.collector.env.notes()
+        sources = (self.collector.env, *self.learners, *self._guards)
+        return list(dict.fromkeys(note for source in sources for note in source.notes()))
+
+    def unsaved_state(self) -> Cause | None:
+        """State that a part keeps in Python, where a checkpoint cannot hold it."""
+        return self._guard_update.unsaved_state()
 
     @torch.no_grad()
     def _probabilities(self, obs: Tensor) -> Tensor:
@@ -102,6 +133,6 @@ class Trainer(nn.Module):
         return torch.cat(parts, dim=2)
 
 
-def _wrap(wrapper: Callable[[Any], Any], owner: nn.Module, *phases: str) -> None:
+def _wrap(wrapper: type[Replayed | Captured], guard: Guard, owner: nn.Module, *phases: str) -> None:
     for phase in phases:
-        setattr(owner, phase, wrapper(getattr(owner, phase)))
+        setattr(owner, phase, wrapper(getattr(owner, phase), guard))

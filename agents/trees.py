@@ -26,3 +26,13 @@ def map_tensors(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
         }
         node = dataclasses.replace(node, **changes)
     return node
+
+
+def copy_tensors(target: Tree, source: Tree) -> None:
+    """Overwrite each tensor with its counterpart. Both may be broadcast views of fewer numbers."""
+
+    def copy(old: Tensor, new: Tensor) -> None:
+        distinct = tuple(slice(None if stride else 1) for stride in old.stride())
+        old[distinct].copy_(new[distinct])
+
+    map_tensors(copy, target, source)

@@ -3,8 +3,16 @@
 from dataclasses import replace
 from functools import partial
 
-from seedbed.agents import algorithms
-from seedbed.agents.algorithms import PPO, Algorithm
+from seedbed.agents.algorithms import (
+    A2C,
+    CONTRASTIVE_PPO,
+    D_PPO,
+    PPO,
+    PPO_EWMA,
+    PPO_LAGRANGIAN,
+    SPO,
+    Algorithm,
+)
 from seedbed.agents.estimators import ValueEstimator
 from seedbed.agents.variants.bands import BAND_PO, RIPO
 from seedbed.agents.variants.bounded import BOUNDED_PO
@@ -31,9 +39,18 @@ DECENTRALIZED_PO = replace(
 
 VARIANTS = (DISCOVERED_PO, BOUNDED_PO, BAND_PO, RIPO, SCHEDULED_NOISE, VC_PPO, SP3O)
 
-ALGORITHMS = algorithms.ALGORITHMS | {a.name: a for a in (*VARIANTS, IPPO, MAPPO, DECENTRALIZED_PO)}
+_SINGLE_AGENT = (PPO, A2C, SPO, D_PPO, CONTRASTIVE_PPO, PPO_LAGRANGIAN, PPO_EWMA)
 
-SUMMARIES = algorithms.SUMMARIES | {
+ALGORITHMS = {a.name: a for a in (*_SINGLE_AGENT, *VARIANTS, IPPO, MAPPO, DECENTRALIZED_PO)}
+
+SUMMARIES = {
+    "ppo": "Proximal Policy Optimization (Schulman et al., 2017), clipped or with a KL penalty",
+    "a2c": "Advantage Actor-Critic (Mnih et al., 2016), synchronous",
+    "spo": "Simple Policy Optimization (Xie et al., 2025)",
+    "d-ppo": "a reconstruction of PPO with sample dropout (Xie, Yu and Qiao, 2023)",
+    "cppo": "Contrastive PPO (Osman et al., 2026): reaches goals, and needs no reward",
+    "ppo-lagrangian": "PPO with a limit on an episode's cost (Ray, Achiam and Amodei, 2019)",
+    "ppo-ewma": "PPO that clips against an average of its weights (Hilton et al., 2021)",
     "discovered-po": "Discovered Policy Optimisation (Lu et al., 2022)",
     "bounded-po": "Bounded Policy Optimization (Ao et al., 2026)",
     "band-po": "BandPO: clip bounds from a KL limit; a control analogue",

@@ -12,10 +12,17 @@ from seedbed.agents.parts import Setup
 from seedbed.agents.policy import Policy
 from seedbed.agents.rollout import Rollout
 from seedbed.agents.scalars import Scalars
+from seedbed.agents.trees import copy_tensors
 from seedbed.envs.teams import Team
 from seedbed.marl.critic_inputs import CriticInput
 from seedbed.marl.deaths import outlive_deaths
 from seedbed.marl.turns import join_turns
+
+
+class _Dead:
+    """For each agent: its input when dead, the mean target of those steps, and their weight."""
+
+    summary: tuple[Tensor, Tensor, Tensor] | None = None
 
 
 class TeamEstimator(ValueEstimator):
@@ -29,8 +36,7 @@ class TeamEstimator(ValueEstimator):
         self.moments = None
         if settings.normalize_obs and inputs.is_shared:
             self.moments = RunningMoments(setup.n_runs, inputs.observations.size)
-        # For each agent: its input when dead, the mean target of those steps, and their weight.
-        self.dead: tuple[Tensor, Tensor, Tensor] | None = None
+        self.dead = _Dead()
 
     def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
         obs, final_obs = self._see(rollout, policy)
@@ -56,11 +62,11 @@ class TeamEstimator(ValueEstimator):
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
         loss = super().loss(batch, scalars)
-        if self.dead is None:
+        if self.dead.summary is None:
             return loss
         # Dead steps are no samples, yet returns bootstrap from their value. All of an agent's
         # look the same to the critic, so one term can stand in for them.
-        obs, target, weight = self.dead
+        obs, target, weight = self.dead.summary
         memory = obs.new_zeros(*target.shape, self.settings.memory_size or 0)
         error = self.value(obs, memory) - target
         return loss + (weight * penalty(error, scalars)).sum(1, keepdim=True)
@@ -83,6 +89,5 @@ class TeamEstimator(ValueEstimator):
         mean = (target.flatten(1, 2) * dead).sum(1) / count.clamp(min=1)
         blank = (obs * ~alive.unsqueeze(-1)).flatten(1, 2).sum(1) / count.clamp(min=1)[..., None]
         noted: Any = (blank, mean, count / (1 - dead).sum((1, 2)).clamp(min=1).unsqueeze(1))
-        self.dead = self.dead or noted
-        for fixed, new in zip(self.dead, noted, strict=True):  # a replayed loss reads them there
-            fixed.copy_(new)
+        self.dead.summary = self.dead.summary or noted
+        copy_tensors(self.dead.summary, noted)  # a replayed loss reads the first ones' memory

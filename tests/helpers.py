@@ -21,6 +21,22 @@ QUICK = {"steps": 640, "n_envs": 4, "n_steps": 16, "minibatch_size": 32, "n_epoc
 QUICK_FLAGS = [word for name, value in QUICK.items() for word in (f"--{name}", str(value))]
 
 
+def _envs_for(name):
+    if name in ("cppo", "ppo-lagrangian"):
+        return ["seedbed/HazardReach-v0"]
+    choices = ["Acrobot-v1"] if name != "scheduled-noise" else []
+    return choices + (["Pendulum-v1"] if name not in ("band-po", "ripo") else [])
+
+
+# The whole catalogue, on discrete and on continuous actions where an algorithm takes both.
+EVERY_ALGORITHM = [(name, env) for name in ALGORITHMS for env in _envs_for(name)]
+
+
+def enough_digits(algorithm):
+    """decentralized-po takes the root of a KL that starts as rounding noise, and magnifies it."""
+    return {"precision": "float64"} if algorithm == "decentralized-po" else {}
+
+
 def make_trainer(
     env="CartPole-v1", algorithm="ppo", seeds=(0,), per_run=None, env_kwargs=None, **settings
 ):
@@ -51,6 +67,15 @@ def estimated(trainer):
         learner.rollout = rollout
         learner.batch = learner.estimate(trainer.health)
     return trainer.learners[0]
+
+
+def is_replayed(trainer):
+    """Whether the rollout and the update are all served by recordings."""
+    phases = [trainer.roll_out, trainer.collector.play]
+    for own in trainer.learners:
+        phases += [own.prepare, own.estimate, own.minibatches, own.learn]
+    tapes = [tape for phase in phases for tape in phase.tapes.values() or [None]]
+    return not any(phase.guard.cause for phase in phases) and all(x and x.program for x in tapes)
 
 
 def weights(trainer):

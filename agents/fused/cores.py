@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 MAX_PARTS, _LEAST_SAMPLES = 32, 128
 _PATIENCE, _REST = 0.03, 1.0  # seconds
 
@@ -40,9 +42,12 @@ def on_cores(name: str, parts: int) -> Any:
         return getattr(mlp_kernels, name)
     import numba
 
+    # Starting numba's threads resets the count of the OpenMP runtime that torch shares.
+    torch_threads = torch.get_num_threads()
     from seedbed.agents.fused import threaded_kernels
 
     numba.set_num_threads(min(_count, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(torch_threads)
     return _WhileFaster(getattr(threaded_kernels, name), getattr(mlp_kernels, name))
 
 

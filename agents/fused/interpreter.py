@@ -12,16 +12,17 @@ each operation is written once, as a plain loop over contiguous numbers.
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 from numpy import ndarray
 
+from seedbed.agents.fused.intrinsics import pointer
 from seedbed.agents.fused.jit import kernel
 
 COPY, NEG, ABS, SQRT, SIGN = range(5)
 ADD, SUB, MUL, DIV, MAX, MIN, LT, LE, EQ, NE, AND, OR, XOR, SHIFT = range(5, 19)
 WHERE = 19
-FOLD_ADD, FOLD_MAX = 20, 21  # merge the innermost loop into a single output
+CHECK = 20  # raises unless 0 <= a < b, and writes nothing
+FOLD_ADD, FOLD_MAX = 21, 22  # merge the innermost loop into a single output
 
 F32, F64, I64, BOOL = range(4)
 
@@ -34,26 +35,15 @@ def n_inputs(op: int) -> int:
     return 1 if op < ADD else 3 if op == WHERE else 2
 
 
-@intrinsic
-def _at(_: Any, address: Any, like: Any) -> Any:
-    """The address as a pointer to numbers of the same type as `like`."""
-    kind = types.CPointer(like)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(kind))
-
-    return kind(types.intp, like), emit
-
-
 @kernel()
 def _read_as(source_like: Any, address: int, stride: int, register: Any, n: int) -> None:
     if stride == 0:
-        value = _at(address, source_like)[0]
+        value = pointer(address, source_like)[0]
         for i in range(n):
             register[i] = value
     else:
         for i in range(n):
-            register[i] = _at(address + i * stride, source_like)[0]
+            register[i] = pointer(address + i * stride, source_like)[0]
 
 
 @kernel()
@@ -72,10 +62,10 @@ def _read(kind: int, address: int, stride: int, register: Any, n: int) -> None:
 def _write(kind: int, address: int, stride: int, register: Any, n: int) -> None:
     if kind == BOOL:
         for i in range(n):
-            _at(address + i * stride, np.uint8(0))[0] = register[i] != 0
+            pointer(address + i * stride, np.uint8(0))[0] = register[i] != 0
     else:  # any other output already has the working type
         for i in range(n):
-            _at(address + i * stride, register[0])[0] = register[i]
+            pointer(address + i * stride, register[0])[0] = register[i]
 
 
 @kernel()
@@ -123,6 +113,10 @@ def _compute(op: int, y: Any, a: Any, b: Any, c: Any, n: int) -> None:
         total = b[0]
         for i in range(n): total = np.maximum(total, a[i])
         y[0] = total
+    elif op == CHECK:
+        outside = False
+        for i in range(n): outside |= (a[i] < 0) | (a[i] >= b[i])
+        if outside: raise IndexError("index out of range")
     elif op == AND:
         for i in range(n): y[i] = np.int64(a[i]) & np.int64(b[i])
     elif op == OR:
@@ -148,7 +142,7 @@ def _execute(row: Any, registers: int, like: Any, size: int) -> None:
 
     def place(operand: int, i: int, j: int, k: int) -> Any:
         register = registers + (operand // 5 - 1) * CHUNK * 8
-        return _at(_address(row, operand, i, j, k) if is_direct(operand) else register, like)
+        return pointer(_address(row, operand, i, j, k) if is_direct(operand) else register, like)
 
     for i in range(row[2]):
         for j in range(row[3]):
@@ -160,7 +154,7 @@ def _execute(row: Any, registers: int, like: Any, size: int) -> None:
                         _read(row[operand + 1], source, row[operand + 4], target, n)
                 y = place(OUT, i, j, k)
                 _compute(op, y, place(A, i, j, k), place(B, i, j, k), place(C, i, j, k), n)
-                if not is_direct(OUT):
+                if not is_direct(OUT) and op != CHECK:
                     count = 1 if op >= FOLD_ADD else n
                     _write(row[OUT + 1], _address(row, OUT, i, j, k), row[OUT + 4], y, count)
 
@@ -169,7 +163,7 @@ def _execute(row: Any, registers: int, like: Any, size: int) -> None:
 def run(program: ndarray, registers: ndarray) -> None:
     """`registers` is scratch space of 4 * CHUNK numbers."""
     for index in range(len(program)):
-        row = _at(program.ctypes.data + index * WIDTH * 8, np.int64(0))
+        row = pointer(program.ctypes.data + index * WIDTH * 8, np.int64(0))
         if row[1] == F32:
             _execute(row, registers.ctypes.data, np.float32(0), 4)
         elif row[1] == F64:

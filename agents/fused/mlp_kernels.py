@@ -9,8 +9,8 @@ output, and `weights` has the layout that `MLP` describes. Hidden widths are mul
 import numpy as np
 from numpy import float32, ndarray
 
+from seedbed.agents.fused.intrinsics import LANES, load, multiply_add, spread, store, total
 from seedbed.agents.fused.jit import kernel
-from seedbed.agents.fused.simd import LANES, load, multiply_add, spread, store, total
 
 BLOCK = 64
 TANH, RELU, SILU = range(3)

@@ -13,6 +13,7 @@ from seedbed.agents.fused import interpreter as vm
 KINDS = {torch.float32: vm.F32, torch.float64: vm.F64, torch.int64: vm.I64, torch.bool: vm.BOOL}
 
 _LONG_ENOUGH = 16  # an innermost loop shorter than this costs more to set up than to run
+_MAX_IN_TURN = 4096  # more additions into one float lose digits that torch's pairwise sum keeps
 
 
 class Program:
@@ -22,8 +23,10 @@ class Program:
         self._items: list[Callable[[], Any] | list[np.ndarray]] = []
         self._tensors: list[Tensor] = []  # instructions hold only their addresses
         self._registers = np.empty(4 * vm.CHUNK, np.int64)
+        self._checked: object = None  # the indices of the latest step, if that was a `take`
 
     def call(self, step: Callable[[], Any], already_run: bool = False) -> None:
+        self._checked = None
         self._items.append(step)
         if not already_run:
             step()
@@ -36,6 +39,26 @@ class Program:
         if loops and loops[-1][0] < _LONG_ENOUGH:
             loops.sort()
         self._emit(op, dtype, operands, loops)
+
+    def check_indices(self, index: Tensor, size: int) -> None:
+        """A replay raises IndexError here unless all of `index` is from 0 to below `size`."""
+        self.map(vm.CHECK, torch.int64, index, index, size)
+
+    def take(self, out: Tensor, x: Tensor, dim: int, index: Tensor) -> None:
+        """out = x.index_select(dim, index). Several in a row with one index check it once."""
+        checked = (index.data_ptr(), index.shape, index.stride(), x.shape[dim])
+        if checked != self._checked:
+            self.check_indices(index, x.shape[dim])
+        # In any other mode than "clip", NumPy writes to a buffer first.
+        self.call(partial(x.numpy().take, index.numpy(), dim, out.numpy(), "clip"))
+        self._checked = checked
+
+    def can_reduce(self, out: Tensor, x: Tensor, dims: Sequence[int]) -> bool:
+        if not x.ndim or not out.is_contiguous():
+            return False
+        count, last = x.numel() // out.numel(), x.shape[max(dim % x.ndim for dim in dims)]
+        at_once = min(last, vm.CHUNK) if last >= _LONG_ENOUGH else 1
+        return count // at_once <= _MAX_IN_TURN
 
     def reduce(self, op: int, out: Tensor, x: Tensor, dims: Sequence[int]) -> None:
         """ADD or MAX over `dims`. The order of a sum depends on those axes alone."""
@@ -62,6 +85,7 @@ class Program:
         ]
 
     def _emit(self, op: int, dtype: torch.dtype, operands: list[Tensor], loops: list) -> None:
+        self._checked = None
         self._tensors += operands
         loops = [(1, *[0] * len(operands))] * (3 - len(loops)) + loops
         lengths, *strides = zip(*loops, strict=True)

@@ -5,12 +5,13 @@ first call runs as usual while every operation, the backward pass included, is n
 with the memory that it reads and writes. Later calls run only that list, on the same memory.
 
 It is the CPU's counterpart of a CUDA graph and has the same rules: shapes are fixed, and state
-lives in tensors that are changed in place. A function that reads a tensor's value in Python,
-or that would pin too much memory, is noticed and simply keeps running as plain torch.
+lives in tensors that are changed in place. A `Guard` sees to it that code which breaks them runs
+as plain torch.
 """
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,74 +19,116 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from seedbed.agents.trees import map_tensors
+from seedbed.agents.fused.causes import Cause
+from seedbed.agents.fused.guard import Guard
+from seedbed.agents.fused.reads import (
+    ReadWatch,
+    leaves,
+    memory_of,
+    reads_values,
+    tensors_in,
+    users_line,
+)
+from seedbed.agents.torch_internals import DispatchMode, writes_to_arguments
+from seedbed.agents.trees import copy_tensors, map_tensors
 
 MAX_BYTES = 128 * 2**20
 _BYTES_PER_TENSOR = 2000  # the Python objects around it
 
+_aten = torch.ops.aten
+# Their results hold nothing that a replay has to write again.
 _NO_WORK = {
-    "_unsafe_view",
-    "empty",
-    "empty_like",
-    "empty_strided",
-    "new_empty",
-    "new_empty_strided",
+    *(_aten._unsafe_view, _aten._efficientzerotensor, _aten.is_same_size),
+    *(_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided),
 }
-READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-_LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__"}
 
 _thread = threading.local()
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self, translator: Any) -> None:
+class _Recorder(DispatchMode):
+    def __init__(self, guard: Guard) -> None:
+        # Imported here, so that a GPU run or a loaded policy does not need numba.
+        from seedbed.agents.fused import translate
+
         super().__init__()
-        self.program, self.record = translator.Program(), translator.record
-        self.listening = True
+        self.guard, self.translate = guard, translate
+        self.program = translate.Program()
+        self.is_paused = False
         self.bytes = 0
+        self.reads = ReadWatch(self.is_listening, self._on_read) if guard.is_foreign else None
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports the compiler, which takes seconds
+    def is_listening(self) -> bool:
+        return not self.is_paused and self.guard.cause is None
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if self.listening and (self.bytes > MAX_BYTES or READS_VALUES.intersection(op.tags)):
-            self.listening = False
-        if not self.listening:
+    @property
+    def is_too_large(self) -> bool:
+        return self.bytes > MAX_BYTES
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self.is_listening():
             return op(*args, **kwargs)
-        if op is torch.ops.aten.lift_fresh.default:
-            op = torch.ops.aten.clone.default  # a literal tensor must start afresh each time
-        if (
-            op.is_view
-            or torch.Tag.inplace_view in op.tags
-            or op.overloadpacket.__name__ in _NO_WORK
-        ):
+        self.is_paused = True  # the recorder's own calls of torch are no part of the function
+        try:
+            return self._run_and_note(op, args, kwargs)
+        finally:
+            self.is_paused = False
+
+    def _run_and_note(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if reads_values(op, args):
+            self._on_read()
+            return op(*args, **kwargs)
+        if op is _aten.lift_fresh.default:
+            op = _aten.clone.default  # a literal tensor must start afresh each time
+        if self.reads:
+            return self._run_foreign(self.reads, op, args, kwargs)
+        return self._record(op, args, kwargs, place=None)
+
+    def _run_foreign(self, reads: ReadWatch, op: Any, args: Any, kwargs: Any) -> Any:
+        """With the checks that seedbed's own operations are known to pass."""
+        inputs = tensors_in((args, kwargs))
+        reads.note_use(inputs)
+        memories = list(map(memory_of, inputs))
+        if op.is_view or op.overloadpacket in _NO_WORK or any(x.is_meta for x in inputs):
             result = op(*args, **kwargs)
+            # Some operations that may give a view, such as reshape, may also copy.
+            is_right = op.overloadpacket in _NO_WORK or all(
+                x.is_meta or memory_of(x) in memories for x in tensors_in(result)
+            )
+        elif all(map(_is_ordinary, inputs)) and not torch.is_inference_mode_enabled():
+            result = self._record(op, args, kwargs, users_line())
+            is_right = all(x is None or _is_ordinary(x) for x in leaves(result))
         else:
-            result = self.record(self.program, op, args, kwargs)
-        if not op.is_view and not op._schema.is_mutable:
-            map_tensors(self._count, result)
+            result, is_right = op(*args, **kwargs), False
+        if not is_right or memories != list(map(memory_of, inputs)):
+            self.guard.step_aside(Cause(f"this use of {op} cannot be recorded", users_line()))
         return result
 
-    def _count(self, tensor: Tensor) -> None:
-        self.bytes += tensor.nbytes + _BYTES_PER_TENSOR
+    def _record(self, op: Any, args: Any, kwargs: Any, place: str | None) -> Any:
+        is_view = op.is_view or torch.Tag.inplace_view in op.tags
+        if is_view or self.is_too_large:
+            return op(*args, **kwargs)
+        if op.overloadpacket in _NO_WORK:
+            result = op(*args, **kwargs)
+        else:
+            result = self.translate.record(self.program, op, args, kwargs, place)
+        if not writes_to_arguments(op):
+            outputs = (x for x in tensors_in(result) if x.layout == torch.strided)
+            self.bytes += sum(x.nbytes + _BYTES_PER_TENSOR for x in outputs)
+        return result
+
+    def _on_read(self) -> None:
+        self.guard.step_aside(Cause("a tensor's values are read in Python", users_line()))
 
 
-class _Guard(TorchFunctionMode):
-    """Catches the ways to read a tensor that the recorder cannot see."""
-
-    def __init__(self, recorder: _Recorder) -> None:
-        super().__init__()
-        self.recorder = recorder
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self.recorder.listening and getattr(func, "__name__", "") in _LEAVES_TORCH:
-            self.recorder.listening = False
-        return func(*args, **(kwargs or {}))
+def _is_ordinary(x: object) -> bool:
+    """A dense tensor in the CPU's memory, whose bytes are its values."""
+    if type(x) not in (Tensor, torch.nn.Parameter):
+        return False
+    assert isinstance(x, Tensor)
+    is_dense = x.is_cpu and x.layout == torch.strided and not (x.is_nested or x.is_quantized)
+    has_memory = is_dense and (memory_of(x) != 0 or x.numel() == 0)
+    return has_memory and not (x.is_conj() or x.is_neg())
 
 
 def launch(function: Callable[..., Any], *args: Any, as_numpy: bool = False) -> None:
@@ -94,20 +137,26 @@ def launch(function: Callable[..., Any], *args: Any, as_numpy: bool = False) -> 
     It must deliver its results by writing into memory that stays in place.
     """
     recorder = getattr(_thread, "recorder", None)
-    recording = recorder is not None and recorder.listening
-    if recorder is not None:
-        recorder.listening = False
-    if as_numpy:
-        args = map_tensors(lambda tensor: tensor.detach().numpy(), args)
-    function(*args)
-    if recorder is not None and recording:
-        recorder.program.call(partial(function, *args), already_run=True)
-        recorder.listening = True
+    if recorder is None or not recorder.is_listening():
+        function(*(map_tensors(_as_numpy, args) if as_numpy else args))
+        return
+    recorder.is_paused = True
+    try:
+        step = partial(function, *(map_tensors(_as_numpy, args) if as_numpy else args))
+        step()
+    finally:
+        recorder.is_paused = False
+    if not recorder.is_too_large:
+        recorder.program.call(step, already_run=True)
+
+
+def _as_numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().numpy()
 
 
 @dataclass
 class _Tape:
-    program: Any  # None if the function cannot be replayed
+    program: Any  # None if the function is too large to replay
     steps: list[Callable[[], Any]]
     inputs: list[Tensor]
     result: Any
@@ -117,24 +166,24 @@ class Replayed:
     """Wraps a function of tensors, with one recording per set of shapes and other arguments.
 
     Calls that share a recording return the same tensors, overwritten, so that another
-    recording can rely on where they are.
+    recording can rely on where they are. Once the guard has a cause, it only calls the function.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        # Imported here, so that a GPU run or a loaded policy does not need numba.
-        from seedbed.agents.fused import translate
-
-        self.function, self.translator = function, translate
+    def __init__(self, function: Callable[..., Any], guard: Guard | None = None) -> None:
+        self.function = function
+        self.guard = guard or Guard("this function", function)
         self.tapes: dict[tuple[Any, ...], _Tape] = {}
 
     def __call__(self, *args: Any) -> Any:
-        key = tuple(arg.shape if isinstance(arg, Tensor) else arg for arg in args)
+        if self.guard.cause:
+            return self.function(*args)
+        key = signature_of(args)
         tape = self.tapes.get(key)
         with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
             if tape is None:
-                tape = self.tapes[key] = self._record(args)
-            elif tape.program is None:
-                map_tensors(Tensor.copy_, tape.result, self.function(*args))
+                return self.first_call(key, args)
+            if tape.program is None:
+                copy_tensors(tape.result, self.function(*args))
             else:
                 for fixed, arg in zip(tape.inputs, args, strict=True):
                     if isinstance(arg, Tensor):
@@ -143,15 +192,26 @@ class Replayed:
                     step()
         return tape.result
 
-    def _record(self, args: tuple[Any, ...]) -> _Tape:
+    def first_call(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
         args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
         outer = getattr(_thread, "recorder", None)  # an env records within a rollout's recording
-        recorder = _thread.recorder = _Recorder(self.translator)
+        recorder = _thread.recorder = _Recorder(self.guard)
         try:
-            with _Guard(recorder), recorder:
+            with recorder.reads or nullcontext(), recorder:
                 result = self.function(*args)
         finally:
             _thread.recorder = outer
-        if not recorder.listening:
-            return _Tape(None, [], [], result)
-        return _Tape(recorder.program, recorder.program.steps(), list(args), result)
+        self.guard.after_first_call(result)
+        if self.guard.cause:
+            return result
+        if recorder.is_too_large:
+            self.guard.is_too_large = True
+            self.tapes[key] = _Tape(None, [], [], result)
+        else:
+            self.tapes[key] = _Tape(recorder.program, recorder.program.steps(), list(args), result)
+        return result
+
+
+def signature_of(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Calls with the same signature can share a recording."""
+    return tuple((arg.shape, arg.dtype) if isinstance(arg, Tensor) else arg for arg in args)

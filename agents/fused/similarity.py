@@ -3,6 +3,7 @@
 Plain torch makes some twenty passes. The matrix products before and after stay torch's.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy import float32, ndarray
 from torch import Tensor
 
 from seedbed.agents.fused.jit import kernel
+from seedbed.agents.fused.ops import needs_plain_backward, plain_backward, suit_a_kernel
 from seedbed.agents.fused.replay import launch
 
 _SERIES = tuple(float32(1 / factorial) for factorial in (1, 2, 6, 24, 120, 720))
@@ -69,26 +71,38 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 class _LogSumExp(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, phi: Tensor, psi: Tensor, valid: Tensor, squared: bool) -> Tensor:
+    def forward(
+        ctx: Any, phi: Tensor, psi: Tensor, valid: Tensor, squared: bool, plain: Any
+    ) -> Tensor:
         matrix, norms = _product(phi, psi.mT), [x.square().sum(2) for x in (phi, psi)]
         out, sums = torch.empty_like(norms[0]), torch.empty_like(norms[0])
         launch(_logsumexp, matrix, *norms, valid.contiguous(), squared, out, sums, as_numpy=True)
         ctx.save_for_backward(phi, psi, matrix, sums)
+        ctx.plain = plain
         return out
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         """Row i pulls phi[i] and psi[j] together by its softmax / distance."""
         phi, psi, matrix, sums = ctx.saved_tensors
+        if needs_plain_backward(grad):
+            return *plain_backward(lambda: ctx.plain(phi, psi), (phi, psi), grad), None, None, None
         scale = (grad / sums).unsqueeze(2)
         # A column of ones, so that the same products also give the weights' sums.
         ones = torch.ones_like(scale)
         by_row = _product(matrix, torch.cat([psi, ones], 2))
         by_column = _product(matrix.mT, torch.cat([scale * phi, scale], 2))
         grad_phi = scale * (by_row[..., :-1] - by_row[..., -1:] * phi)
-        return grad_phi, by_column[..., :-1] - by_column[..., -1:] * psi, None, None
+        return grad_phi, by_column[..., :-1] - by_column[..., -1:] * psi, None, None, None
 
 
-def fused_logsumexp(phi: Tensor, psi: Tensor, valid: Tensor, squared: bool) -> Tensor:
-    return _LogSumExp.apply(phi, psi, valid, squared)
+def fused_logsumexp(
+    phi: Tensor,
+    psi: Tensor,
+    valid: Tensor,
+    squared: bool,
+    plain: Callable[[Tensor, Tensor], Tensor],
+) -> Tensor:
+    if not suit_a_kernel(phi, psi, valid):
+        return plain(phi, psi)
+    return _LogSumExp.apply(phi, psi, valid, squared, plain)

@@ -23,4 +23,6 @@ def with_origins(job: Job, path: Path) -> Job:
             raise UsageError(f"{path} has no finished run with seed {seed} to start from.")
         read_checkpoint(file := checkpoint_path(path, finished[seed]))  # refuses a damaged one
         origins[seed] = file.read_bytes()
-    return replace(job, runs=[replace(run, origin=origins[run.seed]) for run in job.runs])
+    settings = folder.settings(folder.runs[0])
+    runs = [replace(run, origin=origins[run.seed], origin_settings=settings) for run in job.runs]
+    return replace(job, runs=runs)

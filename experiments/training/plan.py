@@ -35,6 +35,7 @@ class Run:
     batch: str | None = None
     saved: Mapping[int, bytes] = field(default_factory=dict)
     origin: bytes | None = None  # another run's checkpoint, if it starts from one
+    origin_settings: Settings | None = None  # that run's, if they are at hand
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 
 from seedbed.agents import ranks
-from seedbed.agents.checkpoints import checkpoints_of, decode_checkpoint, inherit, restore
+from seedbed.agents.checkpoints import checkpoints_of, decode_checkpoint, restore
 from seedbed.agents.evaluation import Evaluation, evaluate
 from seedbed.agents.fused.cores import using_cores
+from seedbed.agents.fused.versions import fallback_warning
 from seedbed.agents.graphs import own_stream
 from seedbed.agents.settings import Settings
 from seedbed.agents.trainer import Trainer
+from seedbed.agents.warm_start import inherit
 from seedbed.envs.streams import skipping
 from seedbed.envs.teams import sides_of
 from seedbed.experiments.training.shards import Shard
@@ -47,8 +49,8 @@ Report = Callable[[Progress | Snapshot], None]
 def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
     settings, seeds = shard.runs[0].settings, [run.seed for run in shard.runs]
     with one_thread(), using_cores(shard.cores), own_stream(shard.device):
-        with _trainer(shard) as trainer:
-            snapshot = _train(trainer, shard.start, report, should_stop)
+        with _trainer(shard) as (trainer, notes):
+            snapshot = _train(trainer, shard.start, notes, report, should_stop)
         evaluation = None
         is_done = snapshot.iteration == settings.n_iterations
         if is_done and ranks.rank == 0 and not should_stop() and trainer.health.alive.any():
@@ -64,8 +66,12 @@ def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -
 
 
 @contextmanager
-def _trainer(shard: Shard) -> Iterator[Trainer]:
-    runs = [_own_share(run.settings, shard.device) for run in shard.runs]
+def _trainer(shard: Shard) -> Iterator[tuple[Trainer, list[str]]]:
+    """The trainer as the shard's runs begin or go on, and what the user should know of that."""
+    runs, notes = [_own_share(run.settings, shard.device) for run in shard.runs], []
+    if runs[0].fused and (warning := fallback_warning()):
+        runs = [replace(run, fused=False) for run in runs]
+        notes.append(warning)
     settings, start, seeds = runs[0], shard.start, [run.seed for run in shard.runs]
     states = [decode_checkpoint(run.saved[start], run.number) for run in shard.runs if start]
     origins = [decode_checkpoint(run.origin, run.number) for run in shard.runs if run.origin]
@@ -86,8 +92,8 @@ def _trainer(shard: Shard) -> Iterator[Trainer]:
         if states:
             restore(trainer, states)
         elif origins:
-            inherit(trainer, origins)
-        yield trainer
+            notes += inherit(trainer, origins, shard.runs[0].origin_settings)
+        yield trainer, notes
 
 
 def _own_share(settings: Settings, device: str) -> Settings:
@@ -103,8 +109,9 @@ def _own_share(settings: Settings, device: str) -> Settings:
 
 
 def _train(
-    trainer: Trainer, done: int, report: Report, should_stop: Callable[[], bool]
+    trainer: Trainer, start: int, notes: list[str], report: Report, should_stop: Callable[[], bool]
 ) -> Snapshot:
+    done = start
     settings, health, wall_start = trainer.settings, trainer.health, time.time()
     began = reported = saved = time.perf_counter()
 
@@ -134,12 +141,22 @@ def _train(
                 metrics = trainer.metrics().items()
                 rows = {run: {name: column[run] for name, column in metrics} for run in alive}
             reported = time.perf_counter()  # only now has a GPU caught up
-            report(Progress(done * steps_per_iteration, reported - began, rows, trainer.notes()))
+            so_far = [*notes, *trainer.notes(), *(_lost_state(trainer) if start else ())]
+            report(Progress(done * steps_per_iteration, reported - began, rows, so_far))
         if saves and done < settings.n_iterations:
             report(snapshot())
             saved = time.perf_counter()
         [stops] = ranks.on_any(should_stop())
     return snapshot()
+
+
+def _lost_state(trainer: Trainer) -> list[str]:
+    if (cause := trainer.unsaved_state()) is None:
+        return []
+    return [
+        f"These runs do not go on exactly as they would have, because {cause}. A checkpoint holds "
+        "only parameters and buffers, so keep such state in a buffer."
+    ]
 
 
 def _logs(settings: Settings, iteration: int) -> bool:

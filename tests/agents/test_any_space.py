@@ -12,7 +12,6 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 import seedbed
 from helpers import QUICK, Sampled, Script, make_trainer, trained, weights
 from seedbed import UsageError
-from seedbed.agents.algorithms import ALGORITHMS
 from seedbed.agents.distributions import Categorical
 from seedbed.agents.features import ConvNet
 from seedbed.agents.recurrent import GRU
@@ -20,6 +19,7 @@ from seedbed.envs.registry import find_env
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import Stream
 from seedbed.experiments.files import plain
+from seedbed.marl.algorithms import ALGORITHMS
 
 VECTOR = Box(-1, 1, (2,))
 HALF_BOUNDED = Box(np.float32([-np.inf, 0, 10]), np.float32([np.inf, np.inf, 20]))

@@ -1,12 +1,14 @@
 """What can be shown about the GPU path without a GPU. tests/gpu has the rest."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from helpers import cli, make_trainer, weights
+from seedbed import PPO, Term
 from seedbed.agents.graphs import Captured, HostWatch
 from seedbed.agents.trees import map_tensors
 from seedbed.envs.registry import find_env
@@ -105,8 +107,35 @@ def test_captured_phases_train_as_eager_ones_do(algorithm, env, kwargs, more, mo
         assert str(eager.metrics()) == str(captured.metrics())
     assert torch.equal(weights(eager), weights(captured))
     learner = captured.learners[0]
-    for phase in (captured.collect, learner.estimate, learner.minibatches, learner.learn):
+    for phase in (captured.roll_out, learner.estimate, learner.minibatches, learner.learn):
         assert all(tape.graph for tape in phase.tapes.values())
+
+
+def test_a_users_counter_is_not_frozen_in_a_graph(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", StandInGraph)
+    monkeypatch.setattr(torch.cuda, "graph", capturing)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+
+    class Counts(Term):
+        count = 0
+
+        def before_rollout(self, policy, scalars):
+            self.count += 1
+            scalars.ent_coef.fill_(self.count)
+
+    trainer = make_trainer(TensorReach, replace(PPO, terms=[Counts]), **PLAIN)
+    trainer.accelerate(Captured, with_env=True)
+    for _ in range(4):
+        trainer.iterate()
+    assert trainer.learners[0].scalars.ent_coef.item() == 4
+    assert "`count` changes" in trainer.notes()[0]
+
+
+def test_the_watch_sees_a_users_arithmetic_on_the_host():
+    count, x = torch.zeros(()), torch.ones(2, device="meta")
+    with HostWatch() as watch:
+        x.mul_(count.add_(1))
+    assert "aten.add_.Tensor runs on the host (test_gpu_path.py" in str(watch.causes[0])
 
 
 def test_a_phase_that_reads_a_value_stays_eager():

@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box
 
 from helpers import Bandit, Script, make_trainer, trained, weights
-from seedbed.agents.algorithms import ALGORITHMS
+from seedbed.marl.algorithms import ALGORITHMS
 
 FOR_ANY_ENV = [name for name, algorithm in ALGORITHMS.items() if not algorithm.requires]
 every_algorithm = pytest.mark.parametrize("algorithm", FOR_ANY_ENV)

@@ -6,19 +6,28 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import Script, estimated, make_trainer, trained, weights
-from seedbed.agents.algorithms import ALGORITHMS
+from helpers import (
+    EVERY_ALGORITHM,
+    Script,
+    enough_digits,
+    estimated,
+    make_trainer,
+    trained,
+    weights,
+)
 from seedbed.agents.settings import PER_RUN
+from seedbed.marl.algorithms import ALGORITHMS
 
 SEEDS = (0, 1, 2)
 EVERYTHING = {"normalize_obs": True, "normalize_reward": True, "ent_coef": 0.01, "target_kl": 0.05}
+_PENALIZED = {"trust_region": "adaptive-kl", "advantage_scope": "rollout", "clip_range_vf": 0.2}
+_RANDOM_DROPS = {"drop_rule": "random", "noise_correlation": 0.5}
 CASES = [
-    *((name, {}) for name, algorithm in ALGORITHMS.items() if not algorithm.requires),
-    ("ppo", {"trust_region": "adaptive-kl", "advantage_scope": "rollout", "clip_range_vf": 0.2}),
-    ("d-ppo", {"drop_rule": "random", "noise_correlation": 0.5}),
+    *((name, env, {}) for name, env in EVERY_ALGORITHM),
+    *(("ppo", env, _PENALIZED) for env in ("CartPole-v1", "Pendulum-v1")),
+    *(("d-ppo", env, _RANDOM_DROPS) for env in ("CartPole-v1", "Pendulum-v1")),
 ]
-every_case = pytest.mark.parametrize(("algorithm", "extra"), CASES)
-both_envs = pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+every_case = pytest.mark.parametrize(("algorithm", "env", "extra"), CASES)
 
 
 def state_of(trainer, runs):
@@ -30,7 +39,6 @@ def assert_identical(first, second):
 
 
 @every_case
-@both_envs
 @pytest.mark.parametrize("fused", [True, False])
 def test_another_runs_learning_rate_or_nan_changes_nothing(algorithm, extra, env, fused):
     settings = EVERYTHING | extra | {"fused": fused}
@@ -54,22 +62,19 @@ def test_another_runs_learning_rate_or_nan_changes_nothing(algorithm, extra, env
 
 
 @every_case
-@both_envs
 @pytest.mark.parametrize("fused", [True, False])
 def test_r17_a_seed_alone_agrees_with_the_same_seed_anywhere_in_a_batch(
     algorithm, extra, env, fused
 ):
-    alone, batch = (
-        trained(3, env, algorithm, seeds, **EVERYTHING | extra | {"fused": fused})
-        for seeds in ((7,), (3, 0, 7))
-    )
+    settings = EVERYTHING | extra | enough_digits(algorithm) | {"fused": fused}
+    alone, batch = (trained(3, env, algorithm, seeds, **settings) for seeds in ((7,), (3, 0, 7)))
     torch.testing.assert_close(weights(alone)[0], weights(batch)[2], atol=2e-5, rtol=0)
 
 
 @every_case
-def test_r17_in_float64_they_agree_to_many_more_digits(algorithm, extra):
+def test_r17_in_float64_they_agree_to_many_more_digits(algorithm, env, extra):
     settings = EVERYTHING | extra | {"precision": "float64"}
-    alone, batch = (trained(3, "Pendulum-v1", algorithm, s, **settings) for s in ((7,), (3, 7)))
+    alone, batch = (trained(3, env, algorithm, s, **settings) for s in ((7,), (3, 7)))
     assert weights(alone).dtype == torch.float64
     torch.testing.assert_close(weights(alone)[0], weights(batch)[1], atol=1e-12, rtol=0)
 

@@ -18,8 +18,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import seedbed
 from helpers import QUICK, QUICK_FLAGS, Bandit, Script, cli
-from seedbed.agents.algorithms import ALGORITHMS
 from seedbed.agents.checkpoints import read_checkpoint
+from seedbed.marl.algorithms import ALGORITHMS
 
 
 def train(algorithm="ppo", env="CartPole-v1", **options):

@@ -1,7 +1,7 @@
-"""A vector of float32 lanes for numba, so that a matmul can keep its sums in registers.
+"""Everything that seedbed takes from the private parts of numba and llvmlite: pointers and vectors.
 
-Numba vectorises simple loops by itself, but not a register-blocked matmul. These five
-operations are enough to write one; LLVM maps them to AVX-512, AVX2 or NEON.
+Numba vectorises simple loops by itself, but not a register-blocked matmul. Five operations on a
+vector of float32 lanes are enough to write one; LLVM maps them to AVX-512, AVX2 or NEON.
 Indices count elements from the start of a contiguous array and are not checked.
 """
 
@@ -43,6 +43,17 @@ def _call(builder: Any, name: str, returns: Any, args: Any, **flags: Any) -> Any
     kind = ir.FunctionType(returns, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
     return builder.call(function, args, **flags)
+
+
+@intrinsic
+def pointer(_: Any, address: Any, like: Any) -> Any:
+    """The address as a pointer to numbers of the same type as `like`."""
+    kind = types.CPointer(like)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(kind))
+
+    return kind(types.intp, like), emit
 
 
 @intrinsic

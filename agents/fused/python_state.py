@@ -1,0 +1,331 @@
+"""All the Python state that some parts can reach, and whether any of it has changed since.
+
+Python that reads no tensor's value does the same on every call, provided that
+
+1. all that it can reach is of a kind that is known to hide no state, and
+2. none of that has changed.
+
+Here the first is decided by walking from the parts through attributes, containers, closures and
+the globals that their code names. Whatever is not known to be harmless is a doubt: a random
+generator, a clock, a file, an optimiser. The second is decided by remembering every reference
+that the walk has met.
+"""
+
+import builtins
+import dataclasses
+import functools
+import itertools
+import types
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
+
+from seedbed.agents import torch_internals
+from seedbed.agents.fused.bytecode import Uses, Variable, uses_of
+from seedbed.agents.fused.causes import Cause, is_within, place_in
+
+MAX_OBJECTS = 20_000  # more would cost more to watch than a recording saves
+
+_CONSTANTS = (
+    *(type(None), type(...), bool, int, float, complex, str, bytes, range, slice, np.ufunc),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo),
+)
+_PURE_BUILTINS = """
+    abs all any bool callable dict divmod enumerate filter float frozenset getattr hasattr int
+    isinstance issubclass iter len list map max min next pow range reversed round set setattr
+    slice sorted str sum super tuple type zip
+"""
+_PURE = [getattr(builtins, name) for name in _PURE_BUILTINS.split()]
+_PURE += [functools.partial, functools.reduce, dataclasses.replace, Tensor, torch.Size]
+_PURE += [torch.finfo, torch.iinfo, torch.device]
+_PURE_IDS = set(map(id, _PURE))
+_PURE_MODULES = ("seedbed", "math", "_operator", "itertools", *torch_internals.PURE_MODULES)
+# Names such as __dict__ and __globals__ lead past the walk.
+_HARMLESS_DUNDERS = ("__init__", "__name__", "__call__", "__class__")
+# In a backward pass nothing but the code itself shows that these are called.
+_LEAVES_TORCH = ("tolist", "numpy")
+_WRITTEN_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__")
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """How the walk came to an object: its name there, and the line that names it, if any does."""
+
+    name: str
+    place: str | None = None
+
+
+_Finding = tuple[str, _Origin, bool]  # a text with room for the name; whether it is unsaved state
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """A container's live content, and what that was at first."""
+
+    origin: _Origin
+    live: Collection[Any]
+    first: list[Any]  # keeping them also keeps their ids from being used again
+    names: list[str] | None = None  # of the items, if they are attributes
+    live_names: Collection[str] = ()
+    is_saved: bool = False  # in a checkpoint
+
+
+class PythonState:
+    def __init__(self, *parts: object) -> None:
+        self.is_foreign = False  # some of the code is not seedbed's own
+        self._uses: list[Uses] = []
+        self._doubts: list[_Finding] = []
+        self._seen: dict[int, object] = {}
+        self._containers: list[_Watched] = []
+        self._variables: list[tuple[_Origin, Callable[[], object], object]] = []
+        self._tensors: list[tuple[_Origin, Tensor, object]] = []
+        self._waiting: deque[tuple[object, _Origin]] = deque()
+        self.add(*parts)
+
+    def add(self, *parts: object) -> None:
+        """Watch these too, as they are now."""
+        self._waiting.extend((part, _Origin(type(part).__name__)) for part in parts)
+        while self._waiting:
+            value, origin = self._waiting.popleft()
+            if type(value) in _CONSTANTS or id(value) in self._seen:
+                continue
+            self._seen[id(value)] = value
+            if len(self._seen) > MAX_OBJECTS:
+                self._doubt("`{}` is too large to watch for changes", origin)
+                self._waiting.clear()
+            else:
+                self._visit(value, origin)
+        self._views = [watched.live for watched in self._containers]
+        self._lengths = [len(watched.first) for watched in self._containers]
+        self._ids = [id(item) for watched in self._containers for item in watched.first]
+
+    def doubts(self) -> list[Cause]:
+        return [self._cause(text, origin, unsaved) for text, origin, unsaved in self._doubts]
+
+    def names(self) -> set[str]:
+        """Every attribute and string that the foreign code spells out."""
+        return {name for uses in self._uses for name in (*uses.attributes, *uses.strings)}
+
+    def changes(self, culprit: "PythonState | None" = None) -> list[Cause]:
+        """`culprit` holds the code that may have made them, if that is more than these parts'."""
+        return [(culprit or self)._cause(*change) for change in self._changes()]
+
+    def _changes(self) -> list[_Finding]:
+        text = "`{}` changes during training"
+        found = [
+            (text, origin, True) for origin, read, first in self._variables if read() is not first
+        ]
+        found += [
+            ("the tensor `{}` is moved, frozen or given a gradient", origin, False)
+            for origin, tensor, first in self._tensors
+            if _identity(tensor) != first
+        ]
+        # All containers at once first, since this runs in every iteration.
+        ids = list(map(id, itertools.chain.from_iterable(self._views)))
+        if ids != self._ids or list(map(len, self._views)) != self._lengths:
+            found += filter(None, map(self._change_in, self._containers))
+        return found
+
+    def _change_in(self, watched: _Watched) -> _Finding | None:
+        if list(map(id, watched.live)) == list(map(id, watched.first)):
+            return None
+        origin = watched.origin
+        if watched.names is not None:
+            before = dict(zip(watched.names, map(id, watched.first), strict=True))
+            now = dict(zip(watched.live_names, map(id, watched.live), strict=True))
+            differing = (name for name in now | before if now.get(name) != before.get(name))
+            origin = _Origin(next(differing, origin.name))
+        if watched.is_saved:
+            return "`{}` is replaced by a new tensor", origin, False
+        return "`{}` changes during training", origin, True
+
+    def _cause(self, text: str, origin: _Origin, unsaved: bool) -> Cause:
+        """The place is where the name is assigned, or else where it is used."""
+        places = [uses.assigned.get(origin.name) for uses in self._uses]
+        places.append(origin.place)
+        places += [uses.attributes.get(origin.name) for uses in self._uses]
+        places += [uses.assigned.get("data") for uses in self._uses]
+        return Cause(text.format(origin.name), next(filter(None, places), None), unsaved)
+
+    def _doubt(self, text: str, origin: _Origin, unsaved: bool = False) -> None:
+        self.is_foreign = True
+        self._doubts.append((text, origin, unsaved))
+
+    def _follow(self, values: Iterable[object], origin: _Origin) -> None:
+        self._waiting.extend((value, origin) for value in values)
+
+    def _visit(self, value: Any, origin: _Origin) -> None:
+        kind = type(value)
+        if id(value) in _PURE_IDS or isinstance(value, np.number | np.bool_):
+            return
+        if kind in (Tensor, nn.Parameter):
+            self._tensors.append((origin, value, _identity(value)))
+            self._watch_attributes(vars(value), origin)
+            self._follow(torch_internals.hooks_of(value), origin)
+        elif kind in (tuple, frozenset, torch.Size):
+            self._follow(value, origin)
+        elif kind in (list, set):
+            self._watch(value, origin)
+        elif kind in (dict, OrderedDict, defaultdict):
+            self._watch(value.keys(), origin)
+            self._watch(value.values(), origin)
+            self._follow([getattr(value, "default_factory", None)], origin)
+        elif kind is types.FunctionType:
+            self._visit_function(value, origin)
+        elif kind is types.MethodType:
+            self._follow([value.__func__, value.__self__], origin)
+        elif kind is partial:
+            self._follow([value.func, value.args, value.keywords], origin)
+        elif kind in (staticmethod, classmethod):
+            self._follow([value.__func__], origin)
+        elif kind is property:
+            self._follow([value.fget, value.fset, value.fdel], origin)
+        elif kind is types.BuiltinFunctionType:
+            is_pure = is_within(value.__module__, *_PURE_MODULES)
+            if not (is_pure or torch_internals.is_tensor_operation(value)):
+                self._doubt("`{}` may do something else on each call", origin)
+        elif kind is types.ModuleType:
+            self._doubt("the module `{}` is passed around", origin)
+        elif isinstance(value, type):
+            self._visit_class(value, origin, is_called=True)
+        else:
+            self._visit_object(value, origin)
+
+    def _visit_object(self, value: Any, origin: _Origin) -> None:
+        kind = type(value)
+        is_module = isinstance(value, nn.Module)
+        is_ours = is_within(kind.__module__, "seedbed")
+        if is_ours and not (is_module or dataclasses.is_dataclass(value)):
+            return  # such as a kernel with its scratch space, which no part is handed
+        if kind is not types.SimpleNamespace and not _shows_its_state(value):
+            self._doubt(f"`{{}}` is a {kind.__name__}, which may hold state", origin, unsaved=True)
+            return
+        self.is_foreign |= not is_ours and not _is_container(value)
+        for saved in torch_internals.saved_tensors_of(value) if is_module else ():
+            self._seen[id(saved)] = saved
+            self._watch_attributes(saved, origin, is_saved=True)
+        self._watch_attributes(vars(value), origin)
+        if kind is not types.SimpleNamespace:
+            self._visit_class(kind, origin, is_called=not is_module)
+
+    def _visit_class(self, kind: type, origin: _Origin, is_called: bool) -> None:
+        """A module that exists has run its `__init__`, so what that does is of no concern."""
+        for base in kind.__mro__[:-1]:
+            if is_within(base.__module__, *_PURE_MODULES) or issubclass(base, BaseException):
+                continue
+            if base.__module__ == "builtins" or is_within(base.__module__, "torch"):
+                if not issubclass(kind, FunctionCtx):  # a custom gradient's bases hold no state
+                    self._doubt("`{}` may do something else on each call", origin)
+                continue
+            self.is_foreign = True
+            members = vars(base)
+            self._containers.append(_attributes(members, origin))
+            for name, member in members.items():
+                is_data_of_python = name.startswith("__") and not callable(member)
+                is_generated = name in _WRITTEN_BY_DATACLASS and _is_generated(base, member)
+                if not (
+                    is_data_of_python or is_generated or (name == "__init__" and not is_called)
+                ):
+                    self._waiting.append((member, _Origin(name, origin.place)))
+
+    def _visit_function(self, function: types.FunctionType, origin: _Origin) -> None:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        cells.pop("__class__", None)  # for super()
+        module = function.__globals__.get("__name__")
+        if is_within(module, *_PURE_MODULES):
+            self._follow(map(_content, cells.values()), origin)  # it may decorate a user's function
+            return
+        if is_within(module, "torch", "numpy", "random", "warnings", "logging", "os"):
+            self._doubt("`{}` may do something else on each call", origin)  # no need to read it
+            return
+        self.is_foreign = True
+        definition = _Origin(function.__name__, place_in(function.__code__, None))
+        self._follow([function.__defaults__, function.__kwdefaults__], definition)
+        self._watch_attributes(vars(function), origin)
+        self._uses.append(uses := uses_of(function))
+        for name, place in uses.imports.items():
+            self._doubt("`{}` is imported inside a function", _Origin(name, place))
+        for name, place in uses.attributes.items():
+            if name in _LEAVES_TORCH:
+                self._doubt("`{}` reads a tensor's values in Python", _Origin(name, place))
+            elif name.startswith("__") and name.endswith("__") and name not in _HARMLESS_DUNDERS:
+                self._doubt("`{}` may lead to any state", _Origin(name, place))
+        for variable in uses.variables:
+            if variable.is_global:
+                read = partial(_global, function, variable.name)
+                self._visit_variable(variable, read)
+            elif variable.name in cells:
+                self._visit_variable(variable, partial(_content, cells[variable.name]))
+
+    def _visit_variable(self, variable: Variable, read: Callable[[], object]) -> None:
+        """Of a module, only the attribute that is taken counts."""
+        origin = _Origin(variable.name, variable.place)
+        self._variables.append((origin, read, value := read()))
+        for name in variable.attributes:
+            if not isinstance(value, types.ModuleType):
+                break
+            origin = _Origin(f"{origin.name}.{name}", variable.place)
+            read = partial(getattr, value, name, None)
+            self._variables.append((origin, read, value := read()))
+        self._waiting.append((value, origin))
+
+    def _watch(self, live: Collection[Any], origin: _Origin) -> None:
+        self._containers.append(_Watched(origin, live, list(live)))
+        self._follow(live, origin)
+
+    def _watch_attributes(self, members: Any, origin: _Origin, is_saved: bool = False) -> None:
+        self._containers.append(_attributes(members, origin, is_saved))
+        self._waiting.extend((value, _Origin(name)) for name, value in members.items())
+
+
+def _attributes(members: Any, origin: _Origin, is_saved: bool = False) -> _Watched:
+    values = members.values()
+    return _Watched(origin, values, list(values), list(members), members.keys(), is_saved)
+
+
+def _identity(tensor: Tensor) -> object:
+    """What a recording relies on. A tensor's values may change."""
+    address = tensor.data_ptr() if tensor.layout == torch.strided else None
+    has_gradient = tensor.is_leaf and tensor.grad is not None
+    hooks = len([*torch_internals.hooks_of(tensor)])
+    return address, tensor.shape, tensor.requires_grad, has_gradient, hooks
+
+
+def _shows_its_state(value: object) -> bool:
+    """Whether its attributes are all that it holds. A class written in C can hide more."""
+    bases = type(value).__mro__[:-1]
+    known = all(
+        is_within(base.__module__, *_PURE_MODULES) or not is_within(base.__module__, "torch")
+        for base in bases
+    )
+    hidden = (types.WrapperDescriptorType, types.MethodDescriptorType, types.MemberDescriptorType)
+    members = (member for base in bases for member in vars(base).values())
+    return known and hasattr(value, "__dict__") and not any(isinstance(x, hidden) for x in members)
+
+
+def _is_container(value: object) -> bool:
+    """The few classes of torch that seedbed's own parts are made with."""
+    return type(value) in (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.Identity)
+
+
+def _is_generated(kind: type, member: object) -> bool:
+    code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
+    return dataclasses.is_dataclass(kind) and code is not None and code.co_filename == "<string>"
+
+
+def _global(function: types.FunctionType, name: str) -> object:
+    return function.__globals__.get(name, vars(builtins).get(name))
+
+
+def _content(cell: types.CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return None

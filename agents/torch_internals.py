@@ -1,0 +1,82 @@
+"""Everything that seedbed takes from torch's private parts, which a release of torch may move.
+
+Plain torch training needs none of it. `fused/versions.py` checks it on an untested release.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seedbed.envs.errors import UsageError
+
+try:
+    from torch.utils._python_dispatch import TorchDispatchMode
+except ImportError:
+
+    class TorchDispatchMode:  # type: ignore[no-redef]
+        def __enter__(self) -> None:
+            raise UsageError(
+                f"seedbed cannot follow the operations of torch {torch.__version__}. Train with "
+                "--fused false --cuda-graphs false."
+            )
+
+        def __exit__(self, *_: object) -> None:
+            pass
+
+
+class DispatchMode(TorchDispatchMode):
+    """Within its block, every ATen operation goes through `run`, those of a backward pass too."""
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.run(op, args, kwargs or {})
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports the compiler, which takes seconds
+
+
+def writes_to_arguments(op: Any) -> bool:
+    return op._schema.is_mutable
+
+
+def is_tensor_operation(function: Any) -> bool:
+    """True for `torch.tanh` and its kind; false for `torch.set_num_threads` and its kind."""
+    owner = function.__qualname__.partition(".")[0]
+    libraries = ("torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
+    return owner == "_VariableFunctionsClass" or function.__module__ in libraries
+
+
+# The modules of torch whose Python only computes with the tensors that it is given.
+PURE_MODULES = (
+    *("torch.nn", "torch.functional", "torch.distributions", "torch.autograd", "torch.func"),
+    *("torch._functorch", "torch._tensor", "torch._jit_internal", "torch.utils._contextlib"),
+)
+
+
+def is_transforming() -> bool:
+    """Inside torch.func's transforms, forward-mode differentiation or autocast."""
+    return (
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.is_autocast_enabled("cpu")
+    )
+
+
+def is_batched_gradient(grad: Tensor) -> bool:
+    """As `torch.autograd.grad` passes it back under `is_grads_batched`."""
+    return torch._C._functorch.is_legacy_batchedtensor(grad)
+
+
+def hooks_of(tensor: Tensor) -> Iterable[Any]:
+    """The functions given to `register_hook`."""
+    return (tensor._backward_hooks or {}).values()
+
+
+def saved_tensors_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    """The very dicts in which a module keeps its parameters and its buffers."""
+    return module._parameters, module._buffers
