@@ -22,6 +22,7 @@ class Record:
     table: pd.DataFrame  # `step`, perhaps `seconds`, and a column per metric; NaN where absent
     status: str = "finished"
     scores: Mapping[str, float] = field(default_factory=dict)  # of the whole run: eval_return
+    n_envs: int | None = None  # where another tool's log tells; seedbed's is in the arm's settings
 
     def series(self, metric: str, x: str = "step") -> tuple[np.ndarray, np.ndarray]:
         """The points where both are finite, with x rising. Points that share an x are averaged."""
