@@ -12,12 +12,15 @@ from seedbed.agents.values import FINITE, POSITIVE
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.teams import sides_of
 from seedbed.experiments.analysis.arms import Arm, Record, per_agent
+from seedbed.experiments.analysis.episode_rows import Rows, is_episode_mean, rows_of
 
 if TYPE_CHECKING:
     from seedbed.experiments.training.plan import Job
 
 _BINS = 100
 RETURNS = ("episode_return", "eval_return")  # a side of a team adds its name to these
+
+FEW_EPISODES = "too few training episodes ended; train for longer or with fewer envs"
 
 # The returns of a random and of a good policy, which normalise to 0 and 1; then the worst possible.
 KNOWN_RETURNS = {
@@ -29,20 +32,14 @@ KNOWN_RETURNS = {
 }
 
 
-def _mean_between(record: Record, column: str, start: float) -> float:
-    """The mean of the points past the share `start` of the run, by episode where that is known."""
-    steps, values, weights = _points(record, column)
-    late = steps > start * record.table["step"].max()
-    return float(np.average(values[late], weights=weights[late])) if late.any() else np.nan
-
-
-def _mean_of_curve(record: Record, column: str) -> float:
-    """The area under the curve, divided by its length.
+def _mean_of_curve(rows: Rows) -> float:
+    """The area under the curve, divided by its length. The first point reaches back to step 0.
 
     Points are first averaged within each hundredth of the run. A log of single episodes then
     scores the same as a log of their means, which weighing each episode by its length would not.
     """
-    steps, values, weights = _points(record, column)
+    points = rows.pooled()
+    steps, values, weights = points.steps, points.values, points.episodes
     if len(steps) < 2 or steps.max() <= 0:
         return float(values.mean()) if len(values) else np.nan
     bins = np.ceil(steps.clip(0) * _BINS / steps.max()).astype(np.int64)
@@ -54,34 +51,24 @@ def _mean_of_curve(record: Record, column: str) -> float:
     return float(np.average(means, weights=np.diff(ends[used], prepend=0)))
 
 
-def _largest(record: Record, column: str) -> float:
-    values = _points(record, column)[1]
+def _largest(rows: Rows) -> float:
+    values = rows.pooled().values
     return float(values.max()) if len(values) else np.nan
 
 
-def _share_of_falls(record: Record, column: str) -> float:
-    values = _points(record, column)[1]
+def _share_of_falls(rows: Rows) -> float:
+    values = rows.pooled().values
     return float((np.diff(values) < 0).mean()) if len(values) > 1 else np.nan
 
 
-def _steps_until(level: float, record: Record, column: str) -> float:
+def _steps_until(level: float, rows: Rows) -> float:
     """A run that never gets there scores its whole budget."""
-    steps, values, _ = _points(record, column)
-    return float(steps[values >= level].min(initial=record.table["step"].max()))
+    points = rows.pooled()
+    return float(points.steps[points.values >= level].min(initial=rows.last_step))
 
 
-def _points(record: Record, column: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    table = record.table
-    steps, values = (table[name].to_numpy(np.float64) for name in ("step", column))
-    weights = np.ones(len(table))
-    if column in ("episode_return", "episode_length") and "episodes" in table:
-        weights = table["episodes"].fillna(1).to_numpy(np.float64)
-    kept = np.isfinite(steps) & np.isfinite(values) & (weights > 0)
-    return steps[kept], values[kept], weights[kept]
-
-
-_SUMMARIES: dict[str, tuple[Callable[[Record, str], float], str]] = {
-    "final": (lambda record, column: _mean_between(record, column, 0.9), "{} over the last tenth"),
+_SUMMARIES: dict[str, tuple[Callable[[Rows], float], str]] = {
+    "final": (Rows.mean_of_last_tenth, "{} over the last tenth"),
     "mean": (_mean_of_curve, "mean {} over training"),
     "max": (_largest, "largest {}"),
     "falls": (_share_of_falls, "share of logged rows in which {} falls"),
@@ -162,6 +149,15 @@ class Metric:
         ]
         return np.array(values, np.float64)
 
+    def lacks_episodes(self, arm: Arm) -> bool:
+        """Whether a finished run has no score because too few of its episodes ended."""
+        column = self._parts()[1]
+        runs = [run for run in arm.records if run.status == "finished" and column in run.table]
+        if not runs or not is_episode_mean(column):
+            return False
+        score = Metric(self.name.removeprefix("log:"))._scorer(arm)
+        return any(np.isnan(score(run)) for run in runs)
+
     def check_logged(self, jobs: Iterable["Job"]) -> None:
         """Refuse, before any training, a metric that a job's runs would not have."""
         for job in jobs:
@@ -187,7 +183,7 @@ class Metric:
             inner = Metric(self.name.removeprefix("log:"))._scorer(arm)
             return lambda record: np.log10(x) if (x := inner(record)) > 0 else np.nan
         summary, column = self._parts()
-        summarize: Callable[[Record, str], float]
+        summarize: Callable[[Rows], float]
         if summary.startswith(_UNTIL):
             summarize = partial(_steps_until, FINITE.read(_UNTIL, summary.removeprefix(_UNTIL)))
         elif summary and summary not in _SUMMARIES:
@@ -197,4 +193,4 @@ class Metric:
         if column not in arm.metrics():
             short = [*_SHORT_NAMES] if "episode_return" in arm.metrics() else []
             raise unknown(f"metric in {arm.source}:", self.name, [*given, *short, *arm.metrics()])
-        return lambda record: summarize(record, column) if column in record.table else np.nan
+        return lambda run: summarize(rows_of(arm, run, column)) if column in run.table else np.nan

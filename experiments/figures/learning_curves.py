@@ -22,6 +22,7 @@ _OTHER_NAMES = {
     "multiplier": "Lagrange multiplier",
 }
 _MAX_THIN_LINES = 128
+_SHORT_SPAN = 0.85  # the caption explains a curve that spans less of training than this
 
 
 def draw_curves(
@@ -40,7 +41,9 @@ def draw_curves(
         x_label = next((arm.facts["x axis"] for arm in arms if "x axis" in arm.facts), x_label)
 
     groups, pens, rows = canvas.by_env(arms), canvas.pens(arms), []
-    alone, partial = len(pens) == 1, False
+    alone = len(pens) == 1
+    partial = pooled = False
+    shortest = 1.0
     with canvas.style():
         figure, panels = canvas.panels(len(groups))
         for axes, (env, group) in zip(panels, groups.items(), strict=True):
@@ -48,13 +51,13 @@ def draw_curves(
             for arm, curve in zip(group, curves, strict=True):
                 _draw(axes, curve, pens[arm.label], alone)
                 partial |= bool((curve.count < len(arm.records)).any())
+                pooled |= curve.is_pooled
+                shortest = min(shortest, curve.span)
                 bounds = (curve.mean - curve.half_width, curve.mean + curve.half_width)
                 points = zip(curve.x, curve.mean, *bounds, curve.count, strict=True)
                 rows += [(env, arm.label, metric, *point) for point in points]
             if not any(len(curve.x) for curve in curves):
-                if metric.startswith("log:"):
-                    raise UsageError(f"{metric[4:]} is never above 0, so it has no logarithm.")
-                axes.text(0.5, 0.5, "Nothing logged yet", ha="center", transform=axes.transAxes)
+                _explain_empty_panel(axes, curves, metric)
             for limit in _cost_limits(group) if metric == "episode_cost" else ():
                 axes.axhline(limit, color="#444444", linewidth=0.9, linestyle="dashed")
             axes.set(title=canvas.fold(env), xlabel=x_label)
@@ -70,6 +73,13 @@ def draw_curves(
             caption = ["Mean over runs; band: pointwise 95% t interval."]
             caption += ["Thin lines: single runs."] * alone
             caption += ["Faint where some runs have no data."] * partial
+        if pooled:
+            caption.append("A run's point averages at least as many episodes as it has envs.")
+        if shortest < _SHORT_SPAN:
+            caption.append(
+                f"A curve spans only {shortest:.0%} of training: elsewhere, some run had ended too "
+                "few episodes."
+            )
         caption += [f"Each run is smoothed over its last {smooth} points."] * (smooth > 1)
         caption += ["Dashed: the limit."] * bool(metric == "episode_cost" and _cost_limits(arms))
         caption += ["Values of 0 or less are left out."] * metric.startswith("log:")
@@ -80,6 +90,16 @@ def draw_curves(
 
 def default_curve(arms: Sequence[Arm]) -> str | None:
     return next((name for name in _NAMES if all(name in arm.metrics() for arm in arms)), None)
+
+
+def _explain_empty_panel(axes: Axes, curves: Sequence[Curve], metric: str) -> None:
+    if any(curve.span < 1 for curve in curves):
+        text = "Too few episodes have ended.\nTrain for longer, or with fewer envs."
+    elif metric.startswith("log:"):
+        raise UsageError(f"{metric[4:]} is never above 0, so it has no logarithm.")
+    else:
+        text = "Nothing logged yet"
+    axes.text(0.5, 0.5, text, ha="center", transform=axes.transAxes)
 
 
 def _cost_limits(arms: Sequence[Arm]) -> set[float]:

@@ -12,7 +12,7 @@ from seedbed.experiments.analysis import statistics
 from seedbed.experiments.analysis.arms import Arm, labels_of
 from seedbed.experiments.analysis.intervals import Interval, mean_interval
 from seedbed.experiments.analysis.question import Anchors, anchors_for, ask, for_env
-from seedbed.experiments.analysis.scores import Metric
+from seedbed.experiments.analysis.scores import FEW_EPISODES, Metric
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.tables import Bold, Table
 
@@ -55,9 +55,13 @@ class Scoring:
     def failures(self, arms: Sequence[Arm]) -> str:
         left_out = sum(len(arm.records) - len(self.scores(arm)) for arm in arms)
         floored = sum(len(self.scores(arm)) - arm.count("finished") for arm in arms)
-        return f" {left_out} runs have no score and are left out." * bool(left_out) + (
-            " Failed runs count at the floor score." * (floored > 0)
-        )
+        text = ""
+        if left_out:
+            text += f" {left_out} runs have no score and are left out"
+            text += f": {FEW_EPISODES}." if any(map(self.metric.lacks_episodes, arms)) else "."
+        if floored > 0:
+            text += " Failed runs count at the floor score."
+        return text
 
 
 def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:

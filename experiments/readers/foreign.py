@@ -132,7 +132,8 @@ def _read_run(files: Files) -> Log:
     scores = {name: value for log in logs for name, value in log.scores.items()}
     status = next((log.status for log in logs if log.status), None)
     table = pd.concat(tables, ignore_index=True)
-    return Log(table, env=logs[0].env, status=status, scores=scores, notes=notes)
+    n_envs = next((log.n_envs for log in logs if "episodes" in log.table), None)
+    return Log(table, env=logs[0].env, status=status, scores=scores, notes=notes, n_envs=n_envs)
 
 
 def _named(found: Sequence[Sequence[Log]], paths: Sequence[Sequence[str]]) -> list[Log]:
@@ -168,7 +169,10 @@ def _arm(label: str, env: str, logs: Sequence[Log], source: Path) -> Arm:
     for place, (log, status) in enumerate(zip(logs, _statuses(records), strict=True)):
         evaluations = records[place].series("eval_return")[1]
         last = {"eval_return": evaluations[-1]} if len(evaluations) else {}
-        records[place] = Record(log.name, log.table, log.status or status, last | dict(log.scores))
+        scores = last | dict(log.scores)
+        records[place] = Record(
+            log.name, log.table, log.status or status, scores, n_envs=log.n_envs
+        )
     count = f"{len(logs)} run{'s' * (len(logs) != 1)}"
     notes = [f"{source}: {count} of {label}" + f" on {env}" * (env != UNKNOWN_ENV) + "."]
     notes += dict.fromkeys(note for log in logs for note in log.notes)

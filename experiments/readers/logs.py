@@ -20,6 +20,7 @@ class Log:
     scores: Mapping[str, float] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    n_envs: int | None = None  # that stepped together, if the table counts their `episodes`
 
 
 def in_our_terms(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

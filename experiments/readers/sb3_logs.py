@@ -55,7 +55,8 @@ def monitor_log(sheets: Sequence[Sheet]) -> Log:
     }
     table = pd.DataFrame({name: column.to_numpy() for name, column in columns.items()})
     notes = ["The training return is that of each episode in the monitor files."]
-    return Log(table, env=env, notes=notes + [note for sheet in sheets for note in sheet.notes])
+    notes += [note for sheet in sheets for note in sheet.notes]
+    return Log(table.assign(episodes=1.0), env=env, notes=notes, n_envs=len(sheets))
 
 
 def read_evaluations(file: Path) -> Log:

@@ -1,0 +1,102 @@
+"""Keep the episodes that end first from standing for all of them.
+
+A run's envs start together, and a row averages the episodes that have ended. So the first rows
+hold only the shortest episodes, and under a time limit the same happens before each later wave.
+The rule: rows are left out until the run has ended as many episodes as it has envs. After that,
+rows are pooled until each point holds that many.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from seedbed.experiments.analysis.arms import Arm, Record
+
+_EPISODE_MEANS = ("episode_return", "episode_length", "episode_success", "episode_cost")
+
+
+def is_episode_mean(column: str) -> bool:
+    return column in _EPISODE_MEANS or column.startswith("episode_return_")  # a side of a team
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows in which one run logs one column. Each array is [row], in the order of steps."""
+
+    steps: np.ndarray
+    seconds: np.ndarray
+    values: np.ndarray
+    episodes: np.ndarray  # that each value is the mean of; 1 where that is not known
+    n_envs: int  # 1 where it is not known, or the column is not about episodes
+    last_step: float  # of the whole run
+
+    def pooled(self) -> "Rows":
+        """The points of the run's curve. Episodes left over at the end join the last one."""
+        if self.n_envs == 1:
+            return self
+        rows = self._without_first_to_end()
+        ends_a_step = np.diff(rows.steps, append=np.inf) > 0
+        lasts, held = [], 0.0
+        for row, count in enumerate(rows.episodes.tolist()):
+            held += count
+            if held >= self.n_envs and ends_a_step[row]:
+                lasts.append(row)
+                held = 0.0
+        if not lasts:
+            return rows._take(slice(0))
+        lasts[-1] = len(rows.steps) - 1
+        firsts = [0, *(last + 1 for last in lasts[:-1])]
+        episodes = np.add.reduceat(rows.episodes, firsts)
+        sums = np.add.reduceat(rows.values * rows.episodes, firsts)
+        return replace(rows._take(np.array(lasts)), values=sums / episodes, episodes=episodes)
+
+    def mean_of_last_tenth(self) -> float:
+        """By episode. It reaches further back if that tenth has fewer episodes than envs."""
+        rows = self._without_first_to_end()
+        late = rows.steps > 0.9 * self.last_step
+        if not late.any() or rows.episodes.sum() < self.n_envs:
+            return np.nan
+        episodes_from_here = rows.episodes[::-1].cumsum()[::-1]
+        late |= rows.steps >= rows.steps[episodes_from_here >= self.n_envs][-1]
+        return float(np.average(rows.values[late], weights=rows.episodes[late]))
+
+    def _without_first_to_end(self) -> "Rows":
+        enough = self.episodes.cumsum() >= self.n_envs
+        return self._take(self.steps >= self.steps[enough].min(initial=np.inf))
+
+    def _take(self, index: np.ndarray | slice) -> "Rows":
+        return replace(
+            self,
+            steps=self.steps[index],
+            seconds=self.seconds[index],
+            values=self.values[index],
+            episodes=self.episodes[index],
+        )
+
+
+def train_return(
+    logged: Sequence[tuple[float, float, float]], n_envs: int, last_step: int
+) -> float | None:
+    """For summary.json, from each row's (step, mean return, episodes)."""
+    steps, returns, episodes = np.array(logged, np.float64).reshape(-1, 3).T
+    seconds = np.full(len(steps), np.nan)
+    mean = Rows(steps, seconds, returns, episodes, n_envs, last_step).mean_of_last_tenth()
+    return None if np.isnan(mean) else mean
+
+
+def rows_of(arm: "Arm", record: "Record", column: str) -> Rows:
+    table = record.table.reindex(columns=["step", "seconds", column, "episodes"])
+    steps, seconds, values, episodes = table.to_numpy(np.float64).T
+    logged = np.isfinite(steps) & np.isfinite(values)
+    n_envs = record.n_envs or arm.settings.get("n_envs", 1)
+    # Another tool's own running mean may stand beside a log of episodes, and has no counts.
+    is_uncounted = "episodes" in record.table and np.isnan(episodes[logged]).all()
+    if is_uncounted or not is_episode_mean(column):
+        n_envs, episodes = 1, np.ones(len(steps))
+    episodes = np.nan_to_num(episodes, nan=1.0)
+    rows = Rows(steps, seconds, values, episodes, n_envs, record.table["step"].max())
+    kept = np.flatnonzero(logged & (episodes > 0))
+    return rows._take(kept[steps[kept].argsort(kind="stable")])
