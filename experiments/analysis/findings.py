@@ -10,6 +10,7 @@ from seedbed.experiments.analysis import statistics, verdicts
 from seedbed.experiments.analysis.arms import CONVENTION, UNKNOWN_ENV, Arm, short_name
 from seedbed.experiments.analysis.intervals import Interval
 from seedbed.experiments.analysis.question import Question, anchors_for, for_env
+from seedbed.experiments.analysis.scores import FEW_EPISODES
 
 ALL_ENVS = "all (normalised IQM)"
 _OPPOSITES = {verdicts.SUPPORTED, verdicts.CONTRADICTED}
@@ -216,6 +217,8 @@ def _obstacle(question: Question, pairs: Sequence[_Pair], fewest: int) -> str | 
                 # Leaving them out would flatter the arm.
                 failed = arm.count("finished") < len(arm.records)
                 remedy = "; finish them or declare a floor score" if failed else ""
+                if question.metric.lacks_episodes(arm):
+                    remedy = f": {FEW_EPISODES}"
                 return f"{lacking} of {arm.label}'s {len(scores)} runs have no score{remedy}"
     if fewest < verdicts.MIN_SEEDS:
         return f"each arm needs at least {verdicts.MIN_SEEDS} seeds, and one has {fewest}"
