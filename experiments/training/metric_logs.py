@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.analysis.episode_rows import train_return
 from seedbed.experiments.files import folder_name, write_atomically
 from seedbed.experiments.run_folder import run_name
 from seedbed.experiments.training.plan import Run
@@ -65,9 +66,8 @@ class MetricLogs:
     def finish(self, run: Run, steps: int, eval_return: float) -> float | None:
         """Log the evaluation, and return the mean training return over the last tenth."""
         log_scalars(self._tensorboard(run), steps, {"eval_return": eval_return})
-        late = [row for row in self._returns.pop(run.number, []) if row[0] > 0.9 * steps]
-        count = sum(episodes for *_, episodes in late)
-        return sum(mean * episodes for _, mean, episodes in late) / count if count else None
+        logged = self._returns.pop(run.number, [])
+        return train_return(logged, run.settings.n_envs, steps)
 
     def tidy(self, last_steps: Mapping[int, int]) -> dict[str, dict[int, list[dict[str, float]]]]:
         """Sort the rows by run, as workers deliver them in no fixed order, and drop a cut line.

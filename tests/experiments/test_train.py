@@ -49,6 +49,8 @@ def test_the_command_learns_and_leaves_a_complete_folder(capsys):
         assert 60_000 <= run["steps"] == rows.step.max() < 60_000 + 4096
         assert rows.step.is_monotonic_increasing and run["eval_return"] > 150
         tail = rows[rows.step > 0.9 * run["steps"]]
+        while tail.episodes.sum() < manifest["settings"]["n_envs"]:
+            tail = rows[-len(tail) - 1 :]
         mean = (tail.episode_return * tail.episodes).sum() / tail.episodes.sum()
         assert run["train_return"] == pytest.approx(mean)
 
