@@ -1,6 +1,7 @@
 """The leaderboard's page: every single-agent algorithm on classic control."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from seedbed.experiments.analysis.arms import Arm, labels_of
@@ -29,10 +30,27 @@ the others' std of 1. `cppo` and `ppo-lagrangian` need goals and costs.
 Intervals are not corrected for their number: to test a pair, run for instance
 
     seedbed compare baseline:spo baseline:ppo --metric auc
+
+The runs ship with seedbed, so this writes the page and its figures again, without training:
+
+    seedbed bench leaderboard --from-baselines --out results
 """
 
 
 def leaderboard_page(arms: Sequence[Arm], command: str, out: Path | None) -> str:
+    """Of freshly trained runs. With `out`, they are also packed there as baselines."""
+    if out:
+        write_atomically(out / baselines.FILE.name, baselines.pack(arms))
+    return _page(arms, command, out)
+
+
+def page_from_baselines(out: Path | None) -> str:
+    stored = baselines.read_baseline(f"{baselines.PREFIX}all")
+    arms = [replace(arm, label=arm.label.removeprefix(baselines.PREFIX)) for arm in stored]
+    return _page(arms, str(arms[0].command), out)
+
+
+def _page(arms: Sequence[Arm], command: str, out: Path | None) -> str:
     area, final = (Scoring.read(arms, metric, None, None) for metric in ("auc", "eval_return"))
     parts = [f"# Leaderboard\n\n    {command}\n", _METHOD]
     for scoring in (area, final):
@@ -48,7 +66,6 @@ def leaderboard_page(arms: Sequence[Arm], command: str, out: Path | None) -> str
         for name, drawing in drawings.items():
             drawing.save(out / f"leaderboard-{name}.png")
             parts.append(f"![{name.title()}](leaderboard-{name}.png)\n")
-        write_atomically(out / baselines.FILE.name, baselines.pack(arms))
     return "\n".join(parts)
 
 

@@ -22,6 +22,7 @@ Run the speed suites on a quiet machine.
 examples:
   seedbed bench --steps 50k --repeats 1
   seedbed bench learning --out results
+  seedbed bench leaderboard --from-baselines --out results
 """
 
 import sys
@@ -60,6 +61,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--repeats", metavar="N", help="rounds of a speed suite (default: 3)")
     add("--rejax-python", metavar="PATH", help="the Python of an environment that has rejax")
     add("--benchmarl-python", metavar="PATH", help="likewise, for BenchMARL")
+    add(
+        "--from-baselines",
+        action="store_true",
+        help="for the leaderboard: train nothing, and use the runs that ship with seedbed",
+    )
     add("--out", type=Path, metavar="DIR", help="also write the page and its numbers here")
     add("--runs", type=Path, default="runs", metavar="DIR", help="for run folders (default: runs)")
 
@@ -80,13 +86,19 @@ def run(arguments: Namespace) -> None:
         raise UsageError("--repeats is for the speed suites.")
     if "seeds" in given and suite in ("scale", "million"):
         raise UsageError(f"The suite {suite} chooses its own numbers of seeds.")
+    if arguments.from_baselines and (suite != "leaderboard" or given):
+        raise UsageError("--from-baselines is for the leaderboard, with its own seeds and steps.")
     sizes = _DEFAULTS[suite] | given
     command = f"seedbed bench {suite}" + "".join(f" --{k} {v}" for k, v in given.items())
     say, report = partial(print, file=sys.stderr), None
     if out:
         make_folder(out)
 
-    if suite == "learning":
+    if arguments.from_baselines:
+        from seedbed.experiments.benchmarks.leaderboard import page_from_baselines
+
+        page = page_from_baselines(out)
+    elif suite == "learning":
         from seedbed.experiments.benchmarks.learning import learning_page
 
         page = learning_page(sizes["seeds"], sizes.get("steps"), command, out, say)
