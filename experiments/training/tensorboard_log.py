@@ -5,8 +5,11 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
+from seedbed.experiments.tensorboard_internals import internal
+
+# Looked up now, so that a TensorBoard that lacks them is refused before training starts.
+Event = internal("Event")
+RecordWriter = internal("RecordWriter")
 
 # Any other column is logged as train/<name>.
 TAGS = {
