@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import east_asian_width
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -15,6 +16,7 @@ from matplotlib.lines import Line2D
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, labels_of
+from seedbed.experiments.figures.fonts import fonts_for
 from seedbed.experiments.figures.saving import NUMBERS_SIGN, refuse_unless_ours
 from seedbed.experiments.figures.tables import Table, one_line
 from seedbed.experiments.files import write_atomically
@@ -46,7 +48,7 @@ class Drawing:
 
     def image(self, suffix: str) -> bytes:
         file = io.BytesIO()
-        with style():
+        with style(), fonts_for(self.figure) as settings, matplotlib.rc_context(settings):
             self.figure.savefig(file, format=suffix[1:], dpi=150, metadata=_NO_DATES[suffix])
         return file.getvalue()
 
@@ -111,10 +113,15 @@ def add_legend(figure: Figure, arms: Sequence[Arm]) -> None:
     for label, pen in pens(arms).items():
         lines.append(Line2D([], [], **pen))
         names.append(fold(f"{label} ({run_counts([a for a in arms if a.label == label])})", 60))
-    longest = max(len(line) for name in names for line in name.splitlines())
+    longest = max(_width(line) for name in names for line in name.splitlines())
     columns = max(1, min(len(names), int(figure.get_figwidth() * 14 / (longest + 8))))
     figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(names) // columns))
     figure.legend(lines, names, loc="outside upper center", ncols=columns)
+
+
+def _width(text: str) -> int:
+    """In Latin letters. A Chinese, Japanese or Korean character takes two."""
+    return sum(2 if east_asian_width(character) in "WF" else 1 for character in text)
 
 
 def add_caption(figure: Figure, text: str) -> None:
