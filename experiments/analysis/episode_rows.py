@@ -93,10 +93,13 @@ def rows_of(arm: "Arm", record: "Record", column: str) -> Rows:
     logged = np.isfinite(steps) & np.isfinite(values)
     n_envs = record.n_envs or arm.settings.get("n_envs", 1)
     # Another tool's own running mean may stand beside a log of episodes, and has no counts.
-    is_uncounted = "episodes" in record.table and np.isnan(episodes[logged]).all()
+    # Its column `episodes` may also number them from 0.
+    is_uncounted = "episodes" in record.table and (
+        np.isnan(episodes[logged]).all() or (episodes[logged] <= 0).any()
+    )
     if is_uncounted or not is_episode_mean(column):
         n_envs, episodes = 1, np.ones(len(steps))
     episodes = np.nan_to_num(episodes, nan=1.0)
     rows = Rows(steps, seconds, values, episodes, n_envs, record.table["step"].max())
-    kept = np.flatnonzero(logged & (episodes > 0))
+    kept = np.flatnonzero(logged)
     return rows._take(kept[steps[kept].argsort(kind="stable")])

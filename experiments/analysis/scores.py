@@ -170,6 +170,21 @@ class Metric:
     def known_returns(self, arm: Arm) -> tuple[float, float, float] | None:
         return KNOWN_RETURNS.get(arm.env_title) if self.is_return else None
 
+    def _not_logged(self, arm: Arm, given: Sequence[str]) -> UsageError:
+        summary, column = self._parts()
+        if summary and self.name not in _SHORT_NAMES and arm.metrics():
+            return unknown(f"metric to follow {summary}: in {arm.source}:", column, arm.metrics())
+        short = [*_SHORT_NAMES] if "episode_return" in arm.metrics() else []
+        choices = [*given, *short, *arm.metrics()]
+        return unknown(f"metric in {arm.source}:", self.name, dict.fromkeys(choices))
+
+    def names_a_score(self, arm: Arm) -> bool:
+        """Whether this is one number for each of the arm's runs, and no column that it logs."""
+        name = self.name.removeprefix("log:")
+        summary, column = self._parts()
+        is_given = any(name in run.scores for run in arm.records)
+        return name not in arm.metrics() and (is_given or bool(summary and column in arm.metrics()))
+
     def _parts(self) -> tuple[str, str]:
         name = self.name.removeprefix("log:")
         summary, _, column = _SHORT_NAMES.get(name, name).rpartition(":")
@@ -191,6 +206,5 @@ class Metric:
         else:
             summarize = _SUMMARIES[summary or "final"][0]
         if column not in arm.metrics():
-            short = [*_SHORT_NAMES] if "episode_return" in arm.metrics() else []
-            raise unknown(f"metric in {arm.source}:", self.name, [*given, *short, *arm.metrics()])
+            raise self._not_logged(arm, given)
         return lambda run: summarize(rows_of(arm, run, column)) if column in run.table else np.nan

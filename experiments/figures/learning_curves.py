@@ -11,6 +11,7 @@ from seedbed.agents.values import COUNT
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import CONVENTION, Arm, per_agent
 from seedbed.experiments.analysis.curves import Curve, curve_of
+from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.tables import Table
 
@@ -18,6 +19,7 @@ _AXES = {"steps": ("step", "Env steps per run"), "time": ("seconds", "Wall time 
 _NAMES = {"episode_return": "Training return", "eval_return": "Evaluation return"}
 _OTHER_NAMES = {
     "episode_success": "Success rate in training",
+    "eval_success": "Success rate in evaluation",
     "episode_cost": "Cost of a training episode",
     "multiplier": "Lagrange multiplier",
 }
@@ -34,6 +36,11 @@ def draw_curves(
         raise unknown("x axis", x, _AXES)
     (column, x_label), smooth = _AXES[x], COUNT.read("smooth", smooth)
     for arm in arms:
+        if arm.metrics() and Metric(metric).names_a_score(arm):
+            raise UsageError(
+                f"{metric} is one score for each run of {arm.source}, not a curve. Draw it with "
+                f"--kind intervals, or choose a curve: {', '.join(arm.metrics())}."
+            )
         arm.require(metric.removeprefix("log:"))
         if not any(column in record.table for record in arm.records):
             raise UsageError(f"{arm.source} does not record {x_label.lower()}.")

@@ -9,11 +9,19 @@ import numpy as np
 import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.experiments.readers.columns import KEY_NAMES, KNOWN, STEP_NAMES, first_of, simplify
-from seedbed.experiments.readers.logs import Log, in_our_terms
+from seedbed.experiments.readers.columns import (
+    KEY_NAMES,
+    KNOWN,
+    LABELS,
+    STEP_NAMES,
+    first_of,
+    listed,
+    simplify,
+)
+from seedbed.experiments.readers.logs import Log, in_our_terms, timed_from_its_start
 from seedbed.experiments.readers.run_names import split_names
-from seedbed.experiments.readers.sb3_logs import is_monitor, monitor_log
-from seedbed.experiments.readers.spreadsheet import read_sheet
+from seedbed.experiments.readers.sb3_logs import monitor_log
+from seedbed.experiments.readers.spreadsheet import is_monitor, read_sheet
 from seedbed.experiments.run_folder import STATUSES
 
 MAX_RUNS = 10_000
@@ -25,7 +33,7 @@ _WANDB_WARNING = f"The x axis is {_WANDB_STEP}, not env steps; export against gl
 def read_csv_logs(file: Path) -> list[Log]:
     sheet = read_sheet(file)
     table = sheet.table
-    if is_monitor(sheet):
+    if is_monitor(table):
         logs = [monitor_log([sheet])]
     elif table.empty:
         raise UsageError(f"{file} has a header but no rows.")
@@ -33,7 +41,7 @@ def read_csv_logs(file: Path) -> list[Log]:
         logs = _wandb_chart(file, table)
     else:
         logs = _plain(file, table)
-    return [replace(log, notes=[*log.notes, *sheet.notes]) for log in logs]
+    return [timed_from_its_start(replace(log, notes=[*log.notes, *sheet.notes])) for log in logs]
 
 
 def _plain(file: Path, table: pd.DataFrame) -> list[Log]:
@@ -42,15 +50,22 @@ def _plain(file: Path, table: pd.DataFrame) -> list[Log]:
     metrics = [name for name in table if name != step and table[name].dtype.kind in "iuf"]
     if not metrics:
         raise UsageError(f"{file} has no column of numbers to read as a metric.")
+    dropped = []
+    # seedbed's own metrics.csv has both run and seed, which say the same.
+    spare = [n for n in table if simplify(n) in LABELS - {"seed"} and n not in keys.values()]
+    if spare:
+        dropped.append(f"Runs are told apart by {listed(keys.values())}, not by {listed(spare)}.")
     for name in filter(None, (step, *keys.values())):
         if (empty := table[name].isna() & table[metrics].notna().any(axis=1)).any():
-            if name == step and simplify(step) == "global_step":
-                continue  # W&B's history has rows that were logged without it
+            if name == step and (simplify(step) == "global_step" or "_step" in table):
+                # W&B's history has rows that were logged without it.
+                dropped.append(f"Rows without {step!r} are left out.")
+                continue
             raise UsageError(f"{file}, line {empty.idxmax()}: the column {name!r} is empty.")
     table = table.dropna(subset=[name for name in (step, *keys.values()) if name])
     labels = {role: _one_spelling(table[name]) for role, name in keys.items()}
     if step is None:
-        return _scores_only(file, table[metrics], labels)
+        return [replace(log, notes=dropped) for log in _scores_only(file, table[metrics], labels)]
     if (odd := (table[step] % 1 != 0) | (table[step] < 0)).any():
         raise UsageError(f"{file}, line {odd.idxmax()}: {step!r} must be a whole number of steps.")
 
@@ -58,19 +73,19 @@ def _plain(file: Path, table: pd.DataFrame) -> list[Log]:
     if "run" not in keys and all(re.search(r"(seed|run)\W?_?\d+$", simplify(m)) for m in metrics):
         columns = {name: {"step": steps, "episode_return": table[name]} for name in metrics}
         return [
-            Log(pd.DataFrame(data), name, arm or None, env)
+            Log(pd.DataFrame(data), name, arm or None, env, notes=dropped)
             for (name, data), (arm, env) in zip(
                 columns.items(), split_names([[name] for name in columns]), strict=True
             )
         ]
     _refuse_hidden_groups(file, table, [step, *keys.values()])
     data, notes = in_our_terms(table[[name for name in metrics if name != "step"]])
-    if len(metrics) == 1 and not {"episode_return", "eval_return"} & set(data):
-        notes = [f"The training return is {metrics[0]!r}."]
+    if len(metrics) == 1 and not {"episode_return", "eval_return", "seconds"} & set(data):
+        notes.append(f"The training return is {metrics[0]!r}.")
         data["episode_return"] = data.iloc[:, 0]
     data["step"] = steps
     facts = {"x axis": _WANDB_STEP} if step == "_step" else {}
-    template = Log(data, facts=facts, notes=notes + [_WANDB_WARNING] * bool(facts))
+    template = Log(data, facts=facts, notes=notes + dropped + [_WANDB_WARNING] * bool(facts))
 
     logs = []
     for found, rows in _groups(file, data, labels):
@@ -172,7 +187,7 @@ def _wandb_chart(file: Path, table: pd.DataFrame) -> list[Log]:
     """The first column is x. Then come `<run> - <metric>` and its __MIN and __MAX."""
     x, notes = table.columns[0], []
     runs: dict[str, dict[str, pd.Series]] = {}
-    for name in table.columns[1:]:
+    for name in table.iloc[:, 1:].select_dtypes("number"):
         run, _, metric = name.rpartition(" - ")
         if metric.upper().endswith("__MIN"):
             if name[:-5] in table and (table[name] < table[name[:-5]]).any():

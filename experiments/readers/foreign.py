@@ -13,27 +13,21 @@ from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, Record
 from seedbed.experiments.figures.saving import NUMBERS_SIGN
 from seedbed.experiments.readers.csv_logs import read_csv_logs
 from seedbed.experiments.readers.logs import Log
-from seedbed.experiments.readers.run_names import split_names
+from seedbed.experiments.readers.run_files import (
+    DESPITE_NAME,
+    FORMATS,
+    Files,
+    evaluation_words,
+    format_of,
+    sort_into_runs,
+)
+from seedbed.experiments.readers.run_names import split_names, usual_parts
 from seedbed.experiments.readers.sb3_logs import read_evaluations, read_monitors
+from seedbed.experiments.readers.tensorboard_logs import read_events
 
-# Where a run has several, a metric comes from the first that has it.
-FORMATS = ("monitor", "progress", "evaluations", "tensorboard", "csv")
+MAX_LABELS = 100  # of arms, and of envs
+MAX_ARMS = 1_000  # on all envs together
 _SHORT = 0.8  # a run with less than this share of the longest one's steps did not finish
-
-Files = Mapping[str, Sequence[Path]]  # by format
-
-
-def format_of(file: Path) -> str | None:
-    name = file.name.lower()
-    if name.startswith((".", "~$")):
-        return None
-    if name.endswith("monitor.csv"):
-        return "monitor"
-    if name == "progress.csv":
-        return "progress"
-    if "tfevents" in name:
-        return "tensorboard"
-    return {".npz": "evaluations", ".csv": "csv", ".tsv": "csv"}.get(file.suffix.lower())
 
 
 def read_foreign(path: Path, files: Sequence[Path], only: str | None) -> list[Arm]:
@@ -44,6 +38,8 @@ def read_foreign(path: Path, files: Sequence[Path], only: str | None) -> list[Ar
         logs = _read_folder(path, files, only)
     elif (kind := format_of(path) or "csv") in ("csv", "monitor", "progress"):
         logs = read_csv_logs(path)
+        if kind == "monitor" and evaluation_words(Path(path.name)):
+            logs[0] = replace(logs[0], notes=[*logs[0].notes, DESPITE_NAME])
     else:
         logs = [_read_run({kind: [path]})]
 
@@ -54,6 +50,13 @@ def read_foreign(path: Path, files: Sequence[Path], only: str | None) -> list[Ar
     for log in logs:
         groups[log.arm or "", log.env or UNKNOWN_ENV].append(log)
     labels = {arm for arm, _ in groups}
+    for what, count, limit in (
+        ("arms", len(labels), MAX_LABELS),
+        ("envs", len({env for _, env in groups}), MAX_LABELS),
+        ("pairs of arm and env", len(groups), MAX_ARMS),
+    ):
+        if count > limit:
+            raise UsageError(f"{path} holds {count:,} {what}, and the limit is {limit:,}.")
     own_labels = len(labels) > 1 or not path.is_dir()
     return [
         _arm(arm if arm and own_labels else title, env, members, path)
@@ -69,36 +72,25 @@ def _read_folder(root: Path, files: Sequence[Path], only: str | None) -> list[Lo
     if not by_format:
         raise UsageError(
             f"{root} holds no {only or 'results that seedbed can read'}"
-            + (" files." if only else ": no run folder, CSV, .npz or TensorBoard file.")
+            + (
+                " files."
+                if only
+                else ": no run folder, CSV, progress.txt, .npz or TensorBoard file."
+            )
         )
     if by_format.keys() == {"csv"}:
         paths = [file.relative_to(root).with_suffix("").parts for file in by_format["csv"]]
-        return _named([read_csv_logs(file) for file in by_format["csv"]], paths)
+        return _named([read_csv_logs(file) for file in by_format["csv"]], paths, paths)
 
-    # A run is an outermost folder with such files. Other kinds of file below it belong to it.
-    runs: dict[Path, dict[str, list[Path]]] = {}
-    kinds = [kind for kind in FORMATS if kind in by_format and kind != "csv"]
-    members = sorted(((f, k) for k in kinds for f in by_format[k]), key=lambda x: len(x[0].parts))
-    for file, kind in members:
-        folder = next((above for above in file.parents if above in runs), file.parent)
-        found = runs.setdefault(folder, defaultdict(list))[kind]
-        if found and (found[0].parent != file.parent or kind in ("progress", "evaluations")):
-            raise UsageError(
-                f"Cannot tell whether {found[0]} and {file} are one run or two. "
-                "Give each run a folder of its own, or choose other files with --format."
-            )
-        found.append(file)
-    if not set.intersection(*(set(found) for found in runs.values())):
-        raise UsageError(
-            f"The folders in {root} hold different kinds of file, and may be the same runs twice. "
-            f"Choose one kind with --format: {', '.join(kinds)}."
-        )
-    paths = [folder.relative_to(root).parts or (root.resolve().name,) for folder in sorted(runs)]
-    logs = _named([[_read_run(runs[folder])] for folder in sorted(runs)], paths)
+    runs, notes = sort_into_runs(root, by_format)
+    paths = [folder.relative_to(root).parts or (root.resolve().name,) for folder in runs]
+    usual = [usual_parts(*pair) for pair in zip(runs, paths, strict=True)]
+    logs = _named([[_read_run(found)] for found in runs.values()], paths, usual)
     if unread := by_format["csv"]:
-        note = f"Plain CSV files such as {unread[0]} are not read; --format csv reads only those."
-        logs[0] = replace(logs[0], notes=[*logs[0].notes, note])
-    return logs
+        notes.append(
+            f"Plain CSV files such as {unread[0]} are not read; --format csv reads only those."
+        )
+    return [replace(logs[0], notes=[*logs[0].notes, *notes]), *logs[1:]]
 
 
 def is_our_table(file: Path) -> bool:
@@ -110,34 +102,58 @@ def is_our_table(file: Path) -> bool:
 
 
 def _read_run(files: Files) -> Log:
-    logs: list[Log] = []
+    logs: dict[str, Log] = {}
+    notes = []
     for kind in (kind for kind in FORMATS if kind in files):
         if kind == "monitor":
-            logs.append(read_monitors(files[kind]))
+            logs[kind] = read_monitors(files[kind])
         elif kind == "progress":
-            logs += read_csv_logs(files[kind][0])[:1]
+            logs[kind], *others = read_csv_logs(files[kind][0])
+            if others:
+                raise UsageError(f"{files[kind][0]} holds several runs. Name that file itself.")
         elif kind == "evaluations":
-            logs.append(read_evaluations(files[kind][0]))
-        elif not logs or "progress" not in files:  # it would only repeat progress.csv, slowly
-            from seedbed.experiments.readers.tensorboard_logs import read_events
+            logs[kind] = read_evaluations(files[kind][0])
+        elif "progress" in files:  # it would mostly repeat that file, slowly
+            notes.append("TensorBoard files beside a progress file need --format tensorboard.")
+        else:
+            logs[kind] = read_events(files[kind])
+    notes += _on_unlike_lengths(logs)
 
-            logs.append(read_events(files[kind]))
-    tables, notes, taken = [], [], set()
-    for log in logs:
+    tables, taken, of_files = [], set(), []
+    for log in logs.values():
         new = [name for name in log.table if name not in taken]
         tables.append(log.table[new])
         repeats = "episode_return" in taken
-        notes += [note for note in log.notes if not (repeats and "training return" in note)]
+        of_files += [note for note in log.notes if not (repeats and "training return" in note)]
         taken |= set(new) - {"step", "seconds"}
-    scores = {name: value for log in logs for name, value in log.scores.items()}
-    status = next((log.status for log in logs if log.status), None)
-    table = pd.concat(tables, ignore_index=True)
-    n_envs = next((log.n_envs for log in logs if "episodes" in log.table), None)
-    return Log(table, env=logs[0].env, status=status, scores=scores, notes=notes, n_envs=n_envs)
+    found = list(logs.values())
+    return Log(
+        pd.concat(tables, ignore_index=True),
+        env=found[0].env,
+        status=next((log.status for log in found if log.status), None),
+        scores={name: value for log in found for name, value in log.scores.items()},
+        notes=of_files + notes,
+        n_envs=next((log.n_envs for log in found if "episodes" in log.table), None),
+    )
 
 
-def _named(found: Sequence[Sequence[Log]], paths: Sequence[Sequence[str]]) -> list[Log]:
-    """What a log does not say of itself is taken from its path."""
+def _on_unlike_lengths(logs: Mapping[str, Log]) -> list[str]:
+    """An evaluation env's monitor need not say so in its name, but it counts far fewer steps."""
+    if "monitor" not in logs:
+        return []
+    return [
+        f"The monitor files count far fewer steps than the {kind} file. If they are an "
+        f"evaluation env's, use --format {kind}."
+        for kind in ("progress", "tensorboard")
+        if kind in logs
+        and logs["monitor"].table["step"].max() < _SHORT * logs[kind].table["step"].max()
+    ]
+
+
+def _named(
+    found: Sequence[Sequence[Log]], paths: Sequence[Sequence[str]], usual: Sequence[Sequence[str]]
+) -> list[Log]:
+    """A log is named by its path. What it does not say of itself is guessed from `usual`."""
     return [
         replace(
             log,
@@ -145,7 +161,7 @@ def _named(found: Sequence[Sequence[Log]], paths: Sequence[Sequence[str]]) -> li
             arm=log.arm or arm,
             env=log.env or env,
         )
-        for logs, parts, (arm, env) in zip(found, paths, split_names(paths), strict=True)
+        for logs, parts, (arm, env) in zip(found, paths, split_names(usual), strict=True)
         for log in logs
     ]
 
@@ -164,12 +180,17 @@ def _statuses(records: Sequence[Record]) -> list[str]:
     return np.select([stopped, silent], ["interrupted", "diverged"], "finished").tolist()
 
 
+def _last_evaluation(record: Record) -> dict[str, float]:
+    curves = {name: record.series(name)[1] for name in ("eval_return", "eval_success")}
+    if not len(curves["eval_return"]):
+        return {}
+    return {name: values[-1] for name, values in curves.items() if len(values)}
+
+
 def _arm(label: str, env: str, logs: Sequence[Log], source: Path) -> Arm:
     records = [Record(log.name, log.table) for log in logs]
     for place, (log, status) in enumerate(zip(logs, _statuses(records), strict=True)):
-        evaluations = records[place].series("eval_return")[1]
-        last = {"eval_return": evaluations[-1]} if len(evaluations) else {}
-        scores = last | dict(log.scores)
+        scores = _last_evaluation(records[place]) | dict(log.scores)
         records[place] = Record(
             log.name, log.table, log.status or status, scores, n_envs=log.n_envs
         )

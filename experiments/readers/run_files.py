@@ -1,0 +1,139 @@
+"""Which files of another tool's folder belong to which run."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from seedbed.envs.errors import UsageError
+
+# Where a run has several, a metric comes from the first that has it.
+FORMATS = ("monitor", "progress", "evaluations", "tensorboard", "csv")
+
+# The words by which people tell an evaluation env's files from those of training.
+_EVALUATION = {
+    *("eval", "evals", "evaluate", "evaluation", "evaluations"),
+    *("test", "testing", "val", "valid", "validation"),
+}
+_NEUTRAL = {"train", "training", "env", "envs", "monitor", "monitors", "log", "logs"}
+
+DESPITE_NAME = "Monitor files whose path suggests evaluation are read as training."
+
+Files = Mapping[str, Sequence[Path]]  # by format
+
+
+def format_of(file: Path) -> str | None:
+    name = file.name.lower()
+    if name.startswith((".", "~$")):
+        return None
+    if name.endswith("monitor.csv"):
+        return "monitor"
+    if name == "progress.csv" or (name == "progress.txt" and _is_spinning_up(file)):
+        return "progress"
+    if "tfevents" in name:
+        return "tensorboard"
+    return {".npz": "evaluations", ".csv": "csv", ".tsv": "csv"}.get(file.suffix.lower())
+
+
+def _is_spinning_up(file: Path) -> bool:
+    """Anybody's notes may be called progress.txt, but it keeps a config.json beside its own."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return b"TotalEnvInteracts" in stream.read(2**16) or file.with_name("config.json").exists()
+
+
+def sort_into_runs(root: Path, by_format: Files) -> tuple[dict[Path, Files], list[str]]:
+    """Each run's files by its folder, and notes on those that are left out.
+
+    A run is an outermost folder with such files. Other kinds of file below it belong to it.
+    """
+    kinds = [kind for kind in FORMATS if kind in by_format and kind != "csv"]
+    twins = _training_twins(root, {kind: by_format[kind] for kind in kinds})
+    monitors = by_format.get("monitor", [])
+    left_out = [file for file in monitors if file in twins]
+    members = [
+        (twins.get(file, file).parent, file, kind)
+        for kind in kinds
+        for file in by_format[kind]
+        if kind != "monitor" or file not in twins
+    ]
+
+    runs: dict[Path, dict[str, list[Path]]] = {}
+    for home, file, kind in sorted(members, key=lambda member: len(member[0].parts)):
+        folder = next((above for above in (home, *home.parents) if above in runs), home)
+        found = runs.setdefault(folder, defaultdict(list))[kind]
+        if found and (found[0].parent != file.parent or kind in ("progress", "evaluations")):
+            raise UsageError(
+                f"Cannot tell whether {found[0]} and {file} are one run or two. "
+                "Give each run a folder of its own, or choose other files with --format."
+            )
+        if found and kind == "monitor" and _without_env(found[0]) != _without_env(file):
+            raise UsageError(
+                f"Cannot tell whether {found[0]} and {file} are both training envs of one run. "
+                "If they are, let their names differ only in a number, as 0.monitor.csv and "
+                "1.monitor.csv. Otherwise put eval in the name of an evaluation's file, and give "
+                "each run a folder of its own."
+            )
+        found.append(file)
+    if not set.intersection(*(set(found) for found in runs.values())):
+        raise UsageError(
+            f"The folders in {root} hold different kinds of file, and may be the same runs twice. "
+            f"Choose one kind with --format: {', '.join(kinds)}."
+        )
+    notes = []
+    if left_out:
+        notes.append(
+            f"Monitor files of evaluation, such as {left_out[0]}, are left out of the training "
+            "curve."
+        )
+    if any(evaluation_words(file.relative_to(root)) for file in monitors if file not in twins):
+        notes.append(DESPITE_NAME)
+    return dict(sorted(runs.items())), notes
+
+
+def _training_twins(root: Path, by_format: Files) -> dict[Path, Path]:
+    """For each file of an evaluation, a file of the training that it belongs to.
+
+    Their folders differ at most in words such as train and eval, and its path has more of the
+    latter. So an experiment that is merely called test is not taken for an evaluation.
+    """
+
+    def role(file: Path) -> tuple[str, ...]:
+        return _without_role(file.parent.relative_to(root))
+
+    def suspicion(file: Path) -> int:
+        return evaluation_words(file.relative_to(root))
+
+    logs = [file for kind, files in by_format.items() if kind != "evaluations" for file in files]
+    training = {role(file): file for file in sorted(logs, key=suspicion, reverse=True)}
+    # A folder with a progress file is a run of its own, whatever it is called.
+    progress = {file.parent: file for file in by_format.get("progress", [])}
+    twins = {}
+    for file in (*by_format.get("monitor", []), *by_format.get("evaluations", [])):
+        twin = progress.get(file.parent) or training.get(role(file))
+        if twin and suspicion(twin) < suspicion(file):
+            twins[file] = twin
+    return twins
+
+
+def evaluation_words(path: Path) -> int:
+    return sum(word in _EVALUATION for part in path.parts for word in _words(part))
+
+
+def _without_role(folder: Path) -> tuple[str, ...]:
+    """The same for one run's folders of training and evaluation, as run1/train and run1/eval."""
+    words = (word for part in folder.parts for word in _words(part))
+    return tuple(word for word in words if word not in _EVALUATION and word not in _NEUTRAL)
+
+
+def _without_env(monitor: Path) -> str:
+    """The same for the monitors of one run's envs. A number after seed or run is no env's."""
+    name = monitor.name.lower()
+    return re.sub(r"((?:seed|run|trial)[\s_=-]?\d+)|\d+", lambda found: found[1] or "#", name)
+
+
+def _words(name: str) -> list[str]:
+    """Of EvalEnv_0.monitor.csv: eval, env, 0, monitor and csv."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?=monitor)", " ", name)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
