@@ -114,7 +114,7 @@ def _refuse_if_too_wide(file: Path, content: bytes, header: list[str]) -> None:
             f"{file} has a column name of {longest:,} characters, and the limit is {_MAX_NAME}."
         )
     # Each cell that is written takes at least the byte of its delimiter.
-    lines = content.count(b"\n") + content.count(b"\r") - content.count(b"\r\n")
+    lines = max(content.count(b"\n"), content.count(b"\r"))
     if lines * len(header) > len(content) + _MAX_ABSENT_CELLS:
         raise UsageError(
             f"{file} has {len(header):,} columns, but its {lines:,} lines lack more than the limit "
