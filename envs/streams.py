@@ -28,6 +28,12 @@ def skipping(purpose: str, count: int) -> str:
     return f"{purpose}+{count}" if count else purpose
 
 
+def could_reach(seed: int, purpose: str, position: int) -> bool:
+    """Whether this seed's stream gets to the position. Another's does so 1 time in 65,536."""
+    draws = (position - stream_key(seed, purpose)) * pow(_STRIDE, -1, 2**64) % 2**64
+    return draws < 2**48
+
+
 def _wrapped(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
