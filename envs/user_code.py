@@ -1,10 +1,11 @@
-"""Load the object that `file.py:name` or `package.module:name` points at."""
+"""Load the object that `file.py:name` or `package.module:name` points at, as the files now are."""
 
-import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator
+import traceback
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -13,8 +14,27 @@ from typing import Any
 import cloudpickle
 
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.imported_text import text_run_by
+from seedbed.envs.user_files import (
+    KNOWN,
+    Loader,
+    Modules,
+    digest,
+    file_of,
+    is_users,
+    locate,
+    reached_from,
+    registration_of,
+    reread,
+    text_of,
+    text_on_disk,
+    watching_imports,
+)
 
-_FILES: dict[str, list[Path]] = {}  # by module
+PRIVATE = "_seedbed_user_"  # starts the module name of a file, so that it cannot shadow a package
+
+_ADDED_FOLDERS: list[str] = []  # to sys.path
+_is_training = False
 
 
 def is_import_path(text: str) -> bool:
@@ -27,26 +47,82 @@ def absolute(path: str) -> str:
 
 
 def load_object(path: str) -> Any:
-    module, name = _load(path)
+    where, _, name = path.rpartition(":")
+    if path.endswith(".py"):
+        raise UsageError(f"Say what to take from the file, as in {path}:NAME.")
+    module = _load_file(Path(where)) if where.endswith(".py") else load_module(where)
+    if not hasattr(module, name):
+        raise unknown(f"name in {where}:", name, [n for n in vars(module) if n[0] != "_"])
     return getattr(module, name)
 
 
-def code_hashes(path: str) -> dict[str, str]:
-    """By file name, a hash of the user's file and of their modules that it imported."""
-    files = _FILES[_load(path)[0].__name__]
-    return {file.name: hashlib.sha256(file.read_bytes()).hexdigest()[:16] for file in files}
+def load_module(name: str) -> ModuleType:
+    """Import a module, which may lie in the working folder."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{name!r} is neither a module nor a file that ends in .py.")
+    _refresh(roots_of(name))
+    try:
+        with importing():
+            return importlib.import_module(name)
+    except ImportError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise UsageError(f"There is no module named {name!r}.") from None
+        raise UsageError(f"Cannot import {name!r}: {error}.") from None
+
+
+def load_env_id(env_id: str) -> None:
+    """Import the module in `module:Env-v0`, and the user's module that the id's class is in."""
+    module, _, plain_id = env_id.rpartition(":")
+    if module:
+        load_module(module)
+    entry_point = getattr(registration_of(plain_id), "entry_point", None)
+    if isinstance(entry_point, str) and locate(home := entry_point.partition(":")[0]):
+        load_module(home)
+
+
+def roots_of(where: str) -> Modules:
+    """The files that `file.py` or `package.module` stands for. What lies beside them can import."""
+    if where.endswith(".py"):
+        file = Path(where).resolve()
+        _allow_imports_from(file.parent)
+        return {file: PRIVATE + digest(bytes(file))}
+    _allow_imports_from(Path.cwd())
+    return locate(where, installed_too=True)
 
 
 @contextmanager
-def by_value() -> Iterator[None]:
-    """Within the block, pickles hold the code of the user's modules and not just their names."""
-    files, before = (
-        {f for own in _FILES.values() for f in own},
-        cloudpickle.list_registry_pickle_by_value(),
-    )
-    modules = [m for m in list(sys.modules.values()) if isinstance(m, ModuleType)]
-    own = [m for m in modules if Path(vars(m).get("__file__") or "") in files]
-    own = [module for module in own if module.__name__ not in before]
+def importing() -> Iterator[None]:
+    """Within the block, whatever a user's file raises as it is imported becomes one message."""
+    try:
+        with watching_imports(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Overriding environment")  # when imported again
+            yield
+    except (Exception, SystemExit) as error:
+        # seedbed may have taken the import's error for another mistake.
+        for suspect in (error, error.__context__ if isinstance(error, UsageError) else None):
+            if suspect and (places := _places_in_import(suspect)):
+                raise UsageError(_describe(suspect, *places[-1])) from suspect
+        raise
+
+
+@contextmanager
+def training() -> Iterator[None]:
+    """Within the block, an edit of a file does not reach the code that runs."""
+    global _is_training
+    before, _is_training = _is_training, True
+    try:
+        with watching_imports():
+            yield
+    finally:
+        _is_training = before
+
+
+@contextmanager
+def by_value(files: Iterable[Path]) -> Iterator[None]:
+    """Within the block, pickles hold the code of these files' modules and not just their names."""
+    files, before = set(files), cloudpickle.list_registry_pickle_by_value()
+    own = [module for module in list(sys.modules.values()) if files and file_of(module) in files]
+    own = [m for m in dict.fromkeys(own) if m.__name__ in sys.modules.keys() - before]
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -56,52 +132,21 @@ def by_value() -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _own_files(modules: list[ModuleType]) -> list[Path]:
-    files = (vars(m).get("__file__") for m in modules if not m.__name__.startswith("seedbed"))
-    installed = (sys.prefix, sys.base_prefix)
-    found = [f for f in files if f and "site-packages" not in f and not f.startswith(installed)]
-    return sorted({Path(file) for file in found if Path(file).is_file()})
-
-
-def _load(path: str) -> tuple[ModuleType, str]:
-    where, _, name = path.rpartition(":")
-    if path.endswith(".py"):
-        raise UsageError(f"Say what to take from the file, as in {path}:NAME.")
-    before = set(sys.modules)
-    module = _load_file(Path(where)) if where.endswith(".py") else _load_module(where)
-    imported = [m for n, m in sys.modules.items() if n not in before and isinstance(m, ModuleType)]
-    _FILES.setdefault(module.__name__, _own_files([module, *imported]))
-    if not hasattr(module, name):
-        raise unknown(f"name in {where}:", name, [n for n in vars(module) if n[0] != "_"])
-    return module, name
-
-
-def _load_module(name: str) -> ModuleType:
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise UsageError(f"{name!r} is neither a module nor a file that ends in .py.")
-    _allow_imports_from(Path.cwd())
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # one of the module's own imports failed, and the traceback shows which
-        raise UsageError(f"There is no module named {name!r}.") from None
-
-
 def _load_file(file: Path) -> ModuleType:
     if not file.is_file():
         raise UsageError(f"There is no file {file}.")
-    file = file.resolve()
-    # A private name cannot shadow a package, and an edited file counts as a new module.
-    digest = hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:8]
-    name = f"_seedbed_user_{digest}"
+    roots = roots_of(str(file))
+    _refresh(roots)
+    [(path, name)] = roots.items()
+    if not _is_training:
+        _refuse_shadowed(path, reached_from(roots))
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, file)
+        spec = importlib.util.spec_from_file_location(name, path, loader=Loader(name, str(path)))
         assert spec and spec.loader
-        _allow_imports_from(file.parent)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
+            with importing():
+                spec.loader.exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise
@@ -109,6 +154,71 @@ def _load_file(file: Path) -> ModuleType:
     return sys.modules[name]
 
 
+def _refuse_shadowed(root: Path, modules: Modules) -> None:
+    """The script's folder and PYTHONPATH come first, so they can hide a file beside the root."""
+    for file, name in modules.items():
+        beside = root.with_name(f"{name}.py")
+        if beside != root and beside.is_file() and text_on_disk(beside) != text_of(file):
+            raise UsageError(
+                f"`import {name}` would give {file}, not {beside}. Rename one of the two."
+            )
+
+
+def _refresh(roots: Modules) -> None:
+    """Have Python import again whatever these files need that is not as it is on disk."""
+    if _is_training:
+        return
+    outdated = set()
+    for file, name in reread(roots).items():
+        module = sys.modules.get(name)
+        loaded = file_of(module)
+        if loaded and (loaded != file or text_run_by(vars(module)) != text_of(file)):
+            outdated.add(loaded)
+    if outdated:
+        _forget(outdated)
+
+
+def _forget(outdated: set[Path]) -> None:
+    """Drop these files' modules, all that import them, and the whole package of each."""
+    loaded = {name: file_of(module) for name, module in list(sys.modules.items())}
+    reach = {
+        name: reached_from({file: name}).keys() | {file}
+        for name, file in loaded.items()
+        if file and file in KNOWN.texts.keys() | outdated and name != "__main__"
+    }
+    needed = {name.partition(".")[0] for name, files in reach.items() if outdated & files}
+    names = {name for name in loaded if name.partition(".")[0] in needed}
+    for name in names:
+        del sys.modules[name]
+    if others := {file for name in names if (file := loaded[name])} - outdated:
+        _forget(outdated | others)
+
+
+def _places_in_import(error: BaseException) -> list[tuple[Path, int]]:
+    """The user's files and lines that led to the error. Empty unless one was being imported."""
+    frames = [(f.filename, f.lineno, f.name) for f in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append((error.filename, error.lineno, "<module>"))
+    own = [frame for frame in frames if is_users(frame[0]) and Path(frame[0]).is_file()]
+    if not any(function == "<module>" for *_, function in own):
+        return []
+    return [(Path(file).resolve(), line or 1) for file, line, _ in own]
+
+
+def _describe(error: BaseException, file: Path, number: int) -> str:
+    text = error.msg if isinstance(error, SyntaxError) else str(error)
+    cause = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    if isinstance(error, SystemExit):
+        cause = 'It exits when imported. Put its script under `if __name__ == "__main__":`'
+    line = b"".join(text_of(file).splitlines()[number - 1 : number]).decode("utf-8-sig", "replace")
+    shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+    return f"{shown}, line {number}: {cause}\n    {line.strip()}".rstrip()
+
+
 def _allow_imports_from(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+    """After installed packages, so that it hides none, but before the folders of earlier files."""
+    if str(folder) in sys.path and str(folder) not in _ADDED_FOLDERS:
+        return
+    others = [added for added in _ADDED_FOLDERS if added != str(folder) and added in sys.path]
+    _ADDED_FOLDERS[:] = [str(folder), *others]
+    sys.path[:] = [*(entry for entry in sys.path if entry not in _ADDED_FOLDERS), *_ADDED_FOLDERS]

@@ -9,6 +9,7 @@ from typing import Any
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, labels_of
 from seedbed.experiments.analysis.findings import Finding, answer
+from seedbed.experiments.analysis.mixes import mixes_in
 from seedbed.experiments.analysis.question import LEVEL, ask
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.analysis.verdicts import all_of
@@ -26,8 +27,12 @@ from seedbed.experiments.readers.sources import notes_of, read_sources
 class Comparison:
     """What `compare` returns. Print it for the table."""
 
-    def __init__(self, findings: Sequence[Finding], notes: Sequence[str]) -> None:
-        self._findings, self._notes = findings, notes
+    def __init__(
+        self, findings: Sequence[Finding], notes: Sequence[str], mixes: Sequence[str]
+    ) -> None:
+        self._findings = findings
+        self._notes = notes
+        self._mixes = mixes
 
     @property
     def verdict(self) -> str | None:
@@ -41,10 +46,14 @@ class Comparison:
 
     def save_table(self, path: str | PathLike[str]) -> None:
         """Write the table as Markdown, CSV or LaTeX, by the file's ending."""
-        save_table(Path(path), verdict_table(self._findings), verdict_numbers(self._findings))
+        table = verdict_table(self._findings)
+        table = replace(table, caption=" ".join([table.caption, *self._mixes]))
+        save_table(Path(path), table, verdict_numbers(self._findings))
 
     def __repr__(self) -> str:
-        return "\n".join([verdict_text(self._findings), *map(one_line, self._notes)])
+        said = {warning for finding in self._findings for warning in finding.warnings}
+        notes = [one_line(note) for note in self._notes if note not in said]
+        return "\n".join([verdict_text(self._findings), *notes])
 
 
 def compare(
@@ -61,6 +70,7 @@ def compare(
     arms: Sequence[str] = (),
     labels: Sequence[str] = (),
     format: str | None = None,
+    accept_mixed_code: bool = False,
 ) -> Comparison:
     """Test the first arm against each of the others. docs/statistics.md has the method.
 
@@ -80,13 +90,16 @@ def compare(
         arms: which arms to use, and in which order.
         labels: a name for each source.
         format: which files to read in another tool's folder.
+        accept_mixed_code: give a verdict though your code changed between the runs.
     """
     found = read_sources(sources, labels, arms, format)
     if len(labels_of(found)) == 1 and len(sources) > 1 and not labels:  # on unlike envs
         found = [replace(arm, label=f"{arm.label} ({Path(arm.source).name})") for arm in found]
     options = {"test": test, "margin": margin, "floor": floor, "anchors": anchors}
     options |= {"lower_is_better": lower_is_better, "paired": paired, "each_env": each_env}
-    return Comparison(first_against_the_rest(found, metric, level, options), notes_of(found))
+    options["accept_mixed_code"] = accept_mixed_code
+    findings = first_against_the_rest(found, metric, level, options)
+    return Comparison(findings, notes_of(found), [mix.text for mix in mixes_in(found)])
 
 
 def first_against_the_rest(

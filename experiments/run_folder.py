@@ -26,6 +26,7 @@ _MANIFEST = {
     "runs": list,
 }
 _SUMMARY = {"steps_per_second": _NUMBER | None, "training_seconds": _NUMBER, "runs": list}
+_WRITTEN = {"rows": int, "checkpoints": list}
 _PLANNED = {"run": int, "seed": int, "settings": dict}
 _OUTCOME = _PLANNED | {
     "status": str,
@@ -79,6 +80,11 @@ class RunFolder:
             checked(
                 summary_file, sides["eval_returns"], dict.fromkeys(sides["eval_returns"], _SCORE)
             )
+        written = checked(summary_file, {"written": {}} | self.summary, {"written": dict})[
+            "written"
+        ]
+        for entry in checked(summary_file, written, dict.fromkeys(written, dict)).values():
+            checked(summary_file, entry, {k: kind for k, kind in _WRITTEN.items() if k in entry})
         if odd := {run["status"] for run in self.runs} - set(STATUSES):
             raise UsageError(f"{summary_file} is damaged: {min(odd)!r} is not a status.")
 
@@ -88,6 +94,10 @@ class RunFolder:
         for run in self.runs:
             variants.setdefault(name_values(run["settings"]), []).append(run)
         return variants
+
+    def written(self, run: Mapping[str, Any]) -> dict[str, Any]:
+        """The count of a run's `rows` and the digests of its `checkpoints`, if recorded."""
+        return self.summary.get("written", {}).get(str(run["run"]), {})
 
     def spaces(self) -> Spaces:
         try:

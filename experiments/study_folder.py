@@ -6,6 +6,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.code_history import Version, history_of, versions_in
+from seedbed.experiments.files import read_json
 from seedbed.experiments.run_folder import RunFolder, checked, read_versioned
 
 FORMAT_VERSION = 1
@@ -38,6 +40,24 @@ class Cell:
             r["seed"]: r for r in RunFolder(root / self.folder).runs if r["status"] != "interrupted"
         }
         return {seed: ended[seed] for seed in self.seeds if seed in ended}
+
+    def code(self, root: Path) -> dict[int, list[Version]]:
+        """By seed, the versions of the user's files that its run was trained with."""
+        if self.library == SB3:
+            files = {seed: self.sb3_run(root, seed) / "result.json" for seed in self.outcomes(root)}
+            return {seed: _sb3_code(file) for seed, file in files.items()}
+        if not (root / self.folder / "run.json").exists():
+            return {}
+        folder = RunFolder(root / self.folder)
+        history = history_of(folder)
+        return {r["seed"]: history[r["run"]] for r in folder.runs if r["seed"] in self.seeds}
+
+
+def _sb3_code(file: Path) -> list[Version]:
+    try:
+        return versions_in(read_json(file), {})
+    except AttributeError:
+        raise UsageError(f"{file} is damaged in its record of code.") from None
 
 
 def read_index(root: Path) -> tuple[dict[str, Any], list[Cell]]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.experiments.code_history import Version
 
 UNKNOWN_ENV = "unnamed env"
 CONVENTION = "reward convention"  # a fact of teams only
@@ -51,7 +52,9 @@ class Arm:
     settings: Mapping[str, Any] = field(default_factory=dict)
     command: str | None = None
     study: tuple[str, str] | None = None  # the name and text of the file that declared it
-    notes: Sequence[str] = ()  # how a foreign file was understood
+    notes: Sequence[str] = ()  # how a foreign file was understood, or what is amiss in a folder
+    # By a record's name, the versions of the user's files that trained it.
+    code: Mapping[str, Sequence[Version]] = field(default_factory=dict)
 
     @property
     def env_title(self) -> str:

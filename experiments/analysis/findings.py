@@ -9,6 +9,7 @@ from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis import statistics, verdicts
 from seedbed.experiments.analysis.arms import CONVENTION, UNKNOWN_ENV, Arm, short_name
 from seedbed.experiments.analysis.intervals import Interval
+from seedbed.experiments.analysis.mixes import ACCEPT, Mix, mixes_in
 from seedbed.experiments.analysis.question import Question, anchors_for, for_env
 
 ALL_ENVS = "all (normalised IQM)"
@@ -129,17 +130,20 @@ def _aggregates(question: Question, pairs: Sequence[_Pair]) -> bool:
 def _finding(
     question: Question, arms: Sequence[Arm], pairs: Sequence[_Pair], level: float
 ) -> Finding:
-    rows = [_row(question, [pair], level) for pair in pairs]
-    warnings = [warning for pair in pairs for warning in _mismatches(pair)]
+    used = [arm for pair in pairs for arm in (pair.a, pair.b) if arm]
+    mixes = mixes_in(used)
+    unaccepted = () if question.accept_mixed_code else mixes
+    rows = [_row(question, [pair], level, unaccepted) for pair in pairs]
+    warnings = [mix.text for mix in mixes]
+    warnings += [warning for pair in pairs for warning in _mismatches(pair)]
     if _aggregates(question, pairs):
-        whole = _row(question, pairs, level)
+        whole = _row(question, pairs, level, unaccepted)
         if against := [r.env for r in rows if {r.verdict, whole.verdict} == _OPPOSITES]:
             warnings.append(f'"{question}" has the opposite verdict on {" and ".join(against)}.')
         rows.append(whole)
     elif len(pairs) > 1 and not question.each_env and pairs[0].b and question.metric.is_return:
         lacking = ", ".join(pair.env for pair in pairs if not pair.anchors)
         warnings.append(f"No anchors for {lacking}, so the claim must hold on each env.")
-    used = [arm for pair in pairs for arm in (pair.a, pair.b) if arm]
     for arm in arms:
         if arm.label in (question.a, question.b) and not any(arm is other for other in used):
             warnings.append(
@@ -148,7 +152,7 @@ def _finding(
     return Finding(question, question.metric.title(used), level, rows, warnings)
 
 
-def _row(question: Question, pairs: Sequence[_Pair], level: float) -> Row:
+def _row(question: Question, pairs: Sequence[_Pair], level: float, mixes: Sequence[Mix]) -> Row:
     """One env in its own units, or several envs normalised."""
     several, together = len(pairs) > 1, question.paired or pairs[0].b is None
     a, b, margins = [], [], []
@@ -180,7 +184,7 @@ def _row(question: Question, pairs: Sequence[_Pair], level: float) -> Row:
     interval, chance = difference.interval, statistics.probability_of_improvement(first, second)
     row = replace(row, difference=interval, probability_of_improvement=chance)
 
-    if reason := _obstacle(question, pairs, fewest):
+    if reason := _mixed_code(pairs, mixes) or _obstacle(question, pairs, fewest):
         return replace(row, reason=reason)
     if not 0 < interval.high - interval.low < np.inf:
         return replace(row, reason="the scores do not vary; at a ceiling, use the metric auc")
@@ -220,6 +224,17 @@ def _obstacle(question: Question, pairs: Sequence[_Pair], fewest: int) -> str | 
     if fewest < verdicts.MIN_SEEDS:
         return f"each arm needs at least {verdicts.MIN_SEEDS} seeds, and one has {fewest}"
     return None
+
+
+def _mixed_code(pairs: Sequence[_Pair], mixes: Sequence[Mix]) -> str | None:
+    arms = [arm for pair in pairs for arm in (pair.a, pair.b)]
+    files = dict.fromkeys(mix.version.title for mix in mixes if any(map(mix.involves, arms)))
+    if not files:
+        return None
+    return (
+        f"the runs mix versions of {' and '.join(files)}; train them again, or accept that "
+        f"with {ACCEPT}"
+    )
 
 
 def _mismatches(pair: _Pair) -> list[str]:

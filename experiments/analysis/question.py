@@ -31,6 +31,7 @@ class Question:
     paired: bool = False
     each_env: bool = False  # ask for the claim on every env, not on their aggregate
     envs: tuple[str, ...] = ()  # ask on these alone
+    accept_mixed_code: bool = False  # give a verdict though runs differ in the user's code
 
     def __str__(self) -> str:
         if not isinstance(self.b, str) and self.test == "beats":
@@ -66,6 +67,7 @@ def ask(
     lower_is_better: Any = False,
     paired: Any = False,
     each_env: Any = False,
+    accept_mixed_code: Any = False,
 ) -> Question:
     if not isinstance(test, str) or test not in TESTS:
         raise unknown("test", test, TESTS)
@@ -80,6 +82,7 @@ def ask(
         SWITCH.read("lower_is_better", lower_is_better),
         SWITCH.read("paired", paired),
         SWITCH.read("each_env", each_env),
+        accept_mixed_code=SWITCH.read("accept_mixed_code", accept_mixed_code),
     )
 
 

@@ -11,12 +11,15 @@ from typing import Any
 from seedbed.agents.settings import ELSEWHERE, Settings
 from seedbed.agents.values import FINITE, POSITIVE, SWITCH
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.user_files import is_users
 from seedbed.experiments.analysis.question import LEVEL, Question, ask
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.analysis.verdicts import TESTS
 from seedbed.experiments.files import plain
 from seedbed.experiments.studies.study import KEYS, Study, plan_study, schema_of
 from seedbed.experiments.studies.toml_file import check_keys, check_names, read_toml, take, within
+from seedbed.experiments.training.code import describe_code
+from seedbed.experiments.training.plan import Job
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.toml"))}
 WEIGHT_TESTS = ("same-weights", "different-weights")
@@ -61,9 +64,7 @@ class Claim:
             settings = {k: v for k, v in asdict(job.runs[0].settings).items() if v != usual.get(k)}
             env = (job.env.name, dict(job.env.kwargs), job.env.backend)
             settings |= {"start_from": job.start_from} if job.start_from else {}
-            cells.append(
-                (cell.arm, cell.library, job.algorithm_source, env, settings, dict(job.code))
-            )
+            cells.append((cell.arm, cell.library, job.algorithm_source, env, settings, _code(job)))
         return _hash(cells)
 
     @property
@@ -139,6 +140,13 @@ def _read_check(table: dict[str, Any], study: Study) -> Check:
     question = replace(ask(a, b, metric, **table), envs=tuple(only))
     question.check_envs(envs)
     return Check(says, question, decides)
+
+
+def _code(job: Job) -> dict[str, str]:
+    """The hashes of the user's files by name, and those that a file of the same name hides."""
+    by_name = describe_code(job.code)["code"]
+    own = [x for code in job.code.values() for f, x in code.digests.items() if is_users(str(f))]
+    return by_name | {digest: digest for digest in own if digest not in by_name.values()}
 
 
 def _hash(value: Any) -> str:

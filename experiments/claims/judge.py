@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm
 from seedbed.experiments.analysis.findings import Finding, answer
+from seedbed.experiments.analysis.mixes import mixes_in
 from seedbed.experiments.analysis.question import Question, for_env
 from seedbed.experiments.analysis.verdicts import all_of
 from seedbed.experiments.claims import identity
@@ -17,24 +19,43 @@ from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.figures.verdict_tables import finding_as_data, verdict_table
 from seedbed.experiments.files import plain, to_json, write_atomically
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
+from seedbed.experiments.run_checkpoints import check_latest
+from seedbed.experiments.run_folder import RunFolder
+from seedbed.experiments.study_folder import SB3, Cell
 from seedbed.experiments.training.manifest import describe_software
 
 FORMAT_VERSION = 1
 
 
 def judge(
-    claim: Claim, runs: Path, out: Path, command: str, device: str, quick: bool
+    claim: Claim,
+    runs: Path,
+    out: Path,
+    command: str,
+    device: str,
+    quick: bool,
+    accept_mixed_code: bool = False,
 ) -> dict[str, Any]:
     """Write the results into `out`, and return the content of verdict.json."""
     arms, cells = read_study_folder(runs), [cell for cell, _ in claim.study.cells]
     questions = [check.asks for check in claim.checks if isinstance(check.asks, Question)]
-    asked = [(question, list(filter(question.concerns, arms))) for question in questions]
+    asked = [
+        (replace(question, accept_mixed_code=accept_mixed_code), [*filter(question.concerns, arms)])
+        for question in questions
+    ]
     findings = answer(asked, claim.level) if questions else []
     identities = [check.asks for check in claim.checks if isinstance(check.asks, Identity)]
+    for pair in identities:
+        _check_weights(runs, [cell for cell in cells if cell.arm in (pair.a, pair.b)])
     gaps = [(pair, identity.weight_gaps(pair, runs, cells)) for pair in identities]
 
-    answers = {id(finding.question): _as_data(finding) for finding in findings}
-    answers |= {id(pair): identity.identity_as_data(pair, found) for pair, found in gaps}
+    answers = {id(q): _as_data(finding) for q, finding in zip(questions, findings, strict=True)}
+    for pair, found in gaps:
+        answers[id(pair)] = identity.identity_as_data(pair, found)
+        if mixes := mixes_in([arm for arm in arms if arm.label in (pair.a, pair.b)]):
+            answers[id(pair)]["warnings"] = [mix.text for mix in mixes]
+            if not accept_mixed_code:
+                answers[id(pair)]["verdict"] = None
     checks = [{"says": c.says, "decides": c.decides, **answers[id(c.asks)]} for c in claim.checks]
     for check in checks if quick else ():
         check["verdict"] = None
@@ -69,6 +90,14 @@ def judge(
     }
     write_atomically(out / "verdict.json", to_json(result))
     return plain(result)
+
+
+def _check_weights(runs: Path, cells: Sequence[Cell]) -> None:
+    for cell in (cell for cell in cells if cell.library != SB3):
+        folder = RunFolder(runs / cell.folder)
+        for run in cell.outcomes(runs).values():
+            if run["status"] == "finished":
+                check_latest(folder, run)
 
 
 def _as_data(finding: Finding) -> dict[str, Any]:

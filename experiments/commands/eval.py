@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.analysis.intervals import mean_interval
     from seedbed.experiments.figures.tables import Table
     from seedbed.experiments.files import to_json
-    from seedbed.experiments.result import network_of
+    from seedbed.experiments.result import network_of, warn_of_faults
     from seedbed.experiments.run_folder import RunFolder
     from seedbed.experiments.training.machines import read_device
     from seedbed.experiments.training.resuming import env_of
@@ -50,6 +50,7 @@ def run(arguments: Namespace) -> None:
         backend = "auto"  # whichever of the two suits this device
     network = network_of(folder, arguments.algorithm)
     with env_of(folder, arguments.env, kwargs, backend, device) as env:
+        warn_of_faults(folder)
         results = evaluate_folder(folder, env, changes, device, arguments.random, network)
     if arguments.json:
         arms = [arm | {"mean": vars(arm["mean"])} for arm in results]

@@ -129,10 +129,16 @@ def add_question(parser: ArgumentParser) -> None:
     add("--lower-is-better", action="store_true", help="for a metric such as a loss")
     add("--paired", action="store_true", help="compare the arms seed by seed")
     add("--each-env", action="store_true", help="require the claim on every env, not on the whole")
+    add_accept_mixed_code(parser)
+
+
+def add_accept_mixed_code(parser: ArgumentParser) -> None:
+    help = "give a verdict though your code changed between the runs"
+    parser.add_argument("--accept-mixed-code", action="store_true", help=help)
 
 
 def read_question(arguments: Namespace) -> dict[str, Any]:
-    switches = ("test", "lower_is_better", "paired", "each_env")
+    switches = ("test", "lower_is_better", "paired", "each_env", "accept_mixed_code")
     question = {name: getattr(arguments, name) for name in switches}
     return question | {n: by_env(getattr(arguments, n)) for n in ("margin", "floor", "anchors")}
 

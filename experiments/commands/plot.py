@@ -9,6 +9,7 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
@@ -33,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from seedbed.experiments.analysis.mixes import mixes_in
     from seedbed.experiments.figures import score_plots
     from seedbed.experiments.figures.learning_curves import draw_curves
     from seedbed.experiments.figures.saving import save_table
@@ -48,10 +50,13 @@ def run(arguments: Namespace) -> None:
         )
     if arguments.kind == "distances":
         from seedbed.experiments.figures.distance_map import draw_distances
+        from seedbed.experiments.result import warn_of_faults
+        from seedbed.experiments.run_folder import RunFolder
 
         if len(arguments.sources) > 1 or arguments.table:
             raise UsageError("A map of distances is of one run folder, and has no --table.")
         draw_distances(Path(arguments.sources[0])).save(arguments.out)
+        warn_of_faults(RunFolder(Path(arguments.sources[0])))
         return print(f"Wrote {files[0]}, {files[1]}")
     arms = read_sources(arguments.sources, arguments.labels, arguments.arms, arguments.format)
     floors, anchors = options.by_env(arguments.floor), options.by_env(arguments.anchors)
@@ -65,8 +70,10 @@ def run(arguments: Namespace) -> None:
         drawing = draw(arms, scoring)
     drawing.save(arguments.out)
     if arguments.table:
-        tables = (score_plots.score_table(arms, scoring), score_plots.score_numbers(arms, scoring))
-        save_table(arguments.table, *tables)
+        table = score_plots.score_table(arms, scoring)
+        caption = " ".join([table.caption, *(mix.text for mix in mixes_in(arms))])
+        numbers = score_plots.score_numbers(arms, scoring)
+        save_table(arguments.table, replace(table, caption=caption), numbers)
     for note in notes_of(arms):
         print(one_line(note))
     print("Wrote " + ", ".join(str(file) for file in (*files, arguments.table) if file))

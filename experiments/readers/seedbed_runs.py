@@ -1,54 +1,120 @@
 """A run folder as arms: one for each swept value."""
 
-import io
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import pandas as pd
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import CONVENTION, Arm, Record
-from seedbed.experiments.files import read_limited
+from seedbed.experiments.analysis.mixes import name_seeds
+from seedbed.experiments.code_history import ORIGIN, Version, choice_of, history_of
+from seedbed.experiments.readers.own_csv import read_own_csv
 from seedbed.experiments.run_folder import SIGNAL_SCORES, RunFolder
 
-MAX_BYTES = 2**32  # above what the most runs that a folder may hold write by default
+METRICS, TIMES = "metrics.csv", "times.csv"
+_SIMULATORS = ("gymnasium", "mujoco", "ale-py", "pettingzoo", "mpe2", "vmas", "gymnasium-robotics")
+_NEEDED = {
+    METRICS: ("run", "seed", "step", "episode_return", "episodes"),
+    TIMES: ("run", "step", "seconds"),
+}
 
 
-def read_metrics(folder: Path) -> pd.DataFrame:
-    """metrics.csv, with the wall time of each row as `seconds`."""
-    metrics = read_own_csv(folder / "metrics.csv", ("run", "seed", "step", "episode_return"))
-    if not (folder / "times.csv").exists():
-        return metrics
-    times = read_own_csv(folder / "times.csv", ("run", "step", "seconds"))
-    return metrics.merge(times, how="left", on=["run", "step"])
+def read_rows(folder: RunFolder, name: str) -> pd.DataFrame:
+    """metrics.csv or times.csv, by run and step."""
+    file, steps = folder.path / name, {run["run"]: run["steps"] for run in folder.runs}
+
+    def is_saved(row: Mapping[str, str]) -> bool:
+        try:
+            return float(row["step"]) <= steps[float(row["run"])]
+        except (ValueError, KeyError):
+            return False
+
+    table = read_own_csv(file, _NEEDED[name], is_saved)
+    if name == METRICS:
+        seeds = {run["run"]: run["seed"] for run in folder.runs}
+        for run, seed in table[["run", "seed"]].drop_duplicates().itertuples(index=False):
+            if seeds.get(run, seed) != seed:
+                raise UsageError(
+                    f"{file} is damaged, or comes from another folder: it gives run {run} the "
+                    f"seed {seed}, and run.json gives it {seeds[run]}."
+                )
+    return table.sort_values(["run", "step"], kind="stable", ignore_index=True)
 
 
-def read_own_csv(file: Path, needed: tuple[str, ...]) -> pd.DataFrame:
-    content = read_limited(file, MAX_BYTES)
-    try:
-        # A last line with no end was cut off, or is still being written.
-        table = pd.read_csv(io.BytesIO(content[: content.rfind(b"\n") + 1]), index_col=False)
-        whole = {name: "int64" for name in ("run", "seed", "step", "episodes") if name in table}
-        table = table.astype(dict.fromkeys(table, "float64") | whole)
-    except ValueError as error:
-        raise UsageError(f"{file} is damaged: {error}") from None
-    if missing := [name for name in needed if name not in table]:
-        raise UsageError(f"{file} is damaged: it has no column {missing[0]!r}.")
-    return table
+def read_metrics(folder: RunFolder) -> tuple[pd.DataFrame, dict[int, int]]:
+    """metrics.csv with each row's wall time as `seconds`, and the result of `count_lost_rows`."""
+    metrics = read_rows(folder, METRICS)
+    if not (folder.path / TIMES).exists():
+        return metrics, count_lost_rows(folder, metrics, None)
+    times = read_rows(folder, TIMES)
+    lost = count_lost_rows(folder, metrics, times)
+    times = times[list(_NEEDED[TIMES])].drop_duplicates(["run", "step"])
+    metrics = metrics.drop(columns="seconds", errors="ignore")
+    return metrics.merge(times, how="left", on=["run", "step"]), lost
 
 
-def read_run_folder(folder: RunFolder) -> list[Arm]:
-    manifest, metrics = folder.manifest, read_metrics(folder.path)
-    tables = dict(iter(metrics.groupby("run")))
+def count_lost_rows(
+    folder: RunFolder, metrics: pd.DataFrame, times: pd.DataFrame | None
+) -> dict[int, int]:
+    """By run, how many of the rows up to its checkpoint are gone. Negative if there are more."""
+    steps = {run["run"]: run["steps"] for run in folder.runs}
+
+    def counts(table: pd.DataFrame) -> dict[int, int]:
+        return table["run"][table["step"] <= table["run"].map(steps)].value_counts().to_dict()
+
+    found, timed = counts(metrics), {} if times is None else counts(times)
+    lost = {}
     for run in folder.runs:
-        last = tables[run["run"]]["step"].max() if run["run"] in tables else 0
+        held = found.get(run["run"], 0)
+        # Without a count in the summary, times.csv tells, unless it has lost rows itself.
+        written = folder.written(run).get("rows", max(held, timed.get(run["run"], 0)))
+        if written != held:
+            lost[run["run"]] = written - held
+    return lost
+
+
+def describe_lost_rows(folder: RunFolder, lost: Mapping[int, int]) -> list[str]:
+    notes = []
+    for sign, verb, rest in ((1, "has lost", ""), (-1, "has", " that training did not write")):
+        runs = [run for run in folder.runs if sign * lost.get(run["run"], 0) > 0]
+        if count := sum(abs(lost[run["run"]]) for run in runs):
+            rows = f"{count} row{'s' if count > 1 else ''} of {name_seeds(r['seed'] for r in runs)}"
+            notes.append(
+                f"{folder.path / METRICS} {verb} {rows}{rest}. Curves, and scores that are taken "
+                "from them, rest on the rows that it holds."
+            )
+    return notes
+
+
+def refuse_cut_runs(
+    folder: RunFolder, metrics: pd.DataFrame, runs: Iterable[Mapping[str, Any]]
+) -> None:
+    last_steps = metrics.groupby("run")["step"].max()
+    for run in runs:
+        last = last_steps.get(run["run"], 0)
         if run["status"] == "finished" and last < run["steps"]:
             raise UsageError(
-                f"{folder.path / 'metrics.csv'} is damaged: run {run['run']} ends at step {last}, "
+                f"{folder.path / METRICS} is damaged: run {run['run']} ends at step {last}, "
                 f"but it trained for {run['steps']}."
             )
 
+
+def read_run_folder(folder: RunFolder) -> list[Arm]:
+    metrics, lost = read_metrics(folder)
+    refuse_cut_runs(folder, metrics, folder.runs)
+    return arms_of(folder, metrics, lost)
+
+
+def arms_without_rows(folder: RunFolder) -> list[Arm]:
+    """Enough to tell which code trained which seed."""
+    return arms_of(folder, pd.DataFrame({"run": [], "step": []}), {})
+
+
+def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -> list[Arm]:
+    manifest, history = folder.manifest, history_of(folder)
+    tables = dict(iter(metrics.groupby("run")))
     arms = []
     for variant, runs in folder.variants().items():
         settings = folder.settings(runs[0])
@@ -72,8 +138,42 @@ def read_run_folder(folder: RunFolder) -> list[Arm]:
             facts[CONVENTION] = convention
         label = f"{manifest['algorithm']} {variant}".strip()
         source, command = str(folder.path), manifest["command"]
-        arms.append(Arm(label, manifest["env"], records, source, facts, asdict(settings), command))
+        arm = Arm(label, manifest["env"], records, source, facts, asdict(settings), command)
+        code = {str(run["seed"]): [*history[run["run"]], *choice_of(manifest)] for run in runs}
+        own_lost = {run["run"]: lost[run["run"]] for run in runs if run["run"] in lost}
+        notes = [*describe_lost_rows(folder, own_lost), *_describe_origins(folder, code.values())]
+        notes += _describe_upgrades(folder)
+        arms.append(replace(arm, notes=notes, code=code))
     return arms
+
+
+def _describe_upgrades(folder: RunFolder) -> list[str]:
+    """A library's new version may or may not change its envs, so this is said and is no mix."""
+    if folder.manifest["backend"] == "native":
+        return []
+    entries = [folder.manifest, *folder.manifest.get("additions", [])]
+    recorded = [entry["versions"] for entry in entries if isinstance(entry.get("versions"), dict)]
+    notes = []
+    for package in _SIMULATORS:
+        versions = dict.fromkeys(str(found[package]) for found in recorded if package in found)
+        if len(versions) > 1:
+            notes.append(f"{folder.path} was trained with {package} {', then '.join(versions)}.")
+    return notes
+
+
+def _describe_origins(folder: RunFolder, histories: Iterable[Sequence[Version]]) -> list[str]:
+    """To go on under other code may be the point of starting from other runs, so it is no mix."""
+    files: dict[str, None] = {}
+    for versions in histories:
+        own = {version.title: version.digest for version in versions if version.role != ORIGIN}
+        origins = [version for version in versions if version.role == ORIGIN]
+        files |= {v.title: None for v in origins if own.get(v.title, v.digest) != v.digest}
+    if not files:
+        return []
+    return [
+        f"{folder.path} started from {folder.manifest.get('start_from')}, which was trained with "
+        f"another version of {' and '.join(files)}."
+    ]
 
 
 def _scores(run: dict[str, Any]) -> dict[str, float]:

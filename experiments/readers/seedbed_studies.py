@@ -8,7 +8,8 @@ import pandas as pd
 
 from seedbed.experiments.analysis.arms import Arm, Record
 from seedbed.experiments.files import read_json
-from seedbed.experiments.readers.seedbed_runs import read_own_csv, read_run_folder
+from seedbed.experiments.readers.own_csv import read_own_csv
+from seedbed.experiments.readers.seedbed_runs import read_run_folder
 from seedbed.experiments.run_folder import RunFolder, checked
 from seedbed.experiments.study_folder import SB3, Cell, read_index
 
@@ -51,4 +52,4 @@ def _with_sb3_runs(arm: Arm, root: Path, cell: Cell) -> Arm:
         greedy = run["settings"].get("eval_deterministic")
         facts = {"SB3 version": run["version"], "evaluation": "greedy" if greedy else "sampled"}
         arm = replace(arm, records=[*arm.records, record], settings=run["settings"], facts=facts)
-    return arm
+    return replace(arm, code={str(seed): x for seed, x in cell.code(root).items()})

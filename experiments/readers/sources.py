@@ -8,6 +8,7 @@ from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, labels_of
+from seedbed.experiments.analysis.mixes import mixes_in
 from seedbed.experiments.readers.baselines import PREFIX, read_baseline
 from seedbed.experiments.readers.foreign import format_of, read_foreign
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
@@ -52,7 +53,8 @@ def read_sources(
 
 
 def notes_of(arms: Sequence[Arm]) -> list[str]:
-    return [" ".join(arm.notes) for arm in arms if arm.notes]
+    notes = [" ".join(arm.notes) for arm in arms if arm.notes]
+    return [*notes, *(mix.text for mix in mixes_in(arms))]
 
 
 def _on_shared_envs(sources: list[list[Arm]]) -> list[list[Arm]]:
@@ -118,7 +120,8 @@ def _merge(arms: Sequence[Arm]) -> list[Arm]:
                 cause = f"both hold seed {min(twice)}" if twice else "their settings differ"
                 raise UsageError(f"{first.source} and {arm.source} cannot be one arm: {cause}.")
         records, notes = [*first.records, *arm.records], [*first.notes, *arm.notes]
-        merged[arm.label, arm.env_title] = replace(first, records=records, notes=notes)
+        code = {**first.code, **arm.code}
+        merged[arm.label, arm.env_title] = replace(first, records=records, notes=notes, code=code)
     return list(merged.values())
 
 

@@ -1,20 +1,27 @@
 """Train what a study still lacks, and say where it stands."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from seedbed.agents.settings import Settings, read_settings
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.analysis.mixes import ACCEPT, mixes_in
+from seedbed.experiments.code_history import differing
 from seedbed.experiments.figures.tables import Table, one_line
 from seedbed.experiments.files import locked, plain, read_json, to_json, write_atomically
 from seedbed.experiments.run_folder import RunFolder
 from seedbed.experiments.studies.sb3_arm import require_sb3, train_sb3
 from seedbed.experiments.studies.study import Study
 from seedbed.experiments.study_folder import FORMAT_VERSION, SB3, Cell, read_index
+from seedbed.experiments.training.code import describe_code, refuse_namesakes
 from seedbed.experiments.training.jobs import train_jobs
 from seedbed.experiments.training.launchers import launcher_for
 from seedbed.experiments.training.machines import Machine, usable_cores
@@ -24,8 +31,11 @@ from seedbed.experiments.training.plan import Job
 _MAX_REASONS = 10
 
 
-def run_study(study: Study, root: Path, command: str, machine: Machine) -> None:
+def run_study(
+    study: Study, root: Path, command: str, machine: Machine, may_mix_code: bool = True
+) -> None:
     """Finished and diverged runs are kept. One that was interrupted goes on from its checkpoint."""
+    refuse_namesakes(code for job in study.jobs for code in job.code.values())
     ours = [job for cell, job in study.cells if cell.library != SB3]
     if len(ours) < len(study.cells):
         require_sb3()
@@ -38,6 +48,10 @@ def run_study(study: Study, root: Path, command: str, machine: Machine) -> None:
                 sb3_runs += [(cell.sb3_run(root, run.seed), job, run.seed) for run in missing]
             elif missing:
                 jobs[root / cell.folder] = replace(job, runs=missing)
+        for edit in _edits(study, root):
+            if not may_mix_code:
+                raise UsageError(f"{edit} Choose another folder with --out, or add {ACCEPT}.")
+            print(f"Warning: {one_line(edit)}", file=sys.stderr)
         index = {
             "format_version": FORMAT_VERSION,
             "command": command,
@@ -63,7 +77,7 @@ def run_study(study: Study, root: Path, command: str, machine: Machine) -> None:
 def status_text(study: Study, root: Path) -> str:
     rows, reasons = [], []
     for cell, job in study.cells:
-        ended = _ended_runs(root, cell, job, warn=False)
+        ended = _ended_runs(root, cell, job)
         diverged = {seed: run for seed, run in ended.items() if run["status"] == "diverged"}
         counts = (len(ended) - len(diverged), len(diverged), len(cell.seeds) - len(ended))
         rows.append((cell.env, cell.arm, len(cell.seeds), *counts))
@@ -72,7 +86,36 @@ def status_text(study: Study, root: Path) -> str:
     if len(reasons) > _MAX_REASONS:
         reasons[_MAX_REASONS:] = ["Each summary.json has the other reasons."]
     table = Table(("env", "arm", "planned", "finished", "diverged", "missing"), rows)
-    return "\n".join([table.text(), *map(one_line, reasons)])
+    mixes = [mix.text for mix in mixes_in(_arms_by_code(study, root))]
+    if mixes:
+        mixes.append(f"No verdict will rest on mixed code, unless you add {ACCEPT}.")
+    return "\n".join([table.text(), *map(one_line, [*reasons, *(mixes or _edits(study, root))])])
+
+
+def _arms_by_code(study: Study, root: Path) -> list[Arm]:
+    """Enough of each arm to tell which code trained which seed."""
+    arms = []
+    for cell, _ in study.cells:
+        code = {str(seed): versions for seed, versions in cell.code(root).items()}
+        records = [Record(seed, pd.DataFrame()) for seed in code]
+        declared = (study.file.name, study.text)
+        arms.append(Arm(cell.arm, cell.env, records, str(root), study=declared, code=code))
+    return arms
+
+
+def _edits(study: Study, root: Path) -> list[str]:
+    """A sentence for each file that is no longer as some of the study's runs had it."""
+    edited: dict[str, list[Cell]] = defaultdict(list)
+    for cell, job in study.cells:
+        trained = [version for versions in cell.code(root).values() for version in versions]
+        sources = {"algorithm_source": job.algorithm_source, "env_source": job.env_source}
+        for file in differing(trained, describe_code(job.code), sources):
+            edited[file].append(cell)
+    sentences = []
+    for file, (first, *others) in edited.items():
+        subject = f"and {len(others)} more of the study's folders were" if others else "was"
+        sentences.append(f"{file} has changed since {root / first.folder} {subject} trained.")
+    return sentences
 
 
 @contextmanager
@@ -88,7 +131,7 @@ def _exclusive(root: Path, study: Study) -> Iterator[None]:
         yield
 
 
-def _ended_runs(root: Path, cell: Cell, job: Job, warn: bool = True) -> dict[int, Any]:
+def _ended_runs(root: Path, cell: Cell, job: Job) -> dict[int, Any]:
     """Refuses to take runs that were trained differently for this cell's."""
     path, ended = root / cell.folder, cell.outcomes(root)
     now = {"library": cell.library, **asdict(job.runs[0].settings)}
@@ -100,9 +143,6 @@ def _ended_runs(root: Path, cell: Cell, job: Job, warn: bool = True) -> dict[int
     if (path / "run.json").exists():
         folder = RunFolder(path)
         before = folder.manifest | asdict(folder.settings(folder.runs[0])) | {"library": "seedbed"}
-        for file in job.code if warn else ():
-            if folder.manifest.get("code", {}).get(file) != job.code[file]:
-                print(f"Warning: {file} has changed since {path} was trained.", file=sys.stderr)
     elif result := next(path.glob("seed-*/result.json"), None):
         stored = read_json(result)
         before = stored | asdict(Settings(**read_settings(stored["settings"]))) | {"library": SB3}

@@ -5,8 +5,8 @@ trains the runs that it is given on standard input.
 """
 
 import importlib.util
-import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -22,9 +22,11 @@ import numpy as np
 from seedbed.agents.algorithms import A2C, PPO
 from seedbed.envs.errors import TrainingError, UsageError, missing_extra
 from seedbed.envs.streams import stream_key
-from seedbed.envs.user_code import is_import_path
+from seedbed.envs.user_code import is_import_path, load_env_id, training
+from seedbed.envs.user_files import KNOWN
 from seedbed.experiments.benchmarks.peer_sb3 import TRANSLATED, make_model
 from seedbed.experiments.files import to_json
+from seedbed.experiments.training.code import Code, describe_code
 from seedbed.experiments.training.launcher import ONE_THREAD
 from seedbed.experiments.training.plan import Job, resolve
 
@@ -57,6 +59,7 @@ def train_sb3(runs: Sequence[tuple[Path, Job, int]], workers: int) -> None:
             "env": job.env.name,
             "seed": seed,
             "settings": asdict(job.runs[0].settings),
+            "code": job.code,
         }
         for folder, job, seed in runs
     ]
@@ -65,21 +68,32 @@ def train_sb3(runs: Sequence[tuple[Path, Job, int]], workers: int) -> None:
         for share in filter(None, (tasks[k::workers] for k in range(workers))):
             command, env = [sys.executable, "-P", "-m", __name__], os.environ | ONE_THREAD
             process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, text=True, env=env, start_new_session=True
+                command, stdin=subprocess.PIPE, env=env, start_new_session=True
             )
             processes.append(stack.enter_context(process))
-            print(json.dumps(share), file=process.stdin, flush=True)
+            assert process.stdin
+            pickle.dump((sys.path, KNOWN, share), process.stdin)
+            process.stdin.flush()
         if any(process.wait() for process in processes):
             raise TrainingError("Stable-Baselines3 failed; its message is above.")
 
 
-def _train(folder: str, algorithm: str, env: str, seed: int, settings: dict[str, Any]) -> None:
+def _train(
+    folder: str,
+    algorithm: str,
+    env: str,
+    seed: int,
+    settings: dict[str, Any],
+    code: dict[str, Code],
+) -> None:
     import gymnasium
     import stable_baselines3
     import torch
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
+    load_env_id(env)
+    env = env.rpartition(":")[2]
     model, episodes = make_model(algorithm, env, settings, seed), ["step,episode_return\n"]
     rollout = settings["n_envs"] * settings["n_steps"]
 
@@ -96,6 +110,7 @@ def _train(folder: str, algorithm: str, env: str, seed: int, settings: dict[str,
     score = evaluate_policy(model, unseen, count, settings["eval_deterministic"])[0]
     result = {"algorithm": algorithm, "settings": settings, "eval_return": score}
     result["version"] = stable_baselines3.__version__
+    result |= describe_code({role: own.with_later_imports() for role, own in code.items()})
 
     partial = Path(folder).with_name(f".{Path(folder).name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
@@ -113,7 +128,9 @@ def _exit_with_the_launcher() -> None:
 
 
 if __name__ == "__main__":
-    given = json.loads(sys.stdin.readline())
+    sys.path[:], known, given = pickle.load(sys.stdin.buffer)
+    KNOWN.learn(known)
     threading.Thread(target=_exit_with_the_launcher, daemon=True).start()
-    for task in given:
-        _train(**task)
+    with training():
+        for task in given:
+            _train(**task)

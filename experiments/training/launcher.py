@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -17,8 +17,10 @@ from typing import Any
 import cloudpickle
 
 from seedbed.envs.errors import TrainingError, UsageError
-from seedbed.envs.user_code import by_value
-from seedbed.experiments.training.shard_loop import Progress, Snapshot, train_shard
+from seedbed.envs.user_code import by_value, training
+from seedbed.envs.user_files import KNOWN
+from seedbed.experiments.training.code import IMPORTS, OUTDATED
+from seedbed.experiments.training.shard_loop import Progress, Report, Snapshot, train_shard
 from seedbed.experiments.training.shards import Shard
 
 Listener = Callable[[Shard, Progress | Snapshot], None]
@@ -37,15 +39,28 @@ def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> Non
         else:
             for shard in shards:
                 if not stop.is_set():
-                    train_shard(shard, partial(listener, shard), stop.is_set)
+                    train_watched(shard, partial(listener, shard), stop.is_set)
     if stop.is_set():
         raise KeyboardInterrupt
+
+
+def train_watched(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
+    """As `train_shard`, and each snapshot tells which of the user's files were imported."""
+
+    def report_with_imports(news: Progress | Snapshot) -> None:
+        if isinstance(news, Snapshot):
+            for job in set(shard.jobs):
+                news.outcomes[shard.jobs.index(job)][IMPORTS] = KNOWN
+        report(news)
+
+    with training():
+        train_shard(shard, report_with_imports, should_stop)
 
 
 def packed(shard: Shard, with_modules: bool = False) -> bytes:
     """`with_modules` is for another machine, which cannot import the user's own modules."""
     try:
-        with by_value() if with_modules else nullcontext():
+        with by_value(KNOWN.texts if with_modules else OUTDATED):
             return cloudpickle.dumps(shard)
     except (pickle.PicklingError, TypeError) as error:
         raise UsageError(
@@ -72,7 +87,7 @@ class _Worker:
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 
     def start(self, shard: Shard) -> None:
-        message = packed(shard)
+        message = pickle.dumps((KNOWN, packed(shard)))  # so that later edits do not reach it
         self.shard = shard
         self._send(message)
 

@@ -13,6 +13,7 @@ from seedbed.envs.source import EnvSource
 from seedbed.envs.teams import Team
 from seedbed.experiments.files import plain
 from seedbed.experiments.run_folder import FORMAT_VERSION
+from seedbed.experiments.training.code import describe_code
 from seedbed.experiments.training.plan import Job
 from seedbed.experiments.training.trust import remember
 
@@ -48,7 +49,7 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "preset": job.preset,
         "start_from": job.start_from,
         "command": job.command,
-        "code": job.code,
+        **describe_code(job.code),
         "workspace": hashlib.sha256(bytes(job.base)).hexdigest()[:16],  # tells copies of it apart
         **describe_software(device),
         "settings": asdict(job.runs[0].settings),

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from seedbed.agents.checkpoints import read_checkpoint
 from seedbed.envs.errors import UsageError
+from seedbed.envs.space_differences import difference
+from seedbed.experiments.code_history import history_of
+from seedbed.experiments.run_checkpoints import check_latest
 from seedbed.experiments.run_folder import RunFolder, checkpoint_path
 from seedbed.experiments.training.plan import Job
 
@@ -15,12 +17,20 @@ def with_origins(job: Job, path: Path) -> Job:
     if len(folder.variants()) > 1:
         raise UsageError(f"{path} is a sweep, so a seed there names no one run to start from.")
     if folder.spaces() != job.env.spaces:
-        raise UsageError(f"{path} was trained on other spaces than {job.env.name} has.")
-    finished = {run["seed"]: run["run"] for run in folder.runs if run["status"] == "finished"}
+        raise UsageError(
+            f"{path} was trained on other spaces. In {job.env.name}, "
+            f"{difference(job.env.spaces, folder.spaces())}."
+        )
+    finished = {run["seed"]: run for run in folder.runs if run["status"] == "finished"}
     origins = {}
     for seed in dict.fromkeys(run.seed for run in job.runs):
         if seed not in finished:
             raise UsageError(f"{path} has no finished run with seed {seed} to start from.")
-        read_checkpoint(file := checkpoint_path(path, finished[seed]))  # refuses a damaged one
-        origins[seed] = file.read_bytes()
-    return replace(job, runs=[replace(run, origin=origins[run.seed]) for run in job.runs])
+        check_latest(folder, finished[seed])
+        origins[seed] = checkpoint_path(path, finished[seed]["run"]).read_bytes()
+    history = history_of(folder)
+    runs = [
+        replace(run, origin=origins[run.seed], origin_code=history[finished[run.seed]["run"]])
+        for run in job.runs
+    ]
+    return replace(job, runs=runs)

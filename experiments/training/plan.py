@@ -17,9 +17,11 @@ from seedbed.agents.values import COUNT, SEED, spell
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
-from seedbed.envs.user_code import code_hashes, is_import_path, load_object
+from seedbed.envs.user_code import is_import_path, load_env_id, load_object, training
+from seedbed.experiments.code_history import ALGORITHM, ENV, Version
 from seedbed.experiments.presets import preset_values
 from seedbed.experiments.rescaling import describe_rescaling, rescaled
+from seedbed.experiments.training.code import Code, code_of_algorithm, code_of_env, refuse_namesakes
 from seedbed.experiments.training.rehearsal import rehearse
 from seedbed.marl.algorithms import ALGORITHMS
 
@@ -35,6 +37,7 @@ class Run:
     batch: str | None = None
     saved: Mapping[int, bytes] = field(default_factory=dict)
     origin: bytes | None = None  # another run's checkpoint, if it starts from one
+    origin_code: Sequence[Version] = ()  # what that run was trained with
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Job:
     runs: Sequence[Run]
     swept: Sequence[str]
     command: str  # trains the same runs
-    code: dict[str, str]  # a hash of each of the user's files that the algorithm or env comes from
+    code: Mapping[str, Code]  # the user's, of the ALGORITHM and of the ENV
     algorithm_source: str | None  # a name or an import path; None for an object given in Python
     env_source: str | None
     base: Path = field(default_factory=Path.cwd)  # where those paths start
@@ -73,6 +76,15 @@ def find_algorithm(algorithm: str | Algorithm) -> Algorithm:
             "dataclasses.replace(seedbed.PPO, name=..., objective=...)."
         )
     return found
+
+
+def find_env_and_code(
+    env: str | Callable[..., Any], kwargs: Mapping[str, Any] | None, backend: str, device: str
+) -> tuple[EnvSource, Code]:
+    if isinstance(env, str) and not is_import_path(env):
+        load_env_id(env)
+    source = find_env(env, kwargs, backend, device)
+    return source, code_of_env(env, source.backend)
 
 
 def read_seeds(seeds: Any, first_seed: Any = 0) -> Sequence[int]:
@@ -128,19 +140,22 @@ def plan_job(
     device: str = "cpu",
 ) -> Job:
     found = find_algorithm(algorithm)
+    algorithm_code = code_of_algorithm(algorithm)
     given, swept = read_settings(settings, found.schema), read_sweep(sweep or {}, found.schema)
     if both := given.keys() & swept.keys():
         raise UsageError(f"{min(both)} is both set and swept; choose one.")
     points = grid(swept)
     if len(seeds) * len(points) > MAX_RUNS:
         raise UsageError(f"That is more than {MAX_RUNS:,} runs, which is the limit for one folder.")
-    source = find_env(env, env_kwargs, backend, device)
+    source, env_code = find_env_and_code(env, env_kwargs, backend, device)
+    refuse_namesakes([algorithm_code, env_code])
     if found.requires:
         found.requires(source.spaces)
 
     variants = [resolve(found, source, preset, given | point) for point in points]
     if found not in ALGORITHMS.values() and not str(algorithm).startswith("seedbed.experiments."):
-        rehearse(found, source.spaces, variants[0])
+        with training():
+            rehearse(found, source.spaces, variants[0])
     inherited = resolve(found, source, preset, {})
     for name in sorted(set.intersection(*(found.unused(v, source.spaces) for v in variants))):
         if name in swept or given.get(name, getattr(inherited, name)) != getattr(inherited, name):
@@ -161,7 +176,7 @@ def plan_job(
         algorithm if isinstance(algorithm, str) else None,
         env if isinstance(env, str) else None,
     )
-    code = hashes_of(algorithm) | hashes_of(env)
+    code = {ALGORITHM: algorithm_code.with_later_imports(), ENV: env_code}
     varied = list(dict.fromkeys([*swept, *differing]))
     return Job(found, source, preset, runs, varied, command, code, *sources, notes=notes)
 
@@ -211,10 +226,6 @@ def _check_minibatch(settings: Settings, agents: int) -> None:
             f"(n_envs {settings.n_envs} x n_steps {settings.n_steps}"
             f"{f' x {agents} agents' * (agents > 1)})."
         )
-
-
-def hashes_of(source: Any) -> dict[str, str]:
-    return code_hashes(source) if isinstance(source, str) and is_import_path(source) else {}
 
 
 def _seed_flags(seeds: Sequence[int]) -> list[str]:

@@ -14,15 +14,23 @@ from typing import Any
 from seedbed.agents.algorithms import Algorithm
 from seedbed.agents.values import COUNT
 from seedbed.envs.errors import UsageError
-from seedbed.envs.registry import BACKENDS, ORIGINALS, find_env
+from seedbed.envs.registry import BACKENDS, ORIGINALS
 from seedbed.envs.source import EnvSource
-from seedbed.experiments.readers.seedbed_runs import read_metrics
+from seedbed.envs.space_differences import difference
+from seedbed.experiments.code_history import ALGORITHM, ENV, changed_files
+from seedbed.experiments.readers.seedbed_runs import METRICS, read_rows
 from seedbed.experiments.result import Result
 from seedbed.experiments.run_folder import RunFolder
+from seedbed.experiments.training.code import (
+    Code,
+    code_of_algorithm,
+    describe_code,
+    refuse_namesakes,
+)
 from seedbed.experiments.training.jobs import train_jobs
 from seedbed.experiments.training.launchers import launcher_for
 from seedbed.experiments.training.machines import Machine
-from seedbed.experiments.training.plan import Job, Run, find_algorithm, hashes_of
+from seedbed.experiments.training.plan import Job, Run, find_algorithm, find_env_and_code
 from seedbed.experiments.training.trust import source_of
 
 
@@ -57,13 +65,14 @@ def resume(
         _check_total(folder, runs, "steps" in swept)
         command += ["--steps", str(steps)]
 
-    found, code = algorithm_of(folder, algorithm)
+    found, algorithm_code = algorithm_of(folder, algorithm)
     if set(found.settings) != set(folder.manifest.get("own_settings", ())):
         raise UsageError(f"{found.name} no longer has the settings of its own that {path} lists.")
     _check_same_env(folder, env, env_kwargs or {})
     backend = folder.manifest["backend"] if folder.manifest["backend"] in BACKENDS else "auto"
-    with env_of(folder, env, env_kwargs, backend, machine.device) as made:
-        code |= hashes_of(env or folder.manifest["env_source"])
+    with _env_and_code(folder, env, env_kwargs, backend, machine.device) as (made, env_code):
+        refuse_namesakes([algorithm_code, env_code])
+        code = {ALGORITHM: algorithm_code, ENV: env_code}
         preset = folder.manifest["preset"]
         job = Job(found, made, preset, runs, swept, shlex.join(command), code, None, None)
         with launcher_for(machine, [job]) as launcher:
@@ -71,14 +80,15 @@ def resume(
     return Result(folder.path)
 
 
-def algorithm_of(folder: RunFolder, given: Any) -> tuple[Algorithm, dict[str, str]]:
-    """The folder's algorithm, and the hashes of the user's files that it comes from."""
+def algorithm_of(folder: RunFolder, given: Any) -> tuple[Algorithm, Code]:
+    """The folder's algorithm, and the user's code that it comes from."""
     source, base = source_of(folder.manifest, "algorithm", given)
     with chdir(base):
-        found, code = find_algorithm(source), hashes_of(source)
+        found = find_algorithm(source)
+        code = code_of_algorithm(source)
     if found.name != (name := folder.manifest["algorithm"]):
         raise UsageError(f"{folder.path} was trained by {name}, not {found.name}.")
-    _warn_if_edited(folder, code)
+    _warn_if_edited(folder, {ALGORITHM: code})
     return found, code
 
 
@@ -90,29 +100,39 @@ def env_of(
 
     The block runs in the working folder of the training, where the env's data files are.
     """
+    with _env_and_code(folder, env, kwargs, backend, device) as (found, _):
+        yield found
+
+
+@contextmanager
+def _env_and_code(
+    folder: RunFolder, env: Any, kwargs: Mapping[str, Any] | None, backend: str | None, device: str
+) -> Iterator[tuple[EnvSource, Code]]:
     source, base = source_of(folder.manifest, "env", env)
     if backend is None:
         backend = folder.manifest["backend"]
         same = backend in BACKENDS and not kwargs and (env is None or backend in ORIGINALS)
         backend = backend if same else "auto"
     with chdir(base):
-        found = find_env(source, stored_kwargs(folder, kwargs), backend, device)
+        found, code = find_env_and_code(source, stored_kwargs(folder, kwargs), backend, device)
         if found.spaces != folder.spaces():
-            raise UsageError(f"{found.name} lacks the spaces that {folder.path} was trained on.")
-        _warn_if_edited(folder, hashes_of(source))
-        yield found
+            raise UsageError(
+                f"{found.name} lacks the spaces that {folder.path} was trained on: "
+                f"{difference(found.spaces, folder.spaces())}."
+            )
+        _warn_if_edited(folder, {ENV: code})
+        yield found, code
 
 
-def _warn_if_edited(folder: RunFolder, code: Mapping[str, str]) -> None:
-    for file, digest in code.items():
-        if folder.manifest.get("code", {}).get(file, digest) != digest:
-            print(f"Warning: {file} has changed since {folder.path} was trained.", file=sys.stderr)
+def _warn_if_edited(folder: RunFolder, code: Mapping[str, Code]) -> None:
+    for file in changed_files(folder, describe_code(code)):
+        print(f"Warning: {file} has changed since {folder.path} was trained.", file=sys.stderr)
 
 
 def _check_total(folder: RunFolder, runs: Sequence[Run], swept: bool) -> None:
     if swept:
         raise UsageError("These runs sweep steps, so they cannot be given one total.")
-    logged = read_metrics(folder.path).groupby("run")["step"].max()
+    logged = read_rows(folder, METRICS).groupby("run")["step"].max()
     for run, before in zip(runs, folder.runs, strict=True):
         total, done = run.settings.total_steps, before["steps"]
         if total < done or (total == done and logged.get(run.number, 0) < done):

@@ -3,6 +3,7 @@
 import math
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,11 +12,18 @@ from typing import Any
 
 from seedbed.agents.checkpoints import DamagedCheckpoint, decode_checkpoint, read_checkpoint
 from seedbed.envs.errors import UsageError
+from seedbed.envs.user_files import KNOWN, Known
+from seedbed.experiments.code_history import incomparable_roles
 from seedbed.experiments.files import read_limited, to_json, write_atomically
+from seedbed.experiments.readers.seedbed_runs import METRICS, TIMES, describe_lost_rows
+from seedbed.experiments.run_checkpoints import checkpoint_digest, refuse_foreign
 from seedbed.experiments.run_folder import NO_OUTCOME, RunFolder, checkpoint_path, origin_path
+from seedbed.experiments.training.code import IMPORTS, describe_code
 from seedbed.experiments.training.manifest import describe_job, describe_software
-from seedbed.experiments.training.metric_logs import METRICS, TIMES, MetricLogs
+from seedbed.experiments.training.metric_logs import MetricLogs
 from seedbed.experiments.training.plan import Job, Run
+
+_KEPT_DIGESTS = 3  # of the previous checkpoint, the current one, and one that is being written
 
 
 def refuse_if_taken(path: Path) -> None:
@@ -39,6 +47,9 @@ class RunWriter:
         self.path, self.logs = path, MetricLogs(path, job.swept, job.columns)
         self._spans: list[tuple[float, float]] = []
         self._seconds_before, self._outcomes = 0.0, dict[int, dict[str, Any]]()
+        self._written: dict[int, dict[str, Any]] = defaultdict(dict)  # as in summary.json
+        self._lost_rows: dict[int, int] = {}
+        self._notes = [note for code in job.code.values() for note in code.notes]
         self.is_empty = not (may_exist and (path / "run.json").exists())
         if self.is_empty:
             refuse_if_taken(path)
@@ -49,20 +60,30 @@ class RunWriter:
 
     def begin(self, starts: Sequence[tuple[Run, int, str]]) -> None:
         """Each run with the iteration that it starts from, and the name of its shard."""
+        steps = [(run, _steps_at(run, start)) for run, start, _ in starts]
+        if "additions" in self._manifest:
+            by_run = {run.number: step for run, step in steps}
+            self._command_entry["from_steps"] = [by_run[run.number] for run in self.job.runs]
+        self._record_origins([run for run, start, _ in starts if not start])
+        for note in self._notes:
+            print(f"Warning: {note}", file=sys.stderr)
         write_atomically(self.path / "run.json", to_json(self._manifest))
+        self.add_notes(self._notes)
         for run, *_ in starts:
             if run.origin and not origin_path(self.path, run.number).exists():
                 write_atomically(origin_path(self.path, run.number), run.origin)
         for planned in self._manifest["runs"]:
             self._outcomes.setdefault(planned["run"], planned | NO_OUTCOME)
-        steps = []
-        for run, start, batch in starts:
+        for (run, start, batch), (_, step) in zip(starts, steps, strict=True):
             outcome = self._outcomes[run.number]
             restarts = [*outcome.get("episodes_restarted_at", [])]
-            step = start * run.settings.steps_per_iteration
+            if step != outcome["steps"]:  # the lost rows may be among those that are made again
+                self._lost_rows.pop(run.number, None)
+            saved = [content for at, content in run.saved.items() if at != start]
+            saved += [run.saved[start]] if start else []
+            self._written[run.number] = {"checkpoints": [*map(checkpoint_digest, saved)]}
             if start:
                 state = decode_checkpoint(run.saved[start], run.number)
-                step -= int(state["episodes.idle_steps"])
                 hidden = not any(name.startswith("env.") for name in state)
                 restarts += [step] * (hidden and start < run.settings.n_iterations)
             outcome = {key: outcome[key] for key in ("run", "seed", "settings")} | NO_OUTCOME
@@ -70,7 +91,6 @@ class RunWriter:
             if restarts := sorted({at for at in restarts if at <= step}):
                 outcome["episodes_restarted_at"] = restarts
             self._outcomes[run.number] = outcome
-            steps.append((run, step))
         self._write_summary()
         # A checkpoint must never be ahead of the rows, so it goes back first.
         for run, start, _ in starts:
@@ -98,6 +118,16 @@ class RunWriter:
         self, span: tuple[float, float], runs: Sequence[tuple[Run, Mapping[str, Any], bytes]]
     ) -> None:
         self.logs.flush()
+        for _, outcome, _ in runs:
+            if IMPORTS in outcome:
+                self._record_imports(outcome[IMPORTS])
+        # The digests go first, so that no kill leaves a checkpoint that the summary does not know.
+        for run, _, checkpoint in runs:
+            digests = self._written[run.number]["checkpoints"]
+            if digests[-1:] != [digest := checkpoint_digest(checkpoint)]:
+                digests.append(digest)
+            del digests[:-_KEPT_DIGESTS]
+        self._write_summary()
         for run, _, checkpoint in runs:
             current, previous = (
                 checkpoint_path(self.path, run.number, old) for old in (False, True)
@@ -106,7 +136,9 @@ class RunWriter:
                 write_atomically(current, checkpoint, keep_as=previous)
         for run, outcome, _ in runs:
             self.is_empty &= outcome["steps"] == 0
-            self._outcomes[run.number] |= outcome
+            self._outcomes[run.number] |= {k: x for k, x in outcome.items() if k != IMPORTS}
+            rows = self.logs.counts[run.number] + self._lost_rows.get(run.number, 0)
+            self._written[run.number]["rows"] = rows
             if outcome.get("status") == "finished":
                 mean = self.logs.finish(run, outcome["steps"], outcome["eval_return"])
                 self._outcomes[run.number]["train_return"] = mean
@@ -136,7 +168,7 @@ class RunWriter:
                 planned.append({"run": len(planned), "seed": run.seed, "settings": swept})
                 runs.append(replace(run, number=len(planned) - 1))
             elif before["status"] != "diverged":
-                saved = _checkpoints(folder.path, before["run"])
+                saved = _checkpoints(folder, before)
                 if _needs_training(folder, before, run, saved):
                     batch = before.get("batch")
                     if folder.manifest.get("start_from") and not run.origin:
@@ -145,17 +177,60 @@ class RunWriter:
                     runs.append(replace(run, number=before["run"], batch=batch, saved=saved))
         self.job = replace(job, runs=runs)
 
+        self._written |= {run["run"]: folder.written(run) for run in folder.runs}
+        self._lost_rows = self.logs.take_up(folder, {run.number for run in runs})
+        self._notes += describe_lost_rows(folder, self._lost_rows)
+        if not runs:  # so `begin` will not be called
+            for note in describe_lost_rows(folder, self._lost_rows):
+                print(f"Warning: {note}", file=sys.stderr)
+        self._notes += self.logs.describe_columns()
+        self._notes += [
+            f"seedbed cannot tell whether the {role} is as it was: its code was recorded in "
+            "another form, or not at all."
+            for role in incomparable_roles(folder, describe_code(job.code))
+        ]
+
         settings = folder.manifest["settings"] | {"steps": job.runs[0].settings.steps}
-        addition = {"runs": [run.number for run in runs], "command": job.command, "code": job.code}
+        addition = {"runs": [run.number for run in runs], "command": job.command}
+        addition |= describe_code(job.code)
         additions = [*folder.manifest.get("additions", []), addition | describe_software(device)]
         changes = {"runs": planned, "settings": settings, "additions": additions}
         self._manifest = folder.manifest | changes
+
+    @property
+    def _command_entry(self) -> dict[str, Any]:
+        """The part of run.json that describes the command that is training now."""
+        return self._manifest.get("additions", [self._manifest])[-1]
+
+    def _record_imports(self, known: Known) -> None:
+        """Training may have imported modules that planning could not foresee."""
+        KNOWN.learn(known)
+        code = {role: own.with_later_imports() for role, own in self.job.code.items()}
+        by_role = describe_code(code)["code_by_role"]
+        if by_role != self._command_entry["code_by_role"]:
+            self._command_entry["code_by_role"] = by_role
+            write_atomically(self.path / "run.json", to_json(self._manifest))
+
+    def _record_origins(self, fresh: Sequence[Run]) -> None:
+        runs: dict[tuple[str, str], list[int]] = defaultdict(list)
+        replaced = {run.number for run in fresh if run.origin_code}
+        for origin in self._manifest.get("origin_code", []):
+            runs[origin["file"], origin["digest"]] += [*set(origin["runs"]) - replaced]
+        for run in fresh:
+            for version in run.origin_code:
+                runs[version.title, version.digest].append(run.number)
+        if runs:
+            self._manifest["origin_code"] = [
+                {"file": file, "digest": digest, "runs": sorted(set(numbers))}
+                for (file, digest), numbers in runs.items()
+            ]
 
     def _write_summary(self) -> None:
         runs = [self._outcomes[number] for number in sorted(self._outcomes)]
         seconds = self._seconds_before + covered_seconds(self._spans)
         speed = sum(run["steps"] for run in runs) / seconds if seconds else None
         summary = {"steps_per_second": speed, "training_seconds": seconds, "runs": runs}
+        summary["written"] = dict(sorted(self._written.items()))
         write_atomically(self.path / "summary.json", to_json(summary))
 
 
@@ -177,13 +252,26 @@ def _needs_training(
     return bool(saved) and total not in saved
 
 
-def _checkpoints(folder: Path, run: int) -> dict[int, bytes]:
+def _steps_at(run: Run, iteration: int) -> int:
+    if not iteration:
+        return 0
+    idle = int(decode_checkpoint(run.saved[iteration], run.number)["episodes.idle_steps"])
+    return iteration * run.settings.steps_per_iteration - idle
+
+
+def _checkpoints(folder: RunFolder, run: Mapping[str, Any]) -> dict[int, bytes]:
     saved = {}
-    for file in filter(Path.exists, (checkpoint_path(folder, run, old) for old in (True, False))):
+    files = [checkpoint_path(folder.path, run["run"], old) for old in (True, False)]
+    for file in filter(Path.exists, files):
         try:
-            saved[int(read_checkpoint(file)["iteration"])] = file.read_bytes()
+            state = read_checkpoint(file)
+            refuse_foreign(folder, run, file, state)
         except DamagedCheckpoint as error:
             print(f"Warning: {error} It is passed over.", file=sys.stderr)
+        except UsageError as error:
+            raise UsageError(f"{error} Put the run's own back, or remove the file.") from None
+        else:
+            saved[int(state["iteration"])] = file.read_bytes()
     return saved
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.files import to_json, write_atomically
+from seedbed.experiments.training.code import code_on_disk
 
 _ROLES = ("algorithm", "env")
 
@@ -34,13 +35,26 @@ def source_of(manifest: Mapping[str, Any], role: str, given: Any) -> tuple[Any, 
             f"The {role} {manifest[role]} was given as a Python object. Give it again, with "
             f"--{role} file.py:NAME, or {role}= in Python."
         )
-    with suppress(OSError, RuntimeError):
+    try:
         base = Path(os.fsdecode(_note(manifest).read_bytes()))
-        return source, base if base.is_dir() else Path.cwd()
-    raise UsageError(
-        f"These runs use the code in {source}, and a folder alone may not run code. "
-        f"If you trust it, add: --{role} {source}"
-    )
+    except (OSError, RuntimeError):
+        raise UsageError(
+            f"These runs use the code in {source}, and a folder alone may not run code. "
+            f"If you trust it, add: --{role} {source}"
+        ) from None
+    file = source.rpartition(":")[0]
+    if base.is_dir() and (not file.endswith(".py") or (base / file).exists()):
+        return source, base
+    # The project has moved. The note vouches for the code that was trained, and for no other.
+    recorded = manifest.get("code_by_role", {}).get(role, {})
+    found = code_on_disk(source, recorded).by_file_name()
+    edited = [name for name, digest in found.items() if digest not in manifest["code"].values()]
+    if edited:
+        raise UsageError(
+            f"These runs were trained in {base}, and the working folder does not hold the "
+            f"{edited[0]} that they used. To use the code that is here, add: --{role} {source}"
+        )
+    return source, Path.cwd()
 
 
 def _note(manifest: Mapping[str, Any]) -> Path:

@@ -26,7 +26,9 @@ def serve() -> None:
     threading.Thread(target=_listen, args=(requests, shards, stop), daemon=True).start()
 
     from seedbed.envs.errors import TrainingError, UsageError
-    from seedbed.experiments.training.shard_loop import train_shard
+    from seedbed.envs.user_code import training
+    from seedbed.envs.user_files import KNOWN
+    from seedbed.experiments.training.launcher import train_watched
 
     def reply(message: Any) -> None:
         try:
@@ -36,8 +38,11 @@ def serve() -> None:
             os._exit(1)  # the launcher is gone
 
     try:
-        while shard := shards.get():
-            train_shard(pickle.loads(shard), reply, stop.is_set)
+        while message := shards.get():
+            known, shard = pickle.loads(message)
+            KNOWN.learn(known)
+            with training():  # unpickling imports the user's modules
+                train_watched(pickle.loads(shard), reply, stop.is_set)
     except (UsageError, TrainingError) as error:
         reply(error)
     except BaseException:

@@ -1,0 +1,114 @@
+"""Find runs that are taken together though different versions of the user's code trained them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from seedbed.experiments.analysis.arms import Arm
+from seedbed.experiments.code_history import CHOICE, ENV, ORIGIN, Version
+
+ACCEPT = "--accept-mixed-code"
+_MAX_NAMED = 6  # versions of one file, and arms for one version
+
+_Runs = dict[int, list[str]]  # by an arm's place in the list, the names of some of its runs
+
+
+@dataclass(frozen=True)
+class Mix:
+    version: Version  # one of them
+    arms: Sequence[Arm]
+    text: str  # names the file, and the seeds that had each version
+
+    def involves(self, arm: Arm | None) -> bool:
+        return any(arm is other for other in self.arms)
+
+
+def mixes_in(arms: Sequence[Arm]) -> list[Mix]:
+    found: dict[Hashable, dict[str, _Runs]] = defaultdict(lambda: defaultdict(dict))
+    first: dict[Hashable, Version] = {}
+    for place, arm in enumerate(arms):
+        for name in (record.name for record in arm.records):
+            for version in arm.code.get(name, ()):
+                for scope in _scopes(arm, version):
+                    first.setdefault(scope, version)
+                    found[scope][version.digest].setdefault(place, []).append(name)
+
+    # One edit shows in several scopes, of which the widest is enough.
+    mixed = {scope: by_digest for scope, by_digest in found.items() if len(by_digest) > 1}
+    mixes: list[Mix] = []
+    named: dict[str, list[set[tuple[str, int]]]] = defaultdict(list)
+    for scope in sorted(mixed, key=lambda scope: -len(_members(mixed[scope]))):
+        title, members = first[scope].title, _members(mixed[scope])
+        if not any(members <= wider for wider in named[title]):
+            named[title].append(members)
+            places = sorted({place for _, place in members})
+            text = _describe(title, list(mixed[scope].values()), arms)
+            mixes.append(Mix(first[scope], [arms[place] for place in places], text))
+
+    # An object's hash changes with the files that define it, and those say more.
+    in_files = [mix for mix in mixes if mix.version.is_file]
+    return in_files + [
+        mix
+        for mix in mixes
+        if not mix.version.is_file
+        and not any(all(map(other.involves, mix.arms)) for other in in_files)
+    ]
+
+
+def _scopes(arm: Arm, version: Version) -> Iterator[Hashable]:
+    """The sets of runs within which this file should be the same.
+
+    Arms from separate folders may differ in their algorithm's files: that is what they compare.
+    """
+    if version.role == ENV:
+        yield ENV, arm.env, version.file
+    elif version.role == ORIGIN or version.file.startswith(CHOICE):
+        yield version.role, arm.label, arm.env_title, version.file
+    else:
+        yield version.role, arm.label, version.file
+    if arm.study and version.is_file:
+        yield "study", arm.source, version.title
+
+
+def _members(by_digest: dict[str, _Runs]) -> set[tuple[str, int]]:
+    return {(digest, place) for digest, runs in by_digest.items() for place in runs}
+
+
+def _describe(title: str, versions: Sequence[_Runs], arms: Sequence[Arm]) -> str:
+    several_envs = len({arms[place].env_title for runs in versions for place in runs}) > 1
+
+    def listed(runs: _Runs) -> str:
+        parts = []
+        for place, names in runs.items():
+            arm = arms[place]
+            where = f" on {arm.env_title}" if several_envs else ""
+            parts.append(f"{arm.label}{where}, {name_seeds(names)}")
+        return " and ".join(_shortened(parts, "arms"))
+
+    parts = [
+        f"{'another' if number else 'one'} for {listed(runs)}"
+        for number, runs in enumerate(versions)
+    ]
+    text = f"Mixed code: {title} has {len(versions)} versions: "
+    text += "; ".join(_shortened(parts, "versions")) + "."
+    trained = [(place, name) for runs in versions for place in runs for name in set(runs[place])]
+    if len(set(trained)) < len(trained):
+        text += " A seed that is named twice went on under another version than it began with."
+    return text
+
+
+def _shortened(parts: Sequence[str], kind: str) -> Sequence[str]:
+    if len(parts) <= _MAX_NAMED:
+        return parts
+    return [*parts[: _MAX_NAMED - 1], f"{len(parts) - _MAX_NAMED + 1} more {kind}"]
+
+
+def name_seeds(names: Iterable[str | int]) -> str:
+    """Such as "seeds 0-9, 12"."""
+    seeds = sorted(set(map(int, names)))
+    ranges = []
+    for _, stretch in groupby(enumerate(seeds), key=lambda pair: pair[1] - pair[0]):
+        first, *rest = (seed for _, seed in stretch)
+        ranges.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return f"{'seed' if len(seeds) == 1 else 'seeds'} {', '.join(ranges)}"
