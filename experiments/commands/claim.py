@@ -13,7 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.experiments.commands.options import add_machine_options, read_machine
+from seedbed.experiments.commands.options import (
+    add_accept_mixed_code,
+    add_machine_options,
+    read_machine,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--runs", type=Path, default="runs", metavar="DIR", help="for run folders (default: runs)")
     add("--paper", action="store_true", help="the paper's own scale, for a claim that declares it")
     add("--json", action="store_true", help="print the verdict as JSON")
+    add_accept_mixed_code(parser)
     add_machine_options(parser)
 
 
@@ -77,6 +82,7 @@ def _run(arguments: Namespace) -> None:
             arguments.name,
             *["--quick"] * quick,
             *["--paper"] * arguments.paper,
+            *["--accept-mixed-code"] * arguments.accept_mixed_code,
         ]
     )
     # Named by what is trained, so that a changed declaration never meets the old runs.
@@ -85,7 +91,7 @@ def _run(arguments: Namespace) -> None:
     if not quick:
         make_folder(arguments.out)
     run_study(claim.study, runs, command, machine)
-    result = judge(claim, runs, out, command, machine.device, quick)
+    result = judge(claim, runs, out, command, machine.device, quick, arguments.accept_mixed_code)
     if not quick and not pages.write_results_page(arguments.out):
         print(
             f"{arguments.out / 'README.md'} is not seedbed's, and is left alone.", file=sys.stderr

@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--metric", default="auc", help="as for `seedbed compare` (default: auc)")
     add("--lower-is-better", action="store_true", help="minimise the metric")
     add("--out", type=Path, metavar="DIR", help="default: runs/tune-ALGORITHM-ENV")
+    options.add_accept_mixed_code(parser)
     options.add_machine_options(parser)
     options.add_settings(parser)
 
@@ -62,4 +63,5 @@ def run(arguments: Namespace) -> None:
     train = partial(
         run_study, root=root, command=arguments.command, machine=options.read_machine(arguments)
     )
+    train = partial(train, may_mix_code=arguments.accept_mixed_code)
     print(tuning.tune(search, root, train))
