@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, labels_of
+from seedbed.experiments.analysis.mixes import mixes_in
 from seedbed.experiments.figures.saving import NUMBERS_SIGN, refuse_unless_ours
 from seedbed.experiments.figures.tables import Table, one_line
 from seedbed.experiments.files import write_atomically
@@ -96,21 +97,25 @@ def fold(text: str, width: int = 40) -> str:
     return textwrap.fill(one_line(text), width, max_lines=4, placeholder="...")
 
 
-def run_counts(arms: Sequence[Arm]) -> str:
+def run_counts(arms: Sequence[Arm], is_mixed: bool = False) -> str:
     """Such as "n = 32, 1 diverged", for the arms of one label."""
     sizes = sorted({len(arm.records) for arm in arms})
     parts = [f"n = {sizes[0]}" if len(sizes) == 1 else f"n = {sizes[0]} to {sizes[-1]}"]
     for status in ("diverged", "interrupted"):
         if count := sum(arm.count(status) for arm in arms):
             parts.append(f"{count} {status}")
+    if is_mixed:
+        parts.append("mixed code")
     return ", ".join(parts)
 
 
 def add_legend(figure: Figure, arms: Sequence[Arm]) -> None:
     lines, names = [], []
+    mixed = {arm.label for mix in mixes_in(arms) for arm in mix.arms}
     for label, pen in pens(arms).items():
         lines.append(Line2D([], [], **pen))
-        names.append(fold(f"{label} ({run_counts([a for a in arms if a.label == label])})", 60))
+        counts = run_counts([arm for arm in arms if arm.label == label], label in mixed)
+        names.append(fold(f"{label} ({counts})", 60))
     longest = max(len(line) for name in names for line in name.splitlines())
     columns = max(1, min(len(names), int(figure.get_figwidth() * 14 / (longest + 8))))
     figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(names) // columns))
