@@ -33,6 +33,7 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.after.film import Film, go_headless
     from seedbed.experiments.after.record import Shoot, play_alone, play_batched
     from seedbed.experiments.result import load_agents, network_of
+    from seedbed.experiments.run_checkpoints import warn_of_foreign
     from seedbed.experiments.run_folder import RunFolder, checkpoint_path
     from seedbed.experiments.training.resuming import env_of
 
@@ -56,6 +57,7 @@ def run(arguments: Namespace) -> None:
         env_of(folder, arguments.env, changes, backend, "cpu") as env,
     ):
         if isinstance(env.spaces, Team) or source in MAZES:
+            warn_of_foreign(folder, [chosen])
             state = read_checkpoint(checkpoint_path(folder.path, chosen["run"]))
             settings = replace(folder.settings(chosen), fused=False)
             network = network_of(folder, arguments.algorithm)
