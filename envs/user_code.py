@@ -5,7 +5,7 @@ import importlib.util
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -33,7 +33,7 @@ from seedbed.envs.user_files import (
 
 PRIVATE = "_seedbed_user_"  # starts the module name of a file, so that it cannot shadow a package
 
-_ADDED_FOLDERS: list[str] = []  # to sys.path
+_ADDED_FOLDERS: set[str] = set()  # to sys.path
 _is_training = False
 
 
@@ -81,12 +81,13 @@ def load_env_id(env_id: str) -> None:
 
 
 def roots_of(where: str) -> Modules:
-    """The files that `file.py` or `package.module` stands for. What lies beside them can import."""
+    """The files that `file.py` or `package.module` stands for. Their folder becomes importable."""
     if where.endswith(".py"):
         file = Path(where).resolve()
-        _allow_imports_from(file.parent)
-        return {file: PRIVATE + digest(bytes(file))}
-    _allow_imports_from(Path.cwd())
+        roots = {file: PRIVATE + digest(bytes(file))}
+        _allow_imports_from(file.parent, lambda: reached_from(roots))
+        return roots
+    _allow_imports_from(Path.cwd(), lambda: reached_from(locate(where)))
     return locate(where, installed_too=True)
 
 
@@ -94,8 +95,7 @@ def roots_of(where: str) -> Modules:
 def importing() -> Iterator[None]:
     """Within the block, whatever a user's file raises as it is imported becomes one message."""
     try:
-        with watching_imports(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*Overriding environment")  # when imported again
+        with watching_imports():
             yield
     except (Exception, SystemExit) as error:
         # seedbed may have taken the import's error for another mistake.
@@ -175,6 +175,7 @@ def _refresh(roots: Modules) -> None:
         if loaded and (loaded != file or text_run_by(vars(module)) != text_of(file)):
             outdated.add(loaded)
     if outdated:
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # they may register ids again
         _forget(outdated)
 
 
@@ -215,10 +216,19 @@ def _describe(error: BaseException, file: Path, number: int) -> str:
     return f"{shown}, line {number}: {cause}\n    {line.strip()}".rstrip()
 
 
-def _allow_imports_from(folder: Path) -> None:
-    """After installed packages, so that it hides none, but before the folders of earlier files."""
-    if str(folder) in sys.path and str(folder) not in _ADDED_FOLDERS:
+def _allow_imports_from(folder: Path, needed: Callable[[], Modules]) -> None:
+    """The folder goes last, so that it hides no package.
+
+    It overtakes the folders of earlier files only if one of those hides a module that is `needed`.
+    """
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        _ADDED_FOLDERS.add(str(folder))
+    added = [entry for entry in sys.path if entry in _ADDED_FOLDERS]
+    if _is_training or str(folder) not in added[1:]:
         return
-    others = [added for added in _ADDED_FOLDERS if added != str(folder) and added in sys.path]
-    _ADDED_FOLDERS[:] = [str(folder), *others]
-    sys.path[:] = [*(entry for entry in sys.path if entry not in _ADDED_FOLDERS), *_ADDED_FOLDERS]
+    path, before = list(sys.path), needed()
+    sys.path.remove(str(folder))
+    sys.path.insert(sys.path.index(added[0]), str(folder))
+    if needed() == before:
+        sys.path[:] = path

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from seedbed.experiments.analysis.arms import Arm
-from seedbed.experiments.code_history import CHOICE, ENV, ORIGIN, Version
+from seedbed.experiments.code_history import ENV, ORIGIN, Version
 
 ACCEPT = "--accept-mixed-code"
 _MAX_NAMED = 6  # versions of one file, and arms for one version
@@ -63,7 +63,7 @@ def _scopes(arm: Arm, version: Version) -> Iterator[Hashable]:
     """
     if version.role == ENV:
         yield ENV, arm.env, version.file
-    elif version.role == ORIGIN or version.file.startswith(CHOICE):
+    elif version.role == ORIGIN or not version.is_file:
         yield version.role, arm.label, arm.env_title, version.file
     else:
         yield version.role, arm.label, version.file

@@ -106,7 +106,10 @@ def _arms_by_code(study: Study, root: Path) -> list[Arm]:
 def _edits(study: Study, root: Path) -> list[str]:
     """A sentence for each file that is no longer as some of the study's runs had it."""
     edited: dict[str, list[Cell]] = defaultdict(list)
+    # A search plans its trials one after another, so the last job has the newest code.
+    newest = {(job.algorithm_source, job.env_source): job for job in study.jobs}
     for cell, job in study.cells:
+        job = newest[job.algorithm_source, job.env_source]
         trained = [version for versions in cell.code(root).values() for version in versions]
         sources = {"algorithm_source": job.algorithm_source, "env_source": job.env_source}
         for file in differing(trained, describe_code(job.code), sources):

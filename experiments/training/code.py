@@ -143,9 +143,13 @@ def refuse_namesakes(codes: Iterable[Code]) -> None:
     first: dict[str, tuple[Path, str]] = {}
     for code in codes:
         for file, module in code.modules.items():
+            if module not in first and not code.values:  # an object's modules are imported already
+                # What a worker would import, now that the folder of every file is on the path.
+                found = [other for other, name in locate(module).items() if name == module]
+                first |= {module: (other, digest(text_of(other))) for other in found}
             other, theirs = first.setdefault(module, (file, code.digests[file]))
             if other != file and theirs != code.digests[file]:
                 raise UsageError(
-                    f"{other} and {file} are both imported as {module!r}, so they cannot train "
-                    "together. Rename one of the two."
+                    f"{other} and {file} would both be imported as {module!r}, so one would stand "
+                    "in for the other. Rename one of the two."
                 )

@@ -295,7 +295,9 @@ def test_modules_of_one_name_never_stand_in_for_each_other(capsys):
     status, _, err = run_study(
         capsys, algorithms=["a/idea.py:IDEA"], envs=["CartPole-v1"], more=more
     )
-    assert status == 2 and "are both imported as 'value'" in err
+    assert status == 2 and "would both be imported as 'value'" in err
+    write("b/mine.py", env_paying(1))  # which imports no value.py, but lies beside one
+    assert set(train("a/idea.py:IDEA", "b/mine.py:Mine", "beside").metrics["mark"]) == {1}
 
     write("script/value.py", "VALUE = 3")
     sys.path.insert(0, str(Path("script").absolute()))
