@@ -145,8 +145,9 @@ def refuse_namesakes(codes: Iterable[Code]) -> None:
         for file, module in code.modules.items():
             if module not in first and not code.values:  # an object's modules are imported already
                 # What a worker would import, now that the folder of every file is on the path.
-                found = [other for other, name in locate(module).items() if name == module]
-                first |= {module: (other, digest(text_of(other))) for other in found}
+                for found, name in locate(module).items():
+                    if name == module:
+                        first[module] = (found, digest(text_of(found)))
             other, theirs = first.setdefault(module, (file, code.digests[file]))
             if other != file and theirs != code.digests[file]:
                 raise UsageError(
