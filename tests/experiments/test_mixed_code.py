@@ -26,6 +26,7 @@ from helpers import cli
 from seedbed.experiments.readers.sources import notes_of, read_sources
 from seedbed.experiments.training import jobs, launcher
 
+TRAINING = "__import__('os').path.exists('a/run.json')"  # not yet when the env is probed
 REGISTER = "import gymnasium\ngymnasium.register('Mine-v0', entry_point={!r})\n"
 
 
@@ -128,8 +129,7 @@ def test_an_edit_is_noticed_however_the_env_reaches_the_file(env, edited, others
 
 
 def test_a_module_that_only_a_worker_imports_is_recorded():
-    late = "(__import__('la' + 'te').PAY if self.np_random_seed > 9 else 0)"  # not when probed
-    write("mine.py", env_paying(late))
+    write("mine.py", env_paying(f"(__import__('la' + 'te').PAY if {TRAINING} else 0)"))
     write("late.py", "PAY = 1")
     train("ppo", "mine.py:Mine", "a", seeds=2, workers=2)
     assert "late" not in sys.modules
@@ -140,7 +140,7 @@ def test_a_module_that_only_a_worker_imports_is_recorded():
 
 
 def test_an_edit_during_training_does_not_reach_it(monkeypatch):
-    write("mine.py", env_paying("__import__('late').PAY if self.np_random_seed > 9 else 0"))
+    write("mine.py", env_paying(f"(__import__('late').PAY if {TRAINING} else 0)"))
     write("late.py", "PAY = 1")
     train_shard = launcher.train_shard
 
