@@ -14,6 +14,7 @@ from seedbed.envs.contract import Env, Step
 from seedbed.envs.native.kernel import Worlds, make_kernel
 from seedbed.envs.native.tasks import Task
 from seedbed.envs.native.team_kernel import Options, Teams
+from seedbed.envs.native.warp_internals import array_ndim
 from seedbed.envs.spaces import Discrete
 from seedbed.envs.streams import Stream
 from seedbed.envs.teams import Team
@@ -63,7 +64,7 @@ class NativeEnv(Env):
         shown = {name: x for name, x in vars(self._step).items() if x is not None}
         for name, tensor in (more | shown | self._state | {"action": action}).items():
             # The struct's array says whether it keeps the agent axis.
-            rows = tensor.flatten(0, tensor.ndim - worlds._cls.vars[name].type.ndim)
+            rows = tensor.flatten(0, tensor.ndim - array_ndim(worlds, name))
             setattr(worlds, name, wp.from_torch(rows, wp.uint64 if name == "rng" else None))
         self._worlds = worlds  # the launches below hold only its addresses
         self._reset, self._advance = (
