@@ -63,7 +63,7 @@ class Episodes(nn.Module):
             self._add(map_tensors(itemgetter((slice(None), times)), history))
 
     def _add(self, history: History) -> None:
-        reward, ended, active = history.reward.double(), history.ended, history.active
+        reward, ended, active = history.score.double(), history.ended, history.active
         acted = torch.ones_like(reward) if active is None else active.double()
         if active is not None:
             self.idle_steps += _by_run(~active.any(-1))

@@ -47,9 +47,28 @@ def evaluate(
 
     Taking the first episodes to finish instead would favour the short ones.
     """
-    step, squads = env.reset(), squads_of(env.spaces, settings)
-    pairs = zip(squads, policies, strict=True)
-    seats = [_Seat(squad, policy, step, squad.seeds(seeds)) for squad, policy in pairs]
+    pairs = zip(squads_of(env.spaces, settings), policies, strict=True)
+    seats = [_Seat(squad, policy, squad.seeds(seeds)) for squad, policy in pairs]
+    rounds = []
+    for _ in range(env.rounds):
+        if (played := _play_round(seats, env, settings, should_stop)) is None:
+            return None
+        rounds.append(played)
+    return Evaluation(
+        torch.cat([played.by_agent for played in rounds], 1),
+        torch.cat([played.took_part for played in rounds], 1),
+        torch.cat([played.capped for played in rounds], 1),
+        {name: torch.cat([x.signals[name] for x in rounds], 1) for name in env.spaces.signals},
+    )
+
+
+def _play_round(
+    seats: Sequence["_Seat"], env: Env, settings: Settings, should_stop: Callable[[], bool]
+) -> Evaluation | None:
+    step = env.reset()
+    squads = [seat.squad for seat in seats]
+    for seat in seats:
+        seat.begin(step)
     returns = torch.zeros_like(step.reward, dtype=torch.float64)
     sums = {name: torch.zeros_like(returns) for name in env.spaces.signals}
     playing, took_part = torch.ones_like(step.terminated), torch.zeros_like(step.terminated)
@@ -59,7 +78,7 @@ def evaluate(
         took_part |= playing if step.active is None or step.over is None else playing & step.active
         env.step(joint_action(squads, [seat.act(settings.eval_deterministic) for seat in seats]))
         # An observation that is not finite spoils the score as surely as a reward would.
-        reward = step.reward + (step.final_obs * 0).sum(-1)
+        reward = step.score + (step.final_obs * 0).sum(-1)
         returns += torch.where(playing, reward, 0.0)
         for name, total in sums.items():
             total += torch.where(playing, getattr(step, name), 0.0)
@@ -78,11 +97,14 @@ def evaluate(
 class _Seat:
     """A squad's policy with its memory. It changes no statistics."""
 
-    def __init__(self, squad: Squad, policy: Policy, step: Step, seeds: Sequence[int]) -> None:
-        self.squad, self.policy, self.step = squad, policy, step
-        self.shape = step.reward[..., squad.agents].shape
-        self.memory = policy.initial_memory(self.shape)
+    def __init__(self, squad: Squad, policy: Policy, seeds: Sequence[int]) -> None:
+        self.squad, self.policy = squad, policy
         self.stream = Stream(seeds, "evaluation actions")
+
+    def begin(self, step: Step) -> None:
+        self.step = step
+        self.shape = step.reward[..., self.squad.agents].shape
+        self.memory = self.policy.initial_memory(self.shape)
 
     def act(self, greedy: bool) -> Tensor:
         squad, policy, step = self.squad, self.policy, self.step

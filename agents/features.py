@@ -9,7 +9,7 @@ from torch.nn import functional
 from seedbed.agents.networks import orthogonal
 from seedbed.agents.settings import Settings
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.envs.spaces import Field, Observations, has_channels_last
+from seedbed.envs.spaces import Field, Observations, has_channels_last, image_sides
 from seedbed.envs.streams import Stream
 
 # (channels, kernel, stride) for each layer: Mnih et al. (2015), and Young and Tian (2019).
@@ -18,13 +18,17 @@ _SMALLEST_SCREEN = 36
 
 
 class ConvNet(nn.Module):
-    """One convolutional network per run. Runs are the groups of a grouped convolution."""
+    """One convolutional network per run. Runs are the groups of a grouped convolution.
+
+    A stack of frames is one image, with the channels of all its frames.
+    """
 
     def __init__(self, shape: tuple[int, ...], stream: Stream) -> None:
         super().__init__()
-        self.shape = shape if len(shape) == 3 else (*shape, 1)
-        self.channels_last = has_channels_last(self.shape)
-        *sides, depth = self.shape if self.channels_last else self.shape[::-1]
+        self.shape = (*shape, 1) if len(shape) == 2 else shape
+        self.channels_last = has_channels_last(shape)
+        sides = list(image_sides(shape))
+        depth = math.prod(shape) // math.prod(sides)
         self.layers = _FOR_SCREENS if min(sides) >= _SMALLEST_SCREEN else _FOR_GRIDS
         self.kernels, self.biases = nn.ParameterList(), nn.ParameterList()
         for channels, kernel, stride in self.layers:
@@ -40,7 +44,8 @@ class ConvNet(nn.Module):
         """[run, ..., pixel] to [run, ..., feature]."""
         n_runs = pixels.shape[0]
         x = pixels.flatten(1, -2).unflatten(-1, self.shape)
-        x = (x.movedim(-1, 2) if self.channels_last else x).transpose(0, 1).flatten(1, 2)
+        x = x.movedim(-1, -3) if self.channels_last else x
+        x = x.transpose(0, 1).flatten(1, -3)  # [sample, run * channel, height, width]
         for kernels, biases, (*_, stride) in zip(
             self.kernels, self.biases, self.layers, strict=True
         ):

@@ -25,6 +25,12 @@ class History:
     next_active: Tensor | None
     cost: Tensor | None
     success: Tensor | None
+    true_reward: Tensor | None = None
+
+    @property
+    def score(self) -> Tensor:
+        """The reward that returns are sums of."""
+        return self.reward if self.true_reward is None else self.true_reward
 
     @property
     def ended(self) -> Tensor:

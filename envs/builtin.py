@@ -54,7 +54,8 @@ def user_source(name: str, env: WarpEnv, path: str | None, kwargs: Mapping[str, 
     for key in kwargs.keys() - {"max_episode_steps"}:
         raise UsageError(f"A Warp env takes no argument but max_episode_steps, unlike {key!r}.")
     make = partial(_user_env, absolute(path) if path else env, dict(kwargs))
-    return EnvSource(name, kwargs, env.task().spaces, "native", make, suits_gpu=True)
+    notes = tuple(env.notes())
+    return EnvSource(name, kwargs, env.task().spaces, "native", make, notes=notes, suits_gpu=True)
 
 
 def _user_env(env: str | WarpEnv, kwargs: dict[str, Any], *args: Any) -> Env:

@@ -30,14 +30,20 @@ class Findings:
 
     problems: dict[str, str] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what training would say of the env
     returns: list[float] = field(default_factory=list)
+    n_envs: int = _N_ENVS
     steps: int = 0
     steps_per_second: float = 0.0
 
 
 def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Findings:
     """`steps` is per env. The checks go through the adapter that training would use."""
-    found = Findings(warnings={"approximation": " ".join(source.notes)} if source.notes else {})
+    found = Findings(notes=list(source.notes))
+    if source.one_at_a_time and source.n_envs:
+        found.n_envs = source.n_envs
+    elif source.n_envs:  # whole instances, so that none of their envs is dropped
+        found.n_envs = source.n_envs * -(-_N_ENVS // source.n_envs)
     try:
         _play(source, steps, found)
     except UsageError as error:
@@ -45,7 +51,8 @@ def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Find
             [str(error), *getattr(error, "__notes__", [])]
         )
         return found
-    if not np.array_equal(_trace(source), _trace(source), equal_nan=True):
+    first, again = _trace(source, found.n_envs), _trace(source, found.n_envs)
+    if not np.array_equal(first, again, equal_nan=True):
         found.problems["ignored seed"] = (
             "The same seed and actions gave different episodes, so no result can be repeated. "
             "Seed one generator in reset, as Gymnasium's super().reset(seed=seed) does "
@@ -59,8 +66,8 @@ def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Find
 
 def _play(source: EnvSource, steps: int, found: Findings) -> None:
     rng, seconds = np.random.default_rng(0), 0.0
-    episodes: list[list[float]] = [[] for _ in range(_N_ENVS)]
-    with closing(source.make([0], _N_ENVS, "check")) as env:
+    episodes: list[list[float]] = [[] for _ in range(found.n_envs)]
+    with closing(source.make([0], found.n_envs, "check")) as env:
         if isinstance(env, PettingZooEnv):
             env.on_observation = partial(_check_bounds, found)
         step = env.reset()
@@ -71,20 +78,25 @@ def _play(source: EnvSource, steps: int, found: Findings) -> None:
             env.step(action)
             seconds += time.perf_counter() - began
             finite = {"observation": finite_start & step.final_obs.isfinite().all()}
-            for name, is_finite in (finite | {"reward": step.reward.isfinite().all()}).items():
+            finite["reward"] = step.reward.isfinite().all()
+            if step.cost is not None:
+                finite["cost"] = step.cost.isfinite().all()
+            for name, is_finite in finite.items():
                 if not is_finite:
-                    text = f"The {name} is NaN or infinite at step {number}, which freezes a run."
+                    text = f"The {name} is NaN or infinite at step {number}, which ruins a run."
                     found.problems.setdefault(f"non-finite {name}", text)
             ended = (step.terminated | step.truncated)[0]
-            earned, took_part = earned + step.reward[0], took_part | ended
+            earned, took_part = earned + step.score[0], took_part | ended
             for index in (ended if step.over is None else step.over[0])[:, 0].nonzero().flatten():
                 episodes[index].append(float(earned[index][took_part[index]].mean()))
                 earned[index], took_part[index] = 0, False
         env.check()
+        found.notes += [note for note in env.notes() if note not in found.notes]
     # As many episodes from each env, or short ones would be over-represented.
     count = min(map(len, episodes))
     found.returns = [value for returns in episodes for value in returns[:count]]
-    found.steps, found.steps_per_second = steps * _N_ENVS, steps * _N_ENVS / seconds
+    found.steps = steps * found.n_envs
+    found.steps_per_second = found.steps / seconds
     if not count:
         found.problems["endless episode"] = (
             f"An episode had not ended after {steps:,} random steps. Without a time limit no "
@@ -92,9 +104,9 @@ def _play(source: EnvSource, steps: int, found: Findings) -> None:
         )
 
 
-def _trace(source: EnvSource) -> np.ndarray:
+def _trace(source: EnvSource, n_envs: int) -> np.ndarray:
     rng, rows = np.random.default_rng(0), []
-    with closing(source.make([0], _N_ENVS, "check")) as env:
+    with closing(source.make([0], n_envs, "check")) as env:
         step = env.reset()
         for _ in range(_REPEATED_STEPS):
             rows.append(torch.cat([step.obs.flatten(), step.reward.flatten()]).numpy())

@@ -34,6 +34,13 @@ class Step:
     # If `Spaces.signals` names them:
     cost: Tensor | None = None
     success: Tensor | None = None  # 1 where the step has reached the goal
+    # If a wrapper has changed `reward` for the learner's sake, the reward before that:
+    true_reward: Tensor | None = None
+
+    @property
+    def score(self) -> Tensor:
+        """The reward that returns are sums of."""
+        return self.reward if self.true_reward is None else self.true_reward
 
     @staticmethod
     def zeros(spaces: Spaces, n_runs: int, n_envs: int, device: str = "cpu") -> "Step":
@@ -54,6 +61,7 @@ class Env(ABC):
 
     spaces: Spaces
     capturable = False  # a CUDA graph needs only kernels, on tensors that stay in place
+    rounds = 1  # above 1 if the envs cannot all exist at once; each reset then starts the next lot
 
     @abstractmethod
     def reset(self) -> Step: ...

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -18,13 +19,17 @@ from seedbed.envs.gymnasium_spaces import (
     lacks_legal_action,
     mask_of,
 )
-from seedbed.envs.signals import reported
+from seedbed.envs.signals import UnloggedSignals, reported
 from seedbed.envs.spaces import Spaces, unbatch
 from seedbed.envs.streams import Stream
+from seedbed.envs.wrappers import TrueReward
 
 
 class GymnasiumEnv(Env):
-    """Gymnasium has no interface to an env's state, so it cannot be saved."""
+    """Gymnasium has no interface to an env's state, so it cannot be saved.
+
+    With `is_tapped`, each step also holds the true reward from beneath the env's wrappers.
+    """
 
     def __init__(
         self,
@@ -34,12 +39,17 @@ class GymnasiumEnv(Env):
         n_envs: int,
         purpose: str,
         device: str = "cpu",
+        is_tapped: bool = False,
     ) -> None:
         self._envs = [factory() for _ in range(len(seeds) * n_envs)]
         self.spaces = spaces
         self._labels = [f"env {index} of seed {seed}" for seed in seeds for index in range(n_envs)]
         self._seeds = env_seeds(seeds, n_envs, purpose)
         self._step = Step.zeros(spaces, len(seeds), n_envs, device)
+        self._true_rewards = [TrueReward(env) for env in self._envs] if is_tapped else []
+        if is_tapped:
+            self._step = replace(self._step, true_reward=self._step.reward.clone())
+        self.unlogged = UnloggedSignals(spaces.signals)
         self._count = 0
 
     def reset(self) -> Step:
@@ -56,23 +66,29 @@ class GymnasiumEnv(Env):
                 obs, reward, terminated, truncated, info = five_values(
                     env.step(unbatch(actions, index))
                 )
-                # Flattening copies, before a reset can overwrite an array that the env reuses.
-                final, reward = self._flatten(obs), one_number(reward)
+                self.unlogged.watch(info)
+                # All is copied before a reset, which may overwrite what the env reuses.
+                final, reward = flatten_one(self.spaces, obs), one_number(reward)
+                row: dict[str, Any] = {"final_obs": final, "reward": reward}
+                for name in self.spaces.signals:
+                    row[name] = one_number(reported(info, name), name)
+                if self._true_rewards:
+                    row["true_reward"] = self._true_rewards[index].take()
                 # An episode that has turned NaN cannot go on.
                 terminated = terminated or not (math.isfinite(reward) and np.isfinite(final).all())
                 if terminated or truncated:
-                    row = self._seen(env, *env.reset())
+                    row |= self._seen(env, *env.reset())
                 else:
-                    row = self._seen(env, obs, info, final)
-                row |= {"final_obs": final, "reward": reward}
-                for name in self.spaces.signals:
-                    row[name] = one_number(reported(info, name), name)
+                    row |= self._seen(env, obs, info, final)
                 rows.append(row | {"terminated": bool(terminated), "truncated": bool(truncated)})
             except Exception as error:
                 error.add_note(f"Raised by {self._labels[index]}, on its step {self._count}.")
                 raise
         self._publish(rows)
         return self._step
+
+    def notes(self) -> list[str]:
+        return self.unlogged.notes()
 
     def close(self) -> None:
         for env in self._envs:
@@ -81,16 +97,10 @@ class GymnasiumEnv(Env):
     def _seen(
         self, env: gymnasium.Env, obs: Any, info: dict[str, Any], flat: Any = None
     ) -> dict[str, Any]:
-        row = {"obs": self._flatten(obs) if flat is None else flat}
+        row = {"obs": flatten_one(self.spaces, obs) if flat is None else flat}
         if (mask := mask_of(env, obs, info, self.spaces)) is not None:
             row[MASK] = flatten_mask(mask, self.spaces.actions)
         return row
-
-    def _flatten(self, obs: Any) -> np.ndarray:
-        flat = self.spaces.observations.flatten(obs)
-        if len(flat) != 1:
-            raise UsageError(f"The observation is {len(flat)} times the size of its space.")
-        return flat
 
     def _publish(self, rows: Sequence[dict[str, Any]]) -> None:
         columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
@@ -102,7 +112,17 @@ def env_seeds(seeds: Sequence[int], count: int, purpose: str) -> list[int]:
     return (Stream(seeds, purpose).integers(count) % 2**31).flatten().tolist()
 
 
+def flatten_one(spaces: Spaces, obs: Any) -> np.ndarray:
+    """The observation of a single env, to a new array [1, feature]."""
+    flat = spaces.observations.flatten(obs)
+    if len(flat) != 1:
+        raise UsageError(f"The observation is {len(flat)} times the size of its space.")
+    return flat
+
+
 def one_number(value: Any, name: str = "reward") -> float:
+    if type(value) is float:  # the usual case, for which NumPy would be slow
+        return value
     try:
         return float(np.asarray(value).item())
     except (TypeError, ValueError):

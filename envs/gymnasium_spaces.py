@@ -1,6 +1,7 @@
 """Gymnasium's spaces and action masks in seedbed's terms."""
 
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
@@ -17,10 +18,14 @@ from seedbed.envs.spaces import (
     Mixed,
     Observations,
     Spaces,
-    has_channels_last,
+    as_array,
+    describe_value,
+    image_sides,
+    name_entry,
 )
 
 MASK = "action_mask"
+SMALLEST_IMAGE_SIDE = 5
 _MAX_CLASSES = 10_000  # of one element of an integer Box
 
 
@@ -53,7 +58,9 @@ def mask_of(env: Any, obs: Any, info: Mapping[str, Any], spaces: Spaces) -> Any:
         raise UsageError(f"The env must give info[{MASK!r}] at every reset and step, or never.")
     if spaces.mask == "method":
         return _ask_for_masks(env)
-    return (obs if spaces.mask == "obs" else info)[MASK] if spaces.mask else None
+    if spaces.mask == "obs":
+        return Field((), (MASK,)).find(obs)
+    return info[MASK] if spaces.mask else None
 
 
 def _ask_for_masks(env: Any) -> Any:
@@ -88,14 +95,32 @@ def five_values(result: Any) -> tuple:
 
 def flatten_mask(mask: Any, actions: Actions, count: int = 1) -> np.ndarray:
     """The masks of `count` envs as [count, logit]. Each choice may have a mask of its own."""
-    if isinstance(mask, tuple) and np.ndim(mask[0]):
-        mask = np.concatenate([np.reshape(part, (count, -1)) for part in mask], axis=1)
-    flat = np.array(mask, bool)
-    if flat.size != count * sum(actions.classes):
+    size = sum(actions.classes)
+    flags = as_array(join_choices(mask, actions))
+    if flags is None:
+        raise UsageError(f"An action mask must be an array of flags, not {describe_value(mask)}.")
+    if flags.size != count * size or (count > 1 and len(flags) != count):
+        needed = f"{size} values" if count == 1 else f"the shape ({count}, {size})"
+        raise UsageError(f"An action mask needs {needed}, but has the shape {flags.shape}.")
+    # A mask that is added to logits, with 0 for legal and -inf for illegal, would be inverted.
+    if flags.dtype.kind in "if" and not flags.min() >= 0:
         raise UsageError(
-            f"An action mask needs {sum(actions.classes)} values, not {flat.size // count}."
+            f"An action mask holds 1 for a legal action and 0 for any other, not {flags.min()}."
         )
-    return flat.reshape(count, -1)
+    return flags.astype(bool).reshape(count, size)
+
+
+def join_choices(mask: Any, actions: Actions) -> Any:
+    """A tuple with a mask for each choice, as Gymnasium's `sample` takes it, as one array."""
+    if isinstance(mask, np.ndarray) and mask.dtype == object and mask.ndim == 1:
+        return [join_choices(each, actions) for each in mask]  # a vector env's, one for each env
+    if not isinstance(mask, tuple) or len(mask) != len(actions.classes):
+        return mask
+    try:
+        is_by_choice = [np.shape(part)[-1:] for part in mask] == [(n,) for n in actions.classes]
+        return np.concatenate(mask, axis=-1) if is_by_choice else mask
+    except ValueError:  # the parts do not fit together, which the caller reports
+        return mask
 
 
 def lacks_legal_action(masks: np.ndarray, actions: Actions) -> np.ndarray:
@@ -105,9 +130,21 @@ def lacks_legal_action(masks: np.ndarray, actions: Actions) -> np.ndarray:
 
 def _one_envs(env: Any, name: str) -> gymnasium.Space:
     space = getattr(env, f"single_{name}", getattr(env, name, None))
-    if not isinstance(space, gymnasium.Space):
-        raise UsageError(f"The env {type(env).__name__} does not set its {name}.")
-    return space
+    if isinstance(space, gymnasium.Space):
+        return space
+    kind = type(getattr(env, "unwrapped", env)).__name__
+    whose = "The env" if isinstance(env, SimpleNamespace) else f"The env {kind}"
+    if space is None:
+        raise UsageError(f"{whose} does not set its {name}.")
+    if is_from_old_gym(space):
+        raise UsageError(
+            f"{whose} takes its {name} from the old gym package. Take it from gymnasium.spaces."
+        )
+    raise UsageError(f"{whose} has {describe_value(space)} as its {name}, not a gymnasium.Space.")
+
+
+def is_from_old_gym(thing: Any) -> bool:
+    return any(kind.__module__.startswith("gym.") for kind in type(thing).__mro__)
 
 
 def _leaves(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple, Any]]:
@@ -124,18 +161,25 @@ def _field(path: tuple[str | int, ...], space: Any) -> Field:
     if isinstance(space, gym.Box | gym.MultiBinary):
         return Field(space.shape, path, white=_white(space))
     if isinstance(space, gym.Discrete | gym.MultiDiscrete):
-        choices = _choices(space)
+        choices = _choices(path, space)
         return Field(choices.shape, path, choices.classes, choices.starts)
-    raise UsageError(f"{type(space).__name__} observations are not supported: {space}.")
+    raise _unsupported("observation", path, space)
+
+
+def _unsupported(role: str, path: tuple[str | int, ...], space: Any) -> UsageError:
+    where = f", and {name_entry(role, path)} is" if path else ":"
+    return UsageError(f"{type(space).__name__} {role}s are not supported{where} {space}.")
 
 
 def _white(space: Any) -> float:
-    """An image has three axes and runs from 0 to 1 or 255. In bytes, two axes will do."""
+    """An image has three axes and runs from 0 to 1 or 255.
+
+    A stack of frames has a fourth axis in front. In bytes, two axes will do.
+    """
     in_bytes = space.dtype == np.uint8 and (space.high == 255).all()
-    if len(space.shape) not in ((2, 3) if in_bytes else (3,)):
+    if len(space.shape) not in ((2, 3, 4) if in_bytes else (3, 4)):
         return 0.0
-    shape = (*space.shape, 1)[:3]
-    if min(shape[:2] if has_channels_last(shape) else shape[1:]) < 5:
+    if min(image_sides(space.shape)) < SMALLEST_IMAGE_SIDE:
         return 0.0
     if isinstance(space, gym.MultiBinary):
         return 1.0
@@ -149,18 +193,18 @@ def _actions(space: Any) -> Actions:
     leaves = list(_leaves(space))
     if not leaves:
         raise UsageError(f"The action space {space} holds nothing to choose.")
-    paths, parts = tuple(path for path, _ in leaves), tuple(_part(leaf) for _, leaf in leaves)
+    paths, parts = tuple(path for path, _ in leaves), tuple(_part(*leaf) for leaf in leaves)
     return parts[0] if paths == ((),) and isinstance(parts[0], Continuous) else Mixed(paths, parts)
 
 
-def _part(space: Any) -> Choices | Continuous:
+def _part(path: tuple[str | int, ...], space: Any) -> Choices | Continuous:
     if isinstance(space, gym.Box) and np.issubdtype(space.dtype, np.floating):
         low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
         return Continuous(low, high, space.shape, str(space.dtype))
-    return _choices(space)
+    return _choices(path, space)
 
 
-def _choices(space: Any) -> Choices:
+def _choices(path: tuple[str | int, ...], space: Any) -> Choices:
     if isinstance(space, gym.Discrete):
         counts, starts = space.n, space.start
     elif isinstance(space, gym.MultiDiscrete):
@@ -170,8 +214,11 @@ def _choices(space: Any) -> Choices:
     elif isinstance(space, gym.Box):
         counts, starts = space.high.astype(float) - space.low + 1, space.low
         if counts.max() > _MAX_CLASSES:
-            raise UsageError(f"{space} has too many values to choose from; use a Box of floats.")
+            raise UsageError(
+                f"The {name_entry('action', path)}, {space}, has too many values to choose from; "
+                "use a Box of floats."
+            )
     else:
-        raise UsageError(f"{type(space).__name__} actions are not supported: {space}.")
+        raise _unsupported("action", path, space)
     classes, firsts = (tuple(map(int, np.ravel(x))) for x in (counts, starts))
     return Choices(classes, firsts, space.shape or (), str(space.dtype))

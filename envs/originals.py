@@ -1,16 +1,21 @@
 """The ids of other libraries, those of packages that must register them first included."""
 
 import importlib
+import re
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
 
+from seedbed.envs.atari import is_atari, make_atari
 from seedbed.envs.builtin import NATIVE
 from seedbed.envs.errors import UsageError, missing_extra, unknown
 from seedbed.envs.mujoco import BATCHED, GOAL_REACHER, SPEED_LIMITS, quieten
 from seedbed.envs.multi.names import pettingzoo_specs, short_name, team_factory
+from seedbed.envs.user_code import load_object
 
 # The package behind a namespace of ids, and the extra that installs it.
 _NAMESPACES = {
@@ -27,7 +32,7 @@ def registered(name: str) -> tuple[str, Callable[..., Any]]:
     module, _, env_id = name.rpartition(":")  # Gymnasium's own `module:Env-v0` form
     if module:
         try:
-            importlib.import_module(module)
+            load_object(f"{module}:__name__")  # imports it as any module of the user's
         except ModuleNotFoundError as error:
             raise UsageError(f"Cannot import {module!r}: {error}.") from None
     for prefix, (package, extra) in _NAMESPACES.items():
@@ -39,10 +44,25 @@ def registered(name: str) -> tuple[str, Callable[..., Any]]:
     if env_id not in gymnasium.registry:
         if team := team_factory(env_id):
             return team
+        _register_older_atari_ids(env_id)
+    if env_id not in gymnasium.registry:
+        if env_id in getattr(sys.modules.get("gym.envs"), "registry", ()) and module:
+            raise UsageError(
+                f"{env_id} is registered with the old gym package. Use gymnasium.register."
+            )
         known = [*gymnasium.registry, *NATIVE, *BATCHED, *map(short_name, pettingzoo_specs())]
         raise unknown("env", short_name(env_id), known)
     # The spec travels to workers, which may never have run the code that registered the id.
-    return name, partial(_atari if env_id.startswith("ALE/") else _make, gymnasium.spec(env_id))
+    return name, partial(make_atari if is_atari(env_id) else _make, gymnasium.spec(env_id))
+
+
+def _register_older_atari_ids(env_id: str) -> None:
+    """Those such as PongNoFrameskip-v4 have no namespace that would name their package."""
+    if re.search(r"-v[04]$", env_id):
+        with suppress(ImportError):
+            importlib.import_module("ale_py")
+    if "NoFrameskip-" in env_id and not sys.modules.get("ale_py"):
+        raise missing_extra(env_id, "atari")
 
 
 def missing_package(name: str, error: Exception) -> UsageError:
@@ -58,12 +78,3 @@ def _make(spec: Any, **kwargs: Any) -> gymnasium.Env:
     if "mujoco" in str(spec.entry_point) or "robotics" in str(spec.entry_point):
         quieten()
     return gymnasium.make(spec, **kwargs)
-
-
-def _atari(spec: Any, **kwargs: Any) -> gymnasium.Env:
-    """Up to 30 no-ops at a reset, 4 frames to a step, 84 x 84 in grey, and a stack of 4."""
-    import ale_py
-    from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
-
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    return FrameStackObservation(AtariPreprocessing(gymnasium.make(spec, frameskip=1, **kwargs)), 4)

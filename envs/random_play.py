@@ -48,6 +48,7 @@ class PartlyRandom(Env):
 
     def __init__(self, env: Env, agents: list[int], seeds: Sequence[int]) -> None:
         self.spaces, self._env, self._agents = env.spaces, env, agents
+        self.rounds = env.rounds
         self._rngs = list(map(np.random.default_rng, env_seeds(seeds, 1, "random agents")))
 
     def reset(self) -> Step:

@@ -81,7 +81,7 @@ def find_env(
         from seedbed.envs.mujoco.env import MujocoEnv
 
         make = partial(MujocoEnv, factory, source.spaces, backend)
-        return replace(source, backend=backend, make=make)
+        return replace(source, backend=backend, make=make, in_version=None)
     return source
 
 

@@ -1,26 +1,89 @@
 """What an env reports in its `info` beside the reward: a cost, and whether it has succeeded."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
+import numpy as np
+from torch import Tensor
 
 _KEYS = {"cost": ("cost",), "success": ("is_success", "success")}
 
 
-def reported(info: Mapping[str, Any], signal: str) -> Any:
-    """0 on a step that says nothing."""
-    return next((info[key] for key in _KEYS[signal] if key in info), 0.0)
+def reported(info: Mapping[str, Any], signal: str, default: Any = 0.0) -> Any:
+    """`default` on a step that says nothing. As in Stable-Baselines3, None says nothing."""
+    for key in _KEYS[signal]:
+        if (value := info.get(key)) is not None:
+            return value
+    return default
 
 
-def signals_in(info: Mapping[str, Any], count: int) -> tuple[str, ...]:
-    """Those for which a step's `info` holds one number for each of `count` envs."""
-    found = []
-    for signal, keys in _KEYS.items():
-        with suppress(TypeError, ValueError, RuntimeError):  # the key means something else
-            value = reported(info, signal)
-            numbers = torch.as_tensor(value)
-            if any(key in info for key in keys) and numbers.numel() == count:
-                found.append(signal)
-    return tuple(found)
+def final_info(info: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The last reports of the envs that a batched env has reset in this step, by key."""
+    last = info.get("final_info")
+    if last is None or isinstance(last, Mapping):
+        return last or {}
+    # Before Gymnasium 1.0 it was a list, with a dict for each ended env and None for the others.
+    infos = [each or {} for each in last]
+    keys = {key for each in infos for key in each}
+    return {key: [each.get(key) for each in infos] for key in keys}
+
+
+def as_numbers(value: Any) -> np.ndarray:
+    """A report as [env]. A vector env may hold None for the envs that said nothing."""
+    array = np.ravel(value)
+    if array.dtype == object:
+        array = np.array([0.0 if each is None else each for each in array]).ravel()
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{value!r} is no number")
+    return array.astype(np.float32)
+
+
+class UnloggedSignals:
+    """Watches the infos of an env for the signals that its spaces do not name."""
+
+    def __init__(self, logged: Sequence[str]) -> None:
+        self._keys = [key for name, keys in _KEYS.items() if name not in logged for key in keys]
+        self._is_number: dict[str, bool] = {}  # by each key that was met
+
+    def watch(self, info: Mapping[str, Any], n_envs: int = 1) -> None:
+        for key in self._keys:
+            if (value := info.get(key)) is not None and self._is_number.get(key, True):
+                self._is_number[key] = _count_numbers(value) == n_envs
+
+    def found(self) -> tuple[str, ...]:
+        """The signals that were met, and always held one number for each env."""
+        found = []
+        for name, keys in _KEYS.items():
+            met = [key for key in keys if key in self._is_number]
+            if met and self._is_number[met[0]]:  # `reported` prefers the first key too
+                found.append(name)
+        return tuple(found)
+
+    def notes(self) -> list[str]:
+        notes = []
+        for key, is_number in self._is_number.items():
+            if is_number:
+                notes.append(
+                    f"The env's info[{key!r}] is not logged, since it did not show in the random "
+                    "play before training. Report it on every step, as 0 where there is none."
+                )
+            else:
+                notes.append(_not_a_number(key))
+        return notes
+
+    def unusable(self) -> list[str]:
+        """The notes for those keys alone that hold something other than numbers."""
+        return [_not_a_number(key) for key, is_number in self._is_number.items() if not is_number]
+
+
+def _not_a_number(key: str) -> str:
+    return f"The env's info[{key!r}] is not logged, since it is not one number for each env."
+
+
+def _count_numbers(value: Any) -> int:
+    if isinstance(value, Tensor):
+        return value.numel()
+    try:
+        return as_numbers(value).size
+    except (TypeError, ValueError):
+        return 0

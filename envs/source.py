@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from seedbed.envs.contract import Env
@@ -17,6 +18,16 @@ class EnvSource:
     # (seeds, n_envs, purpose, device): `n_envs` envs for each seed. Another purpose gives
     # other episodes.
     make: Callable[..., Env]
-    n_envs: int | None = None  # the size of a vector env that cannot be told its size
+    n_envs: int | None = None  # the envs in one instance, if training cannot choose them freely
     notes: tuple[str, ...] = ()  # approximations that the user should know of
     suits_gpu: bool = False  # so that one is chosen without being asked for
+    one_at_a_time: bool = False  # a process can hold only one instance, and so only one run
+    # These two are None where seedbed simulates the env itself.
+    factory: "partial[Any] | None" = None  # makes the env that the adapter wraps
+    in_version: Callable[[int], "EnvSource"] | None = None  # see `Spaces.adapter_version`
+
+    def as_trained(self, stored: Spaces) -> "EnvSource":
+        """The env as a folder's runs met it, so that their policies fit and their returns agree."""
+        if self.in_version is None or stored.adapter_version == self.spaces.adapter_version:
+            return self
+        return self.in_version(stored.adapter_version)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from seedbed.envs.errors import UsageError
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # Gymnasium-Robotics' names
+ADAPTER_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -29,38 +31,99 @@ class Field:
         return sum(self.classes) or math.prod(self.shape)
 
     def find(self, obs: Any) -> Any:
-        try:
-            for key in self.path:
+        for depth, key in enumerate(self.path):
+            try:
                 obs = obs[key]
-        except (KeyError, IndexError, TypeError):
-            raise UsageError(f"The observation lacks the entry {list(self.path)}.") from None
+            except (KeyError, IndexError, TypeError):
+                whole = name_entry("observation", self.path[:depth])
+                raise UsageError(
+                    f"The {whole} lacks the entry {key!r}: it is {describe_value(obs)}."
+                ) from None
         return obs
 
     def flatten(self, obs: Any) -> np.ndarray:
         """[..., *shape] to [batch, size], with categories one-hot."""
-        array = np.asarray(self.find(obs))
+        array = self._numbers(self.find(obs))
         if array.ndim > len(self.shape) + 1 or (
             array.shape[array.ndim - len(self.shape) :] != self.shape
         ):
-            raise UsageError(
-                f"Expected an observation of shape {self.shape}, or a batch of them, "
-                f"but got shape {array.shape}."
-            )
+            raise self.wrong_shape(array.shape)
         array = array.reshape(-1, math.prod(self.shape))
         if not self.classes:
             return array
-        index = array.astype(np.int64) - self.starts
-        if ((index < 0) | (index >= self.classes)).any():
-            raise UsageError(f"The observation {array.tolist()} is outside its discrete space.")
+        is_whole = array.dtype.kind != "f" or (np.isfinite(array).all() and not (array % 1).any())
+        index = array.astype(np.int64) - self.starts if is_whole else None
+        if index is None or ((index < 0) | (index >= self.classes)).any():
+            raise UsageError(
+                f"The {name_entry('observation', self.path)} is outside its discrete space: "
+                f"{np.array2string(array.squeeze(), threshold=20)}."
+            )
         one_hot = np.zeros((len(array), self.size), np.float32)
-        np.put_along_axis(one_hot, index + np.cumsum((0, *self.classes[:-1])), 1, axis=1)
+        firsts = list(itertools.accumulate(self.classes[:-1], initial=0))
+        one_hot[np.arange(len(array))[:, None], index + firsts] = 1
         return one_hot
+
+    def wrong_shape(self, shape: tuple[int, ...]) -> UsageError:
+        own = shape[-len(self.shape) :]
+        is_transposed = own != self.shape and sorted(own) == sorted(self.shape)
+        return UsageError(
+            f"Expected an {name_entry('observation', self.path)} of shape {self.shape}, or a "
+            f"batch of them, but got shape {shape}."
+            + (" Are its axes in another order?" if is_transposed else "")
+        )
+
+    def _numbers(self, value: Any) -> np.ndarray:
+        if (array := as_array(value)) is None:
+            is_reset = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
+            raise UsageError(
+                f"The {name_entry('observation', self.path)} must be an array of numbers of shape "
+                f"{self.shape}, but it is {describe_value(value)}."
+                + (" Is it the pair (observation, info) from reset?" if is_reset else "")
+            )
+        return array
+
+
+def as_array(value: Any) -> np.ndarray | None:
+    """None if the value is no regular array of real numbers."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError):  # ragged, or a tensor that NumPy cannot read
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def name_entry(whole: str, path: tuple[str | int, ...]) -> str:
+    """Such as observation['camera'], for a part of a Dict or Tuple."""
+    return whole + "".join(f"[{key!r}]" for key in path)
+
+
+def describe_value(value: Any) -> str:
+    """A few words on something of the user's that is not what was expected."""
+    kind = type(value).__name__
+    if isinstance(value, Mapping):
+        return f"a {kind} with the keys {reprlib.repr(list(value))}"
+    if isinstance(value, np.ndarray):
+        return f"an array of {value.dtype} with shape {value.shape}"
+    if hasattr(value, "requires_grad"):
+        gradient = " that requires grad" if value.requires_grad else ""
+        return f"a tensor on {value.device}{gradient}"
+    if isinstance(value, tuple | list):
+        return f"a {kind} of {len(value)} items"
+    return reprlib.repr(value)
 
 
 def has_channels_last(shape: tuple[int, ...]) -> bool:
-    """Two equal neighbouring axes are an image's sides. Failing that, the channels are fewer."""
-    first, middle, last = shape
+    """Two equal neighbouring axes are an image's sides. Failing that, the channels are fewer.
+
+    Four axes are a stack of frames, with the frames first. Two are a grey image.
+    """
+    first, middle, last = (*shape, 1) if len(shape) == 2 else shape[-3:]
     return first == middle or (middle != last and last <= first)
+
+
+def image_sides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The height and the width. All other axes of an image are its channels."""
+    return shape[-3:-1] if len(shape) > 2 and has_channels_last(shape) else shape[-2:]
 
 
 @dataclass(frozen=True)
@@ -208,6 +271,9 @@ class Spaces:
     mask: str = ""  # where the env says which actions are legal: "info", "obs" or "method"
     # What a step reports beside the reward: "cost", "success". A policy fits with or without them.
     signals: tuple[str, ...] = dataclasses.field(default=(), compare=False, kw_only=True)
+    # Runs go on meeting their env as they first did. In version 1 a stack of colour frames was
+    # flattened, returns were those of the outermost wrapper, and Atari differed (see atari.py).
+    adapter_version: int = dataclasses.field(default=ADAPTER_VERSION, compare=False, kw_only=True)
 
     @property
     def has_image(self) -> bool:
@@ -231,7 +297,14 @@ class Spaces:
         """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
         observations = Observations.from_dict(data["observations"])
         actions, signals = _actions(data["actions"]), tuple(data.get("signals", ()))
-        return Spaces(observations, actions, data["n_agents"], data["mask"], signals=signals)
+        return Spaces(
+            observations,
+            actions,
+            data["n_agents"],
+            data["mask"],
+            signals=signals,
+            adapter_version=int(data.get("adapter_version", 1)),
+        )
 
 
 def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:

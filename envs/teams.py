@@ -5,9 +5,11 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from seedbed.envs.spaces import Continuous, Field, Observations, Spaces
+
+AnySpaces = TypeVar("AnySpaces", bound=Spaces)
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,25 @@ def sides_of(spaces: Spaces) -> dict[str, slice]:
     if len(spaces.groups) > 1:
         return {group.name: place for group, place in groups_of(spaces)}
     return {name: slice(k, k + 1) for k, name in enumerate(plain_names(spaces.agents))}
+
+
+def in_adapter_version(spaces: AnySpaces, version: int) -> AnySpaces:
+    """The spaces as that version of the adapters read them. `Spaces` lists the versions."""
+    if version > 1:
+        return spaces
+
+    def without_stacks(seen: Observations) -> Observations:
+        fields = (replace(x, white=0.0) if len(x.shape) == 4 else x for x in seen.fields)
+        return replace(seen, fields=tuple(fields))
+
+    changes: dict[str, Any] = {"observations": without_stacks(spaces.observations)}
+    if isinstance(spaces, Team):
+        changes["state"] = spaces.state and without_stacks(spaces.state)
+        changes["groups"] = tuple(
+            replace(group, spaces=in_adapter_version(group.spaces, version))
+            for group in spaces.groups
+        )
+    return replace(spaces, adapter_version=version, **changes)
 
 
 def spaces_from_dict(data: Mapping[str, Any]) -> Spaces:

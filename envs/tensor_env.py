@@ -10,8 +10,8 @@ from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_env import env_seeds
 from seedbed.envs.gymnasium_spaces import five_values, mask_of
-from seedbed.envs.signals import reported
-from seedbed.envs.spaces import Continuous, Discrete, Spaces
+from seedbed.envs.signals import UnloggedSignals, as_numbers, final_info, reported
+from seedbed.envs.spaces import Continuous, Discrete, Spaces, name_entry
 
 NO_FINAL_OBS = (
     "The env gives no info['final_obs'], so a time limit bootstraps from the observation "
@@ -47,6 +47,8 @@ class TensorEnv(Env):
         self._seeds = env_seeds(seeds, 1, purpose)
         self._step = Step.zeros(spaces, len(seeds), n_envs, device)
         self._stuck = torch.zeros(len(seeds), dtype=torch.bool, device=device)
+        self.unlogged = UnloggedSignals(spaces.signals)
+        self.gave_final_obs = False
         self._count = 0
 
     def reset(self) -> Step:
@@ -86,6 +88,9 @@ class TensorEnv(Env):
                 f"An action mask of seed {seed} allowed no action, by step {self._count}."
             )
 
+    def notes(self) -> list[str]:
+        return self.unlogged.notes()
+
     def close(self) -> None:
         for env in self._envs:
             getattr(env, "close", lambda: None)()
@@ -97,6 +102,15 @@ class TensorEnv(Env):
         elif isinstance(actions, Discrete):
             action = action + actions.start
         obs, reward, terminated, truncated, info = five_values(env.step(action))
+        n_envs, last = step.reward.shape[1], final_info(info)
+        self.unlogged.watch(info, n_envs)
+        self.unlogged.watch(last, n_envs)
+        self.gave_final_obs |= "final_obs" in info
+        if isinstance(reward, Tensor) and reward.numel() != n_envs:
+            raise UsageError(
+                f"The reward must be one number for each of {n_envs} envs, but has the shape "
+                f"{tuple(reward.shape)}."
+            )
         values = {"reward": reward, "terminated": terminated, "truncated": truncated}
         values |= {name: reported(info, name) for name in self.spaces.signals}
         for name, value in values.items():
@@ -106,6 +120,11 @@ class TensorEnv(Env):
         self._see(run, obs, info)
         ended = (step.terminated | step.truncated)[run].unsqueeze(-1)
         step.final_obs[run] = torch.where(ended, final, step.obs[run])
+        for name in self.spaces.signals:
+            if (value := reported(last, name, None)) is not None:
+                signal = getattr(step, name)[run]
+                at_the_end = value if isinstance(value, Tensor) else torch.tensor(as_numbers(value))
+                signal.copy_(torch.where(ended[..., 0], at_the_end.to(signal).view(-1, 1), signal))
 
     def _see(self, run: int, obs: Any, info: dict[str, Any]) -> None:
         self._step.obs[run] = self._flatten(obs)
@@ -120,6 +139,21 @@ class TensorEnv(Env):
 
     def _flatten(self, obs: Any) -> Tensor:
         """To [env, 1, feature]."""
-        fields, like = self.spaces.observations.fields, self._step.obs
-        parts = [field.find(obs).reshape(like.shape[1], 1, field.size).to(like) for field in fields]
+        like, parts = self._step.obs, []
+        n_envs = like.shape[1]
+        for field in self.spaces.observations.fields:
+            part = field.find(obs)
+            # Axes may be merged or of length 1, but a reshape must not mix up envs or pixels.
+            fitting = ((n_envs, *field.shape), (n_envs, field.size))
+            if part.shape not in fitting and _long(part.shape) not in map(_long, fitting):
+                raise UsageError(
+                    f"The {name_entry('observation', field.path)} of {n_envs} envs must have the "
+                    f"shape {fitting[0]}, not {tuple(part.shape)}."
+                )
+            parts.append(part.reshape(n_envs, 1, field.size).to(like))
         return torch.cat(parts, dim=-1)
+
+
+def _long(shape: Sequence[int]) -> list[int]:
+    """The axes that are longer than 1."""
+    return [length for length in shape if length != 1]

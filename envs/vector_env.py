@@ -12,8 +12,9 @@ from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_env import env_seeds, publish
 from seedbed.envs.gymnasium_spaces import MASK, five_values, flatten_mask, mask_of
-from seedbed.envs.signals import reported
-from seedbed.envs.spaces import Spaces
+from seedbed.envs.signals import UnloggedSignals, as_numbers, final_info, reported
+from seedbed.envs.spaces import Spaces, describe_value
+from seedbed.envs.wrappers import TrueReward
 
 Columns = dict[str, np.ndarray]
 
@@ -31,6 +32,8 @@ class GymnasiumVectorEnv(Env):
 
     Under next-step autoreset, the step after an ending only resets. It is marked as not active,
     which keeps it out of the loss, the statistics and the step count.
+
+    With `is_tapped`, each step also holds the true reward from beneath the env's wrappers.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class GymnasiumVectorEnv(Env):
         n_envs: int,
         purpose: str,
         device: str = "cpu",
+        is_tapped: bool = False,
     ) -> None:
         self.spaces, self._n_envs = spaces, n_envs
         self._envs = [factory(n_envs)]
@@ -52,6 +56,10 @@ class GymnasiumVectorEnv(Env):
         self._step = Step.zeros(spaces, len(seeds), n_envs, device)
         if self._mode == AutoresetMode.NEXT_STEP:
             self._step = replace(self._step, active=~self._step.terminated)
+        self._true_rewards = [TrueReward(env) for env in self._envs] if is_tapped else []
+        if is_tapped:
+            self._step = replace(self._step, true_reward=self._step.reward.clone())
+        self.unlogged = UnloggedSignals(spaces.signals)
         self._count = 0
 
     def reset(self) -> Step:
@@ -70,6 +78,8 @@ class GymnasiumVectorEnv(Env):
         for index, env in enumerate(self._envs):
             try:
                 parts.append(self._advance(env, self.spaces.actions.to_env(actions[index])))
+                if self._true_rewards:
+                    parts[-1]["true_reward"] = self._true_rewards[index].take()
             except Exception as error:
                 seed = self._run_seeds[index // self._per_run]
                 error.add_note(
@@ -79,22 +89,32 @@ class GymnasiumVectorEnv(Env):
         self._publish(parts)
         return self._step
 
+    def notes(self) -> list[str]:
+        notes = self.unlogged.notes()
+        if spare := self._per_run * self._width - self._n_envs:
+            notes.append(
+                f"The vector env comes in a size of {self._width}, and {self._n_envs} envs are "
+                f"asked for. So {spare} more are stepped, and their steps are dropped."
+            )
+        return notes
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
     def _advance(self, env: VectorEnv, actions: Any) -> Columns:
         obs, reward, terminated, truncated, info = five_values(env.step(actions))
+        last = final_info(info)  # under same-step autoreset, an episode's last report lies apart
+        self.unlogged.watch(info, self._width)
+        self.unlogged.watch(last, self._width)
         flags = {"terminated": np.array(terminated, bool), "truncated": np.array(truncated, bool)}
         ended = flags["terminated"] | flags["truncated"]
         columns = self._seen(env, obs, info) | flags | {"reward": np.array(reward)}
         columns["final_obs"] = columns["obs"].copy()
         for name in self.spaces.signals:
-            # Under same-step autoreset, an episode's last report lies apart.
-            last, others = (
-                np.ravel(reported(x, name)) for x in (info.get("final_info", info), info)
-            )
-            columns[name] = np.where(ended, last, others).astype(np.float32)
+            usual = reported(info, name)
+            at_the_end = reported(last, name, usual)
+            columns[name] = np.where(ended, _numbers(at_the_end, name), _numbers(usual, name))
         if self._mode == AutoresetMode.NEXT_STEP:
             columns["active"] = ~ended
             if MASK in columns:
@@ -120,3 +140,12 @@ class GymnasiumVectorEnv(Env):
             by_run = by_run.reshape(len(self._run_seeds), -1, *first.shape[1:])
             columns[name] = by_run[:, : self._n_envs].reshape(-1, *first.shape[1:])
         publish(self._step, columns, self.spaces, self._labels, self._count)
+
+
+def _numbers(value: Any, name: str) -> np.ndarray:
+    try:
+        return as_numbers(value)
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"The env's {name} must be one number for each env, not {describe_value(value)}."
+        ) from None

@@ -174,7 +174,7 @@ def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: 
 
     groups = [group.spaces for group, _ in groups_of(spaces)]
     continuous = is_continuous(spaces)
-    if env.startswith("ALE/") and preset in ("default", "cleanrl"):
+    if preset in ("default", "cleanrl") and spaces.has_image and _is_atari(env):
         return {**_CLEANRL, **_CLEANRL_DISCRETE, **_ATARI, **defaults}
     if preset == "default":
         # Standardising would blow up the rare values of pixels and of one-hot categories.
@@ -191,3 +191,9 @@ def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: 
     if preset == "sb3":
         return {**_SB3, **defaults}
     raise unknown("preset", preset, PRESETS)
+
+
+def _is_atari(env: str) -> bool:
+    from seedbed.envs.atari import is_atari  # a native env must not wait for Gymnasium
+
+    return env not in TUNED and is_atari(env)

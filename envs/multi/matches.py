@@ -10,10 +10,12 @@ import numpy as np
 from seedbed.envs.errors import UsageError
 from seedbed.envs.gymnasium_env import one_number
 from seedbed.envs.gymnasium_spaces import MASK, five_values, flatten_mask, lacks_legal_action
+from seedbed.envs.observation_notes import first_observation_notes
 from seedbed.envs.spaces import Discrete, unbatch
 from seedbed.envs.teams import Team, groups_of
 
 Observer = Callable[[str, Any, Any], None]  # is told whose observation it is, its space, and it
+_UNEARNED = "The env pays agents in steps in which they did not act. Those rewards are dropped."
 
 
 class Match(ABC):
@@ -23,6 +25,8 @@ class Match(ABC):
 
     def __init__(self, env: Any, team: Team, row: SimpleNamespace) -> None:
         self.env, self.team, self.row = env, team, row
+        self.notes: set[str] = set()
+        self._seen: set[Any] = set()  # the agents whose first observation has been looked over
         by_name = {str(agent): agent for agent in env.possible_agents}
         self.seats = {
             by_name[agent]: (place.start + member, group.spaces)
@@ -75,6 +79,9 @@ class Match(ABC):
     def _see(self, agent: Any, obs: Any) -> None:
         seat, observations = self._seat(agent), self.seats[agent][1].observations
         flat = observations.flatten(obs)
+        if agent not in self._seen:
+            self._seen.add(agent)
+            self.notes.update(first_observation_notes(self.seats[agent][1], obs, {}))
         if self.observer:
             self.observer(f"{agent}'s", self.env.observation_space(agent), obs)
         if len(flat) != 1:
@@ -111,6 +118,8 @@ class Simultaneous(Match):
             row.terminated[seat] = terminated.get(agent, False) or has_left
             if (row.terminated[seat] or row.truncated[seat]) and agent in observations:
                 self._see(agent, observations[agent])
+        if any(np.any(rewards[agent]) for agent in rewards if agent not in acted):
+            self.notes.add(_UNEARNED)
         # Some envs never take the finished off their list.
         done = {a for a in self.env.agents if terminated.get(a) or truncated.get(a)}
         self._ask_the_living(observations, infos, done)

@@ -79,6 +79,9 @@ class PettingZooEnv(Env):
                 raise
         return self._publish()
 
+    def notes(self) -> list[str]:
+        return sorted({note for match in self._matches for note in match.notes})
+
     def close(self) -> None:
         for env in self._envs:
             env.close()

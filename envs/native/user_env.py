@@ -43,3 +43,16 @@ class WarpEnv:
         if any(type(function).__module__.partition(".")[0] != "warp" for function in functions):
             raise UsageError("A Warp env's start, advance and observe each need @wp.func.")
         return Task("", self.state_size, spaces, self.max_episode_steps, functions=functions)
+
+    def notes(self) -> list[str]:
+        """Where seedbed takes the observation differently than it would another env's."""
+        from seedbed.envs.gymnasium_spaces import MASK
+        from seedbed.envs.observation_notes import image_notes
+
+        spaces = self.task().spaces
+        notes = image_notes(spaces)
+        if any(field.classes for field in spaces.observations.fields):
+            notes.append("A Warp env's observe must itself write a discrete observation one-hot.")
+        if any(field.path == (MASK,) for field in spaces.observations.fields):
+            notes.append(f"A Warp env's {MASK} is only observed. It masks no action.")
+        return notes

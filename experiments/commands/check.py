@@ -38,8 +38,9 @@ def run(arguments: Namespace) -> int:
     found = check_env(source, lambda: find_factory(arguments.env, kwargs)(), steps)
     mean, spaces = mean_interval(found.returns), source.spaces
     if arguments.json:
+        noted = {"approximation": " ".join(found.notes)} if found.notes else {}
         result = {"env": source.name, "backend": source.backend, "ok": not found.problems}
-        result |= {"problems": found.problems, "warnings": found.warnings}
+        result |= {"problems": found.problems, "warnings": noted | found.warnings}
         result |= {"random_return": mean.estimate, "episodes": len(found.returns)}
         print(to_json(result | {"steps_per_second": found.steps_per_second}), end="")
     else:
@@ -48,10 +49,12 @@ def run(arguments: Namespace) -> int:
             for group, _ in groups_of(spaces)
         ]
         each = " per agent" * (spaces.n_agents > 1)
+        envs = "1 env" if found.n_envs == 1 else f"{found.n_envs} envs"
         lines = [
             f"{source.name} ({source.backend} backend): {'; '.join(sizes)}",
             f"Random policy: return {mean}{each} over {len(found.returns):,} episodes",
-            f"Speed: {found.steps_per_second:,.0f} steps/s on one core, with 4 envs",
+            f"Speed: {found.steps_per_second:,.0f} steps/s on one core, with {envs}",
+            *(f"Note: {text}" for text in found.notes),
             *(f"Warning: {text}" for text in found.warnings.values()),
             *(f"Problem: {text}" for text in found.problems.values()),
             *["No problem found."] * (not found.problems),
@@ -63,11 +66,16 @@ def run(arguments: Namespace) -> int:
 def _sizes(spaces: Any) -> str:
     parts = [f"{spaces.observations.size:,} inputs", f"{spaces.actions.size:,} outputs"]
     parts += [_layout(field.shape) for field in spaces.observations.fields if field.white]
-    return ", ".join(parts + ["action masks"] * bool(spaces.mask))
+    if spaces.mask:
+        parts.append("action masks")
+    return ", ".join([*parts, *spaces.signals])
 
 
 def _layout(shape: tuple[int, ...]) -> str:
     from seedbed.envs.spaces import has_channels_last
 
-    where = "last" if has_channels_last((*shape, 1)[:3]) else "first"
-    return f"an image of shape {shape}" + f" with channels {where}" * (len(shape) == 3)
+    if len(shape) == 2:
+        return f"an image of shape {shape}"
+    what = "an image" if len(shape) == 3 else f"a stack of {shape[0]} images"
+    where = "last" if has_channels_last(shape) else "first"
+    return f"{what} of shape {shape[-3:]} with channels {where}"
