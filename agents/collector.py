@@ -170,6 +170,7 @@ class Collector(nn.Module):
             write(t, reward=step.reward, final_obs=step.final_obs, final_state=step.final_state)
             write(t, terminated=step.terminated, truncated=step.truncated)
             write(t, over=step.over, next_active=step.active, cost=step.cost, success=step.success)
+            write(t, true_reward=step.true_reward)
             for player in self.players:
                 player.remember(t, step)
 
@@ -183,7 +184,7 @@ class Collector(nn.Module):
         """Where the env has ended an episode that turned NaN, clean its last step and count it."""
         bad = step.terminated & ((step.final_obs * 0).sum(-1) + step.reward * 0 != 0)
         self.faults += bad.flatten(1).sum(1, keepdim=True)
-        for paid in (step.reward, step.cost):
+        for paid in (step.reward, step.true_reward, step.cost):
             if paid is not None:
                 paid.masked_fill_(bad, 0)
         step.final_obs.copy_(torch.where(bad.unsqueeze(-1), step.obs, step.final_obs))

@@ -31,7 +31,7 @@ def require_costs(spaces: Spaces) -> None:
         raise UsageError("ppo-lagrangian trains a single agent, and this env has a team.")
     if "cost" not in spaces.signals:
         raise UsageError(
-            "ppo-lagrangian needs a cost, and this env's first step reported none. Return "
+            "ppo-lagrangian needs a cost, and this env reported none in random play. Return "
             "info['cost'] from every step, or Safety-Gymnasium's six values."
         )
 

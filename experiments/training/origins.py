@@ -15,6 +15,8 @@ def with_origins(job: Job, path: Path) -> Job:
     if len(folder.variants()) > 1:
         raise UsageError(f"{path} is a sweep, so a seed there names no one run to start from.")
     if folder.spaces() != job.env.spaces:
+        job = replace(job, env=job.env.as_trained(folder.spaces()))
+    if folder.spaces() != job.env.spaces:
         raise UsageError(f"{path} was trained on other spaces than {job.env.name} has.")
     finished = {run["seed"]: run["run"] for run in folder.runs if run["status"] == "finished"}
     origins = {}

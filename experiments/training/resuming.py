@@ -97,6 +97,7 @@ def env_of(
         backend = backend if same else "auto"
     with chdir(base):
         found = find_env(source, stored_kwargs(folder, kwargs), backend, device)
+        found = found.as_trained(folder.spaces())
         if found.spaces != folder.spaces():
             raise UsageError(f"{found.name} lacks the spaces that {folder.path} was trained on.")
         _warn_if_edited(folder, hashes_of(source))

@@ -126,6 +126,7 @@ class RunWriter:
 
     def _reopen(self, folder: RunFolder, job: Job, device: str) -> None:
         """Take up the runs of `job` that the folder lacks or has not ended."""
+        job = replace(job, env=job.env.as_trained(folder.spaces()))
         self._outcomes = {run["run"]: dict(run) for run in folder.runs}
         self._seconds_before = folder.summary["training_seconds"]
         known = {(run["seed"], to_json(run["settings"])): run for run in folder.runs}
@@ -149,6 +150,7 @@ class RunWriter:
         addition = {"runs": [run.number for run in runs], "command": job.command, "code": job.code}
         additions = [*folder.manifest.get("additions", []), addition | describe_software(device)]
         changes = {"runs": planned, "settings": settings, "additions": additions}
+        changes["notes"] = list(dict.fromkeys([*folder.manifest.get("notes", []), *job.env.notes]))
         self._manifest = folder.manifest | changes
 
     def _write_summary(self) -> None:

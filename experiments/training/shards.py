@@ -55,7 +55,7 @@ def cut_shards(jobs: Sequence[Job], room: Room, device: str) -> tuple[list[Shard
     """The shards, and how many of them can train at once. Runs of different jobs may share one."""
     batches: dict[Any, list[tuple[int, Run]]] = defaultdict(list)
     for index, job in enumerate(jobs):
-        env = (job.env.name, job.env.backend, repr(job.env.kwargs))
+        env = (job.env.name, job.env.backend, repr(job.env.kwargs), job.env.spaces.adapter_version)
         for run in job.runs:
             # Continued runs keep their company, since another batch could round differently.
             key = (id(job.algorithm), env, run.settings.structure(), run.batch, job.start_from)
@@ -83,6 +83,7 @@ def cut_shards(jobs: Sequence[Job], room: Room, device: str) -> tuple[list[Shard
     for batch, need in zip(members, needs, strict=True):
         most = (room.bytes // sharing - WORKER_BYTES) // need
         most = min(most, MAX_CPU_RUNS) if device == "cpu" else most
+        most = 1 if jobs[batch[0][0]].env.one_at_a_time else most
         rounds = -(-len(batch) // (most * workers))
         count = min(len(batch), rounds * workers)  # equal shares, so that workers end together
         count = -(-len(batch) // most) if batch[0][1].batch else count
