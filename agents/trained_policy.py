@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from seedbed.agents import predict_inputs as inputs
 from seedbed.agents.checkpoints import State, joined
 from seedbed.agents.export import Actor
 from seedbed.agents.features import visible_fields
@@ -15,8 +16,8 @@ from seedbed.agents.settings import Settings
 from seedbed.agents.squads import Squad, squads_of
 from seedbed.agents.stacked import Network
 from seedbed.envs.errors import UsageError
-from seedbed.envs.gymnasium_spaces import MASK, flatten_mask
-from seedbed.envs.spaces import Spaces, unbatch
+from seedbed.envs.gymnasium_spaces import MASK
+from seedbed.envs.spaces import Field, Spaces, unbatch
 from seedbed.envs.streams import Stream
 
 
@@ -61,6 +62,10 @@ class TrainedPolicy:
         self._fields = visible_fields(squad.own.observations, policy.settings.critic_only)
         self._id = np.eye(squad.own.n_agents)[member, : None if squad.has_ids else 0]
 
+    @property
+    def uses_masks(self) -> bool:
+        return self._policy.settings.use_masks
+
     def as_module(self) -> Actor:
         return Actor(self._policy, self._spaces, torch.from_numpy(self._id))
 
@@ -78,13 +83,15 @@ class TrainedPolicy:
         the envs whose memory is to be cleared. A policy that was trained with masks needs
         `action_masks`, unless they are in the observation. The critic's entries may be left out.
         """
-        policy, first = self._policy, self._fields[0]
-        obs = self._flatten(observation)
+        policy = self._policy
+        seen, batch = inputs.read_observation(observation, self._spaces, self._fields)
+        obs = self._join(seen)
+        starts = inputs.read_episode_start(episode_start, batch)
         memory = policy.initial_memory(obs.shape[:2])
-        if memory is not None and state is not None:
-            starts = np.array(False if episode_start is None else episode_start, bool)
-            memory[0] = torch.from_numpy(state * ~starts.reshape(-1, 1))
-        mask = self._mask(observation, action_masks, obs.shape[1])
+        if state is not None:
+            past = inputs.read_state(state, batch, policy.settings.memory_size)
+            memory = torch.from_numpy(past * ~starts).to(policy.like).unsqueeze(0)
+        mask = self._mask(observation, action_masks, batch)
         dist, memory = policy(policy.prepare(obs), memory, mask)
         if deterministic:
             action = dist.mode()
@@ -92,23 +99,29 @@ class TrainedPolicy:
             uniform = self._stream.uniform(obs.shape[1], policy.noise_size)
             action = dist.sample(policy.family.noise(uniform))
         actions = self._spaces.actions.to_env(policy.to_env(action)[0].numpy())
-        is_batch = np.ndim(first.find(observation)) > len(first.shape)
         next_state = None if memory is None else memory[0].numpy()
-        return actions if is_batch else unbatch(actions, 0), next_state
+        return actions if batch else unbatch(actions, 0), next_state
 
-    def _flatten(self, observation: Any) -> torch.Tensor:
+    def _join(self, seen: Mapping[Field, np.ndarray]) -> torch.Tensor:
+        """The visible fields to [1, batch, feature], with zeros for the critic's."""
         observations = self._spaces.observations
-        seen = {field: field.flatten(observation) for field in self._fields}
         count = len(seen[self._fields[0]])
         parts = [seen.get(field, np.zeros((count, field.size))) for field in observations.fields]
         parts.append(np.tile(self._id, (count, 1)))
         return torch.from_numpy(np.concatenate(parts, 1, dtype=observations.dtype)).unsqueeze(0)
 
-    def _mask(self, observation: Any, given: Any, count: int) -> torch.Tensor | None:
-        if given is None and self._spaces.mask == "obs" and isinstance(observation, Mapping):
-            given = observation.get(MASK)
+    def _mask(self, observation: Any, given: Any, batch: inputs.Batch) -> torch.Tensor | None:
+        actions = self._spaces.actions
         if given is not None:
-            return torch.from_numpy(flatten_mask(given, self._spaces.actions, count)).unsqueeze(0)
-        if self._spaces.mask and self._policy.settings.use_masks:
+            inputs.check_mask_shape(given, actions, batch)
+            if not self.uses_masks:
+                inputs.warn("action_masks is ignored: this policy was trained with use_masks off.")
+        elif self._spaces.mask == "obs" and isinstance(observation, Mapping):
+            given = observation.get(MASK)
+        if not self.uses_masks:
+            return None
+        if given is not None:
+            return torch.from_numpy(inputs.read_mask(given, actions, batch)).unsqueeze(0)
+        if self._spaces.mask:
             raise UsageError("This policy was trained with action masks; pass action_masks=.")
         return None

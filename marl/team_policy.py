@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from seedbed.agents.predict_inputs import read_episode_start
 from seedbed.agents.trained_policy import TrainedPolicy
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.spaces import describe_value
 
 
 class TeamPolicy:
@@ -22,16 +26,42 @@ class TeamPolicy:
         """Actions by agent for observations by agent, and the memory to pass to the next call.
 
         Give the observations of those who act now: in a turn-based game, of one agent.
+        `episode_start` holds for the whole team, unless it too is given by agent.
         """
-        if not isinstance(observation, Mapping):
-            first = next(iter(self.agents))
-            raise UsageError(f"A team takes observations by agent, as in {{{first!r}: obs}}.")
-        actions, memory = {}, {} if episode_start is True else dict(state or {})
-        for agent, obs in observation.items():
-            if str(agent) not in self.agents:
-                raise unknown("agent", agent, self.agents)
-            mask = (action_masks or {}).get(agent)
-            actions[agent], memory[agent] = self.agents[str(agent)].predict(
-                obs, memory.get(agent), episode_start, deterministic, mask
-            )
+        observations = self._by_agent("observations", observation)
+        memory = self._by_agent("state", {} if state is None else state)
+        masks = self._by_agent("action_masks", {} if action_masks is None else action_masks)
+        if isinstance(episode_start, Mapping):
+            starts = self._by_agent("episode_start", episode_start)
+        else:
+            starts = dict.fromkeys([*observations, *memory], episode_start)
+
+        actions = {}
+        for agent in dict.fromkeys([*observations, *memory]):
+            try:
+                if agent in observations:
+                    actions[agent], memory[agent] = self.agents[str(agent)].predict(
+                        observations[agent],
+                        memory.get(agent),
+                        starts.get(agent),
+                        deterministic,
+                        masks.get(agent),
+                    )
+                elif memory[agent] is not None:  # an agent that waits must forget too
+                    past = np.atleast_2d(memory[agent])
+                    memory[agent] = past * ~read_episode_start(starts.get(agent), past.shape[:1])
+            except UsageError as error:
+                raise UsageError(f"For {agent}: {error}") from None
         return actions, memory
+
+    def _by_agent(self, name: str, values: Any) -> dict[Any, Any]:
+        if not isinstance(values, Mapping):
+            first = next(iter(self.agents))
+            raise UsageError(
+                f"A team takes {name} by agent, as in {{{first!r}: ...}}, and not "
+                f"{describe_value(values)}."
+            )
+        for agent in values:
+            if str(agent) not in self.agents:
+                raise UsageError(f"In the {name}: {unknown('agent', agent, self.agents)}")
+        return dict(values)
