@@ -1,5 +1,6 @@
 """Evaluate a folder's policies again."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -36,11 +37,14 @@ def evaluate_folder(
     scored = [k for k in range(env.spaces.n_agents) if k not in at_random] or at_random
     sides = {} if at_random else sides_of(env.spaces)
     results: list[dict[str, Any]] = []
+    notes = list(env.notes)
     for variant, runs in folder.variants().items():
         settings = replace(folder.settings(runs[0]), **changes)
         most = min(MAX_CPU_RUNS, available_bytes(device) // bytes_per_run(settings, env))
         if not most:
             raise UsageError("That many episodes at once would not fit in memory.")
+        if env.one_at_a_time:
+            most = 1
         rows: list[dict[str, Any]] = [
             {key: run[key] for key in ("run", "seed", "status", "steps")} | {"eval_return": None}
             for run in runs
@@ -60,6 +64,7 @@ def evaluate_folder(
             with one_thread(), closing(env.make(seeds, count, "evaluation", device)) as envs:
                 played = PartlyRandom(envs, at_random, seeds) if at_random else envs
                 found = evaluate(policies, played, settings, seeds)
+                notes += envs.notes()
             assert found
             for run, row in enumerate(batch):
                 returns = found.returns_of(scored)[run]
@@ -84,7 +89,13 @@ def evaluate_folder(
         )
     if not any("eval_capped" in row for result in results for row in result["runs"]):
         raise UsageError(f"{folder.path} has no run with a usable checkpoint.")
+    say_notes(notes)
     return results
+
+
+def say_notes(notes: Sequence[str]) -> None:
+    for note in dict.fromkeys(notes):
+        print(f"Note: {note}", file=sys.stderr)
 
 
 def find_agents(spaces: Spaces, names: Sequence[str]) -> list[int]:

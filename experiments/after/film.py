@@ -14,10 +14,13 @@ import numpy as np
 
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.envs.multi.vmas_env import is_vmas
+from seedbed.envs.spaces import as_array, describe_value
+from seedbed.experiments.after.step_timer import seconds_per_frame
 from seedbed.experiments.files import write_atomically
 
 _MAX_FPS = 25  # a GIF's delays are whole hundredths, and viewers slow shorter ones down
 _SMALLEST_SIDE = 200
+_ROUNDING = 1e-9  # so that three thirds make a whole
 
 
 def go_headless() -> None:
@@ -39,7 +42,9 @@ class Film:
         except ImportError:
             raise missing_extra("seedbed record", "record") from None
         self._out, self._open, self._stack = out, imageio.get_writer, ExitStack()
-        self._count = 0
+        self._first: np.ndarray | None = None
+        self._interval = 0.0  # seconds from one picture of the film to the next
+        self._unshown = 0.0  # seconds of play since the last picture
 
     def __enter__(self) -> "Film":
         self._scratch = tempfile.TemporaryDirectory()
@@ -52,22 +57,37 @@ class Film:
             if error is None:
                 write_atomically(self._out, self._file.read_bytes())
 
-    def take(self, env: Any) -> None:
-        fps = env.metadata.get("render_fps") or 10
-        every = math.ceil(fps / _MAX_FPS)
-        if self._count % every == 0:
+    def take(self, env: Any, seconds: float | None = None) -> None:
+        """`seconds` of the env's time have passed since the last call; by default, one frame's.
+
+        Pictures are left out or repeated, so that the film keeps to that time.
+        """
+        if self._first is None:
+            self._first = _picture(env)  # it waits, since the first step decides the frame rate
+            return
+        seconds = seconds or seconds_per_frame(env)
+        if not self._interval:
+            self._begin(self._first, seconds)
+        count, self._unshown = divmod(self._unshown + seconds + _ROUNDING, self._interval)
+        if count:
             picture = _picture(env)
-            if not self._count:
-                options: dict[str, Any] = {"duration": 1000 * every / fps, "loop": 0}
-                if self._file.suffix == ".mp4":
-                    options = {
-                        "fps": fps / every,
-                        "macro_block_size": 2,
-                        "ffmpeg_log_level": "error",
-                    }
-                self._writer = self._stack.enter_context(self._open(self._file, **options))
-            self._writer.append_data(picture)
-        self._count += 1
+            if picture.shape != self._first.shape:
+                raise UsageError("The env's render() must return pictures of one size.")
+            for _ in range(int(count)):
+                self._writer.append_data(picture)
+
+    def _begin(self, first: np.ndarray, step_seconds: float) -> None:
+        self._interval = step_seconds * math.ceil(1 / (_MAX_FPS * step_seconds) - _ROUNDING)
+        options: dict[str, Any]
+        if self._file.suffix == ".mp4":
+            options = {"fps": 1 / self._interval, "macro_block_size": 2}
+            options["ffmpeg_log_level"] = "error"
+        else:
+            hundredths = round(100 * self._interval)
+            self._interval = hundredths / 100
+            options = {"duration": 10 * hundredths, "loop": 0}
+        self._writer = self._stack.enter_context(self._open(self._file, **options))
+        self._writer.append_data(first)
 
 
 def _picture(env: Any) -> np.ndarray:
@@ -81,11 +101,15 @@ def _picture(env: Any) -> np.ndarray:
     if hasattr(env.unwrapped, "mujoco_renderer") and os.environ.get("MUJOCO_GL") == "disable":
         raise UsageError("Filming MuJoCo with no screen needs OSMesa or EGL, such as libosmesa6.")
     try:
-        frame = np.asarray(env.render())
+        drawn = env.render()
     except gymnasium.error.DependencyNotInstalled:
         raise missing_extra("Drawing this env", "record") from None
-    if frame.ndim != 3:
-        raise UsageError("The env's render() does not return an image.")
+    frame = as_array(drawn)
+    if frame is None or frame.ndim != 3 or frame.shape[2] not in (1, 3, 4):
+        raise UsageError(
+            "The env's render() must return an image of shape (height, width, 3), not "
+            f"{describe_value(drawn)}."
+        )
     frame = (
         (frame * 255 if frame.dtype.kind in "fb" and frame.max() <= 1 else frame)
         .clip(0, 255)

@@ -16,17 +16,18 @@ from seedbed.agents.policy import Policy
 from seedbed.agents.trained_policy import TrainedPolicy
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
-from seedbed.envs.gymnasium_env import env_seeds
-from seedbed.envs.gymnasium_spaces import five_values, mask_of
+from seedbed.envs.gymnasium_env import env_seeds, flatten_one, one_number
+from seedbed.envs.gymnasium_spaces import five_values, flatten_mask, mask_of
 from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
 from seedbed.envs.multi.pettingzoo_spaces import is_pettingzoo
 from seedbed.envs.native.mazes.drawing import draw
 from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
-from seedbed.envs.registry import find_factory
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import Team
+from seedbed.envs.wrappers import TrueReward, can_be_tapped, layers_of
 from seedbed.experiments.after.film import Film
+from seedbed.experiments.after.step_timer import StepTimer
 
 
 @dataclass(frozen=True)
@@ -37,38 +38,52 @@ class Shoot:
     deterministic: bool
 
 
-def play_alone(
-    policy: TrainedPolicy, factory: "partial[Any]", spaces: Spaces, shoot: Shoot, film: Film
-) -> list[float]:
-    """Returns the episodes' returns."""
-    returns = []
-    with closing(_renderable(factory)) as env:
+@dataclass(frozen=True)
+class Episode:
+    score: float
+    is_cut_off: bool  # by `Shoot.max_steps`
+
+
+def play_alone(policy: TrainedPolicy, source: EnvSource, shoot: Shoot, film: Film) -> list[Episode]:
+    spaces, episodes = source.spaces, []
+    with closing(_renderable(source.factory)) as env:
+        is_tapped = spaces.adapter_version > 1 and can_be_tapped(layers_of(env))
+        true_reward = TrueReward(env) if is_tapped else None
+        timer = StepTimer(env)
         for episode_seed in env_seeds([shoot.seed], shoot.episodes, "record"):
-            (obs, info), state = env.reset(seed=episode_seed), None
-            returns.append(0.0)
+            obs, info = env.reset(seed=episode_seed)
+            state, score, has_ended = None, 0.0, False
             film.take(env)
             for _ in range(shoot.max_steps):
-                mask = mask_of(env, obs, info, spaces)
+                flatten_one(spaces, obs)  # predict would take a batch
+                mask = _mask(env, obs, info, spaces) if policy.uses_masks else None
                 action, state = policy.predict(obs, state, None, shoot.deterministic, mask)
+                timer.start()
                 obs, reward, terminated, truncated, info = five_values(env.step(action))
-                returns[-1] += float(reward)
-                film.take(env)
-                if terminated or truncated:
+                film.take(env, timer.stop())
+                score += one_number(true_reward.take() if true_reward else reward)
+                if has_ended := bool(terminated or truncated):
                     break
-    return returns
+            episodes.append(Episode(score, not has_ended))
+    return episodes
+
+
+def _mask(env: Any, obs: Any, info: Any, spaces: Spaces) -> np.ndarray | None:
+    mask = mask_of(env, obs, info, spaces)
+    return None if mask is None else flatten_mask(mask, spaces.actions)
 
 
 def play_batched(
-    policies: Sequence[Policy], source: EnvSource, origin: Any, shoot: Shoot, film: Film
-) -> list[float]:
+    policies: Sequence[Policy], source: EnvSource, shoot: Shoot, film: Film
+) -> list[Episode]:
     """For a team or a maze: an evaluation of one episode at a time, which the film watches."""
     changes: dict[str, Any] = {
         "eval_max_steps": shoot.max_steps,
         "eval_deterministic": shoot.deterministic,
     }
-    settings, make, returns = replace(policies[0].settings, **changes), source.make, []
+    settings, make, episodes = replace(policies[0].settings, **changes), source.make, []
     if source.backend == "pettingzoo":
-        factory = partial(_renderable, find_factory(origin, source.kwargs))
+        factory = partial(_renderable, source.factory)
         make = partial(PettingZooEnv, factory, cast(Team, source.spaces))
     elif source.name in MAZES:
         make = partial(_DrawnMaze, find_maze(source.name, source.kwargs), source.make)
@@ -78,8 +93,8 @@ def play_batched(
             env.watch = film.take
             played = evaluate(policies, env, settings, [seed])
         assert played
-        returns.append(float(played.returns))
-    return returns
+        episodes.append(Episode(float(played.returns), bool(played.capped)))
+    return episodes
 
 
 class _DrawnMaze(Env):
@@ -107,7 +122,7 @@ class _DrawnMaze(Env):
         return step
 
 
-def _renderable(factory: "partial[Any]") -> Any:
+def _renderable(factory: Any) -> Any:
     try:
         inspect.signature(factory).bind(render_mode="rgb_array")
         env = factory(render_mode="rgb_array")

@@ -26,6 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from seedbed.agents.export import export
     from seedbed.envs.teams import plain_names
+    from seedbed.experiments.after.evaluate import say_notes
     from seedbed.experiments.files import write_atomically
     from seedbed.experiments.result import load_agents
     from seedbed.experiments.run_folder import RunFolder
@@ -42,6 +43,8 @@ def run(arguments: Namespace) -> None:
     if arguments.out and name is None and len(agents) > 1:
         raise UsageError(f"A file holds one agent's policy. Add --agent: {', '.join(agents)}.")
 
+    # Such as one on statistics that stayed in the env, and which the file therefore lacks.
+    say_notes(folder.manifest.get("notes", []))
     for (agent, policy), plain in zip(agents.items(), plain_names(list(agents)), strict=True):
         if name not in (None, agent):
             continue

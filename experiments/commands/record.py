@@ -28,8 +28,8 @@ def run(arguments: Namespace) -> None:
     from seedbed.agents.trained_policy import load_policies
     from seedbed.envs.builtin import ONLY_NATIVE
     from seedbed.envs.native.mazes.tasks import MAZES
-    from seedbed.envs.registry import find_factory
     from seedbed.envs.teams import Team
+    from seedbed.experiments.after.evaluate import say_notes
     from seedbed.experiments.after.film import Film, go_headless
     from seedbed.experiments.after.record import Shoot, play_alone, play_batched
     from seedbed.experiments.result import load_agents, network_of
@@ -60,8 +60,13 @@ def run(arguments: Namespace) -> None:
             settings = replace(folder.settings(chosen), fused=False)
             network = network_of(folder, arguments.algorithm)
             policies = load_policies([state], env.spaces, settings, network)
-            returns = play_batched(policies, env, source, shoot, film)
+            played = play_batched(policies, env, shoot, film)
         else:
             policy = load_agents(folder, chosen, arguments.algorithm)[""]
-            returns = play_alone(policy, find_factory(source, env.kwargs), env.spaces, shoot, film)
-    print(f"Wrote {out}: seed {chosen['seed']}, return {', '.join(f'{r:.4g}' for r in returns)}")
+            played = play_alone(policy, env, shoot, film)
+    say_notes(env.notes)
+    returns = [
+        f"{episode.score:.4g}" + (" (cut off at --max-steps)" if episode.is_cut_off else "")
+        for episode in played
+    ]
+    print(f"Wrote {out}: seed {chosen['seed']}, return {', '.join(returns)}")
