@@ -42,10 +42,9 @@ def atari_notes(factory: "partial[Any]", env: Any) -> list[str]:
     """If `env`, which came from `factory`, is a game: what seedbed has done to it."""
     if factory.func not in (make_atari, _preprocessed):
         game = chain_of(env)[-1]
-        is_raw = (
-            type(game).__name__ == "AtariEnv" and env.observation_space == game.observation_space
-        )
-        return [_RAW] if is_raw else []
+        if type(game).__name__ != "AtariEnv" or env.observation_space != game.observation_space:
+            return []
+        return [_RAW] if len(game.observation_space.shape or ()) > 1 else []
     sticky = env.unwrapped.ale.getFloat("repeat_action_probability")
     actions = f"Actions stick with chance {sticky:.3g}." if sticky else "Actions do not stick."
     wrapper = next((x for x in chain_of(env) if isinstance(x, AtariPreprocessing)), None)
@@ -54,10 +53,13 @@ def atari_notes(factory: "partial[Any]", env: Any) -> list[str]:
     noops = f"up to {wrapper.noop_max}" if wrapper.noop_max else "no"
     skip = wrapper.frame_skip if wrapper.frame_skip > 1 else env.spec.kwargs["frameskip"]
     frames = skip if isinstance(skip, int) else f"{skip[0]} to {skip[1] - 1}"
-    return [
+    notes = [
         f"This Atari game is preprocessed: {noops} no-ops at a reset, a frameskip of {frames}, "
         f"84 x 84 in grey, and a stack of {_STACK}. {actions}"
     ]
+    if factory.func is _preprocessed and "max_episode_steps" in factory.keywords:
+        notes.append("These runs began when max_episode_steps counted frames, and it still does.")
+    return notes
 
 
 def _preprocessed(spec: Any, **kwargs: Any) -> gymnasium.Env:
