@@ -16,6 +16,7 @@ def with_origins(job: Job, path: Path) -> Job:
     folder = RunFolder(path)
     if len(folder.variants()) > 1:
         raise UsageError(f"{path} is a sweep, so a seed there names no one run to start from.")
+    job = replace(job, env=job.env.as_trained(folder.spaces()))
     if folder.spaces() != job.env.spaces:
         raise UsageError(
             f"{path} was trained on other spaces. In {job.env.name}, "

@@ -115,6 +115,7 @@ def _env_and_code(
         backend = backend if same else "auto"
     with chdir(base):
         found, code = find_env_and_code(source, stored_kwargs(folder, kwargs), backend, device)
+        found = found.as_trained(folder.spaces())
         if found.spaces != folder.spaces():
             raise UsageError(
                 f"{found.name} lacks the spaces that {folder.path} was trained on: "

@@ -158,6 +158,7 @@ class RunWriter:
 
     def _reopen(self, folder: RunFolder, job: Job, device: str) -> None:
         """Take up the runs of `job` that the folder lacks or has not ended."""
+        job = replace(job, env=job.env.as_trained(folder.spaces()))
         self._outcomes = {run["run"]: dict(run) for run in folder.runs}
         self._seconds_before = folder.summary["training_seconds"]
         known = {(run["seed"], to_json(run["settings"])): run for run in folder.runs}
@@ -195,6 +196,7 @@ class RunWriter:
         addition |= describe_code(job.code)
         additions = [*folder.manifest.get("additions", []), addition | describe_software(device)]
         changes = {"runs": planned, "settings": settings, "additions": additions}
+        changes["notes"] = list(dict.fromkeys([*folder.manifest.get("notes", []), *job.env.notes]))
         self._manifest = folder.manifest | changes
 
     @property
