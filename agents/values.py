@@ -7,9 +7,10 @@ from decimal import Decimal, DecimalException
 from numbers import Real
 from typing import Any
 
-from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.errors import UsageError, quoted, unknown
 
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9}
+MAX_LAYERS = 1024
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Kind:
         except (ValueError, TypeError, DecimalException, OverflowError):
             if self.choices:
                 raise unknown(name, value, self.choices) from None
-            raise UsageError(f"{name} must be {self.expected}, not {value!r}.") from None
+            raise UsageError(f"{name} must be {self.expected}, not {quoted(value)}.") from None
 
     def or_none(self) -> "Kind":
         def convert(value: Any) -> Any:
@@ -76,7 +77,10 @@ def _switch(value: Any) -> bool:
 def _widths(value: Any) -> tuple[int, ...]:
     if isinstance(value, str):
         value = [part for part in value.strip("[]() ").replace("x", ",").split(",") if part]
-    return tuple(COUNT.convert(part) for part in ([value] if isinstance(value, int) else value))
+    widths = [value] if isinstance(value, int) else list(value)
+    if len(widths) > MAX_LAYERS:
+        raise ValueError
+    return tuple(COUNT.convert(width) for width in widths)
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -99,5 +103,5 @@ NON_NEGATIVE = number("a number of at least 0", lambda x: x >= 0)
 FRACTION = number("a number from 0 to 1", lambda x: 0 <= x <= 1)
 BELOW_ONE = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 SWITCH = Kind("true or false", _switch)
-WIDTHS = Kind("layer widths such as 64x64", _widths)
+WIDTHS = Kind(f"layer widths such as 64x64, for up to {MAX_LAYERS:,} layers", _widths)
 NAMES = Kind("names such as a+b", _names)

@@ -1,7 +1,25 @@
 """seedbed's errors, and helpers that word them."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_MAX_QUOTED = 200  # characters of a user's value that a message repeats
+_MAX_LISTED = 60  # choices
+_ALWAYS_LISTED = 8  # so few choices are listed even beside a suggestion, which may be wrong
+_WHERE_LISTED = {
+    "setting": (
+        "`seedbed list settings` shows them. An argument of the env goes into env_kwargs, which "
+        "can differ between the arms of a study."
+    ),
+    "env": "`seedbed list envs` shows what can be named.",
+}
+# Other algorithms, optimisers and activations, whose spelling is close to one of seedbed's.
+_NOT_TYPOS = {
+    *("a3c", "appo", "cpo", "dpo", "happo", "mpo", "ppg", "rpo"),
+    *("adamax", "adamw", "nadam", "radam"),
+    *("celu", "elu", "gelu", "prelu", "relu6", "rrelu", "selu"),
+}
 
 
 class UsageError(ValueError):
@@ -12,20 +30,88 @@ class TrainingError(RuntimeError):
     """A worker process failed. The message holds its traceback, or the signal that killed it."""
 
 
-def unknown(kind: str, name: object, known: Iterable[str], meant: str | None = None) -> UsageError:
-    """The error for a name that is not in `known`, with the nearest names as a suggestion."""
-    by_lower_case = {choice.lower(): choice for choice in known}
-    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
-    if meant or close:
-        hint = f" Did you mean {meant or by_lower_case[close[0]]!r}?"
-    elif len(by_lower_case) <= 15:
-        hint = f" Choose from: {', '.join(by_lower_case.values())}."
-    else:
-        hint = ""
-    return UsageError(f"Unknown {kind} {name!r}.{hint}")
-
-
 def missing_extra(what: str, extra: str) -> UsageError:
     return UsageError(
         f"{what} needs the {extra!r} extra. In seedbed's folder, run: pip install '.[{extra}]'"
     )
+
+
+def quoted(value: object) -> str:
+    """A user's value for a message, cut short if it would fill the screen."""
+    text = repr(value)
+    return text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}..."
+
+
+def unknown(
+    kind: str, name: object, known: Iterable[str], meant: str | None = None, see: str | None = None
+) -> UsageError:
+    """The error for a name that is not in `known`, with the likely one or else the choices.
+
+    `see` says where to look if no name is likely. It takes the place of a long list.
+    """
+    choices = list(dict.fromkeys(known))
+    meant = meant or _likely_choice(str(name), choices)
+    message = f"Unknown {kind} {quoted(name)}."
+    if meant:
+        message += f" Did you mean {meant!r}?"
+        if 1 < len(choices) <= _ALWAYS_LISTED:
+            message += _listed(choices)
+    elif len(choices) > _MAX_LISTED:
+        see = see or _WHERE_LISTED.get(kind)
+        message += f" {see}" if see else _listed(choices)
+    else:
+        message += _listed(choices) + (f" {see}" if see else "")
+    return UsageError(message)
+
+
+def _listed(choices: list[str]) -> str:
+    listed = ", ".join(choices[:_MAX_LISTED])
+    if len(choices) > _MAX_LISTED:
+        listed += f" and {len(choices) - _MAX_LISTED:,} more"
+    return f" Choose from: {listed}." if choices else ""
+
+
+def _likely_choice(name: str, choices: list[str]) -> str | None:
+    """The choice that `name` misspells or abbreviates, if there is one."""
+    if len(name) > _MAX_QUOTED:
+        return None
+    typed = _words(name)
+    if name.lower() in _NOT_TYPOS:
+        close = [choice for choice in choices if _words(choice) == typed]
+    else:
+        close = [c for c in choices if _misspells(typed, _words(c)) or _shortens(typed, _words(c))]
+    by_lower_case = {choice.lower(): choice for choice in close}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)
+    return by_lower_case[nearest[0]] if nearest else None
+
+
+def _words(name: str) -> list[str]:
+    """In lower case, and without an env id's namespace and version."""
+    bare = re.sub(r"[-_]?v\d+$", "", name.lower().rpartition("/")[2])
+    return re.findall(r"[^\W_]+", bare) or [name]
+
+
+def _misspells(typed: list[str], choice: list[str]) -> bool:
+    """Two letters are swapped, or one is added, lost or wrong. A long name may have two slips."""
+    ours, theirs = "".join(typed), "".join(choice)
+    if abs(len(ours) - len(theirs)) > 2:
+        return False
+    steps = difflib.SequenceMatcher(None, ours, theirs).get_opcodes()
+    slips = sum(max(i2 - i1, j2 - j1) for tag, i1, i2, j1, j2 in steps if tag != "equal")
+    is_long = len(theirs) >= 9
+    if is_long or sorted(ours) == sorted(theirs):
+        return slips <= 2
+    return slips <= 1 and slips < len(ours)
+
+
+def _shortens(typed: list[str], choice: list[str]) -> bool:
+    """One is short for the other, as norm_obs is for normalize_obs, word by word.
+
+    A last word may be left out too, if most of the name remains, as in minibatch_size.
+    """
+    if typed == choice[:-1]:
+        return len("".join(typed)) >= 2 * len(choice[-1])
+    if len(typed) != len(choice):
+        return False
+    pairs = (sorted(pair, key=len) for pair in zip(typed, choice, strict=True))
+    return all(long.startswith(short) and len(short) >= min(3, len(long)) for short, long in pairs)
