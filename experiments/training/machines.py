@@ -10,6 +10,7 @@ import torch
 from seedbed.agents import ranks
 from seedbed.agents.values import COUNT
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.training import cgroups
 from seedbed.experiments.training.plan import Job
 from seedbed.marl.algorithms import ALGORITHMS
 
@@ -50,4 +51,7 @@ def read_device(device: str, is_here: bool = True) -> str:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, within the quota of its job or container."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return min(cores, cgroups.cpu_limit() or cores)

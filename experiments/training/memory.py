@@ -1,7 +1,6 @@
 """How much memory training needs, and how much there is."""
 
 import itertools
-from pathlib import Path
 
 import psutil
 
@@ -11,6 +10,7 @@ from seedbed.agents.squads import squads_of
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import Team
+from seedbed.experiments.training import cgroups
 
 WORKER_BYTES = 700 * 2**20  # Python, torch, the compilers and the recorded phases
 _PETTINGZOO_BYTES = 2 * 2**20  # many of its envs hold a picture, drawn or not
@@ -71,11 +71,17 @@ def available_bytes(device: str) -> int:
         import torch
 
         return torch.cuda.mem_get_info(device)[0]
-    available = psutil.virtual_memory().available
-    # A container's limit does not show in the machine's figures.
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        try:
-            available = min(available, int(Path("/sys/fs/cgroup", name).read_text()))
-        except (OSError, ValueError):
-            continue
-    return available
+    on_machine, within_limit = psutil.virtual_memory().available, cgroups.memory_left()
+    return on_machine if within_limit is None else min(on_machine, within_limit)
+
+
+def is_memory_limited() -> bool:
+    """Whether the limit of a job or container leaves less than the machine has free."""
+    within_limit = cgroups.memory_left()
+    return within_limit is not None and within_limit < psutil.virtual_memory().available
+
+
+def bytes_loaded() -> int:
+    """The part of a worker's memory that this process has taken already, by loading torch."""
+    memory = psutil.Process().memory_info()
+    return min(memory.rss - getattr(memory, "shared", 0), WORKER_BYTES)

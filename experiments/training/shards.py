@@ -13,7 +13,13 @@ from seedbed.agents.settings import Settings
 from seedbed.envs.errors import UsageError
 from seedbed.envs.source import EnvSource
 from seedbed.experiments.training.machines import Machine, usable_cores
-from seedbed.experiments.training.memory import WORKER_BYTES, available_bytes, bytes_per_run
+from seedbed.experiments.training.memory import (
+    WORKER_BYTES,
+    available_bytes,
+    bytes_loaded,
+    bytes_per_run,
+    is_memory_limited,
+)
 from seedbed.experiments.training.plan import Job, Run
 
 # On a CPU a larger batch is no faster per run, as it falls out of the cache.
@@ -43,12 +49,17 @@ class Room:
     workers: int
     bytes: int  # of one machine
     per_machine: int  # workers that share those
+    loaded: int = 0  # bytes that a lone worker needs less, since it is this very process
+    is_limited: bool = False  # by a job or container, and not by the machine
 
 
 def local_room(machine: Machine) -> Room:
     workers = machine.workers or (usable_cores() if machine.device == "cpu" else 1)
     workers = 1 if ranks.size > 1 else workers
-    return Room(workers, available_bytes(machine.device), workers)
+    free = available_bytes(machine.device)
+    if machine.device != "cpu":
+        return Room(workers, free, workers)
+    return Room(workers, free, workers, bytes_loaded(), is_memory_limited())
 
 
 def cut_shards(jobs: Sequence[Job], room: Room, device: str) -> tuple[list[Shard], int]:
@@ -70,11 +81,16 @@ def cut_shards(jobs: Sequence[Job], room: Room, device: str) -> tuple[list[Shard
         bytes_per_run(run.settings, job.env, job.algorithm) // ranks.size for job, run in firsts
     ]
 
-    if (least := WORKER_BYTES + max(needs)) > room.bytes:
+    least = WORKER_BYTES + max(needs)
+    if least > room.bytes:  # no new process would fit, but this one may
+        room = replace(room, workers=1, bytes=room.bytes + room.loaded)
+    if least > room.bytes:
         job, run = firsts[needs.index(max(needs))]
+        where = " within the limit of this job or container" if room.is_limited else ""
         raise UsageError(
             f"One run would need about {least / 2**30:,.1f} GB of memory, and "
-            f"{room.bytes / 2**30:,.1f} GB is free. {_remedy(job, run.settings, room.bytes)}"
+            f"{room.bytes / 2**30:,.1f} GB is free{where}. "
+            + _remedy(job, run.settings, room.bytes)
         )
     sharing = min(room.per_machine, room.bytes // least)
     workers = max(1, room.workers * sharing // room.per_machine)
@@ -99,6 +115,8 @@ def cut_shards(jobs: Sequence[Job], room: Room, device: str) -> tuple[list[Shard
 
 
 def _remedy(job: Job, settings: Settings, available: int) -> str:
+    if available <= WORKER_BYTES:
+        return "No setting would make it fit; it needs more memory."
     fewer = settings
     while fewer.n_envs > 1:
         fewer = replace(fewer, n_envs=fewer.n_envs // 2)
