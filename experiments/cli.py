@@ -1,24 +1,36 @@
 """The `seedbed` command. Each subcommand imports torch and the like only once it runs."""
 
 import argparse
+import errno
 import importlib
+import io
 import os
 import re
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import NoReturn
 
 from seedbed.agents.settings import ELSEWHERE
 from seedbed.envs.errors import TrainingError, UsageError, unknown
-from seedbed.experiments.commands.options import add_own_settings
+from seedbed.experiments.commands.options import add_own_settings, read_pairs
 
 # Each is a module in `commands`, with `add_arguments` and `run`. Its docstring is its help.
 COMMANDS = (
     *("train", "resume", "eval", "record", "export", "check"),
     *("run", "tune", "plot", "compare", "report", "claim", "list", "bench"),
 )
+# The options that name a file to write. Commands that write a folder check it themselves.
+_WRITTEN_FILES = {
+    "record": ["out"],
+    "export": ["out"],
+    "plot": ["out", "table"],
+    "compare": ["table"],
+    "report": ["out"],
+}
+_BAD_PATH = (errno.ENAMETOOLONG, errno.EACCES, errno.EROFS, errno.ELOOP)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,14 +42,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 for a user's mistake, 1 for a failure and 130 if interrupted."""
     # Huge pages for torch's large tensors, from which minibatches are gathered at random.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        words = list(sys.argv[1:] if argv is None else argv)
+        arguments = _parse(words)
         if vars(arguments).pop("distributed", False):
             from seedbed.experiments.training.on_ranks import run_on_ranks
 
-            status = run_on_ranks(lambda: arguments.run(arguments))
+            status = run_on_ranks(lambda: _run(words[0], arguments))
         else:
-            status = arguments.run(arguments) or 0
+            status = _run(words[0], arguments)
         sys.stdout.flush()
         return status
     except (UsageError, TrainingError) as error:
@@ -52,6 +67,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `seedbed list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _run(name: str, arguments: argparse.Namespace) -> int:
+    from seedbed.experiments.files import check_writable
+
+    for option in _WRITTEN_FILES.get(name, []):
+        if path := getattr(arguments, option):
+            check_writable(path, is_folder=False)
+    try:
+        return arguments.run(arguments) or 0
+    except OSError as error:
+        if error.errno not in _BAD_PATH or error.filename is None:
+            raise
+        raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from None
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -90,9 +119,25 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for word in words:
         flag = word.partition("=")[0]
         if flag.startswith("--") and flag not in [*flags, "--"]:
-            meant = ELSEWHERE.get(flag[2:].replace("-", "_"), "").replace("_", "-")
-            raise unknown("option", flag, flags, f"--{meant}" if f"--{meant}" in flags else None)
+            _refuse_option(command, flag, words)
     return command.parse_intermixed_args(words)
+
+
+def _refuse_option(command: argparse.ArgumentParser, flag: str, words: list[str]) -> NoReturn:
+    flags, name = _flags(command), flag[2:].replace("-", "_")
+    see = f"See `{command.prog} --help`."
+    if "--env-kwargs" in flags:
+        from seedbed.envs.arguments import refuse_env_arguments
+
+        see += f" An argument of the env is given as --env-kwargs {name}=VALUE."
+        env, given = None, {}
+        with suppress(UsageError):  # then another word is wrong too
+            others = command.parse_known_intermixed_args(words)[0]
+            env, given = others.env, read_pairs("--env-kwargs", others.env_kwargs)
+        if env:
+            refuse_env_arguments([name], env, given)
+    meant = "--" + ELSEWHERE.get(name, "").replace("_", "-")
+    raise unknown("option", flag, flags, meant if meant in flags else None, see)
 
 
 def _flags(command: argparse.ArgumentParser) -> list[str]:

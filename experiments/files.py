@@ -6,8 +6,9 @@ import json
 import math
 import os
 import re
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,53 @@ from filelock import FileLock, Timeout
 
 from seedbed.envs.errors import UsageError
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def with_home(path: str | os.PathLike[str]) -> Path:
+    """With ~ spelled out, as a shell would have done."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise UsageError(f"{path} starts with ~, but there is no such home folder.") from None
+
+
+def check_writable(path: Path, is_folder: bool = True) -> None:
+    """Refuse a place that cannot be written, before the work that would be lost. Leaves nothing."""
+    try:
+        places = [path, *path.parents]
+        nearest = next(place for place in places if _exists(place))
+        if nearest == path and not is_folder:
+            if path.is_dir():
+                raise UsageError(f"Cannot write the file {path}: a folder has that name.")
+            nearest = path.parent
+        if not nearest.is_dir():
+            raise UsageError(f"Cannot write to {path}: {nearest} is not a folder.")
+        for new in places[: places.index(nearest)]:
+            _exists(nearest / new.name)  # raises if the name is too long for this file system
+        # Permissions do not tell of a read-only disk, or of a network drive's own rules.
+        tempfile.TemporaryFile(dir=nearest, prefix=".").close()
+    except OSError as error:
+        cause = "that folder takes no new files" if error.errno == errno.ENOENT else error.strerror
+        raise UsageError(f"Cannot write to {path}: {cause}.") from None
+
+
+def _exists(path: Path) -> bool:
+    """Unlike `Path.exists`, it counts a broken link, and raises for a name that cannot be used."""
+    if "\0" in str(path):
+        raise OSError(errno.EINVAL, "a name cannot hold a null character")
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
 
 def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in DISK_FULL:
             raise
         cause = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
         raise UsageError(f"Cannot create the folder {path}: {cause}.") from None
@@ -53,11 +95,12 @@ def locked(folder: Path) -> Iterator[None]:
 
 def write_atomically(path: Path, content: str | bytes, keep_as: Path | None = None) -> None:
     """With `keep_as`, the file that is replaced lives on under that name."""
-    if path.is_dir():
-        raise UsageError(f"Cannot write the file {path}: a folder has that name.")
     make_folder(path.parent)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # The name is cut short, since the file's own may be as long as the system allows.
+    partial = path.parent / f".{path.name[:50]}.{os.getpid()}.partial"
     try:
+        if path.is_dir():
+            raise UsageError(f"Cannot write the file {path}: a folder has that name.")
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
@@ -67,8 +110,13 @@ def write_atomically(path: Path, content: str | bytes, keep_as: Path | None = No
         partial.replace(path)
     except PermissionError:
         raise UsageError(f"There is no permission to write {path}.") from None
+    except OSError as error:
+        if error.errno in DISK_FULL:
+            raise
+        raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def plain(value: Any) -> Any:

@@ -1,23 +1,27 @@
 """Turn a study's declaration into one job for each arm and env."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from contextlib import chdir, suppress
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from seedbed.agents.settings import ELSEWHERE, SETTINGS, Settings, read_settings, settings_with
+from seedbed.envs.arguments import refuse_env_arguments
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
+from seedbed.experiments.commands.options import read_env_kwargs
 from seedbed.experiments.files import folder_name
 from seedbed.experiments.run_folder import name_values
 from seedbed.experiments.studies.sb3_arm import check_sb3_job
-from seedbed.experiments.studies.toml_file import check_keys, check_names, take, within
+from seedbed.experiments.studies.toml_file import Bare, check_keys, check_names, take, within
 from seedbed.experiments.study_folder import SB3, SEEDBED, Cell
 from seedbed.experiments.training import plan
 
+MAX_CELLS = 5000  # each is checked before any is trained, and gets a run folder
 KEYS = (
     *("algorithms", "arms", "envs", "per_env", "seeds", "first_seed"),
     *("preset", "backend", "env_kwargs", "settings", "sweep"),
@@ -36,6 +40,15 @@ class Study:
     def jobs(self) -> list[plan.Job]:
         return [job for _, job in self.cells]
 
+    @contextmanager
+    def in_working_folder(self, root: Path) -> Iterator[Path]:
+        """Enter the folder where the envs' relative paths start. Yields `root` as seen from it."""
+        folder = self.jobs[0].base
+        if folder != Path.cwd():
+            root = root.absolute()
+        with chdir(folder):
+            yield root
+
 
 def plan_study(
     file: Path,
@@ -47,13 +60,21 @@ def plan_study(
     """Later layers win: shared settings, the env's, the swept value, the arm's, the arm's for
     that env, `overrides`.
 
-    Paths are relative to the study's file.
+    Paths are relative to the study's file, or to its `working_folder`.
     """
-    with within(file), chdir(file.parent):
-        cells = _plan_cells(dict(declared), dict(overrides or {}), device)
+    top = dict(declared)
+    with within(file), chdir(_working_folder(file, top)):
+        cells = _plan_cells(top, dict(overrides or {}), device)
         if len({cell.folder.lower() for cell, _ in cells}) < len(cells):
             raise UsageError("Two arms or envs have the same name, apart from letter case.")
     return Study(file, text, cells)
+
+
+def _working_folder(file: Path, top: dict[str, Any]) -> Path:
+    folder = file.parent / take(top, "working_folder", str, ".")
+    if not folder.is_dir():
+        raise UsageError(f"The working_folder {folder} does not exist. Say where it is now.")
+    return folder
 
 
 def _plan_cells(
@@ -61,24 +82,24 @@ def _plan_cells(
 ) -> list[tuple[Cell, plan.Job]]:
     schema = schema_of(top)
     names, _settings = [setting.name for setting in fields(schema)], partial(_read_settings, schema)
-    check_keys(top, (*KEYS, *names), ELSEWHERE | {"seed": "seeds", "env": "envs"})
-    arms, envs = _read_arms(top, names), _read_envs(top, names)
+    _refuse_env_arguments(top, names)
+    meant = ELSEWHERE | {"seed": "seeds", "env": "envs"}
+    check_keys(top, (*KEYS, "working_folder", *names), meant)
+    arms = _read_arms(top, names)
+    envs = _read_envs(top, names, arms)
     sweep = plan.read_sweep(take(top, "sweep", dict, {}), schema)
     listed = take(top, "settings", dict, {})
     if twice := listed.keys() & top.keys():
         raise UsageError(f"{min(twice)} is given both at the top and under [settings].")
     shared = _settings(listed | {key: value for key, value in top.items() if key in names})
+    _check_size(top, envs, n_points=math.prod(map(len, sweep.values())))
     points = plan.grid(sweep)
-    seeds = plan.read_seeds(top.get("seeds", 10), top.get("first_seed", 0))
-    if len(arms) * len(envs) * len(points) * len(seeds) > plan.MAX_RUNS:
-        raise UsageError(f"The study has more than the limit of {plan.MAX_RUNS:,} runs.")
 
     cells, idle = {}, {*shared, *sweep}
     for env, for_env in envs.items():
         backend = take(for_env, "backend", str, top.get("backend", "auto"))
-        kwargs = take(dict(top), "env_kwargs", dict, {}) | take(for_env, "env_kwargs", dict, {})
-        chosen = take(for_env, "arms", list, list(arms))
-        check_names("arm", chosen, arms)
+        kwargs = take_env_kwargs(dict(top)) | take_env_kwargs(for_env)
+        chosen = for_env.pop("arms")
         count = for_env.pop("seeds", top.get("seeds", 10))
         count = overrides.get("seeds", count)
         env_seeds = plan.read_seeds(count, top.get("first_seed", 0))
@@ -92,7 +113,7 @@ def _plan_cells(
                 check_names("env under the arm's per_env:", here, envs)
                 here = _settings(take(here, env, dict, {}))
                 origin = take(arm, "start_from", str, "") or None
-                own_kwargs = kwargs | take(arm, "env_kwargs", dict, {})
+                own_kwargs = kwargs | take_env_kwargs(arm)
                 algorithm, library = take(arm, "algorithm", str, name), arm.pop("library", SEEDBED)
                 if library not in (SEEDBED, SB3):
                     raise unknown("library", library, (SEEDBED, SB3))
@@ -126,7 +147,7 @@ def _plan_cells(
                     if library == SB3:
                         check_sb3_job(job)
                     label = f"{name} {name_values(point)}".strip()
-                    folder = f"{_folder(env)}/{_folder(label)}"
+                    folder = cell_folder(env, label)
                     cells[env, label] = (Cell(label, env, library, folder, list(own_seeds)), job)
     for (env, label), (cell, job) in cells.items():
         if job.start_from:
@@ -140,10 +161,70 @@ def _plan_cells(
     return list(cells.values())
 
 
+def _check_size(top: Mapping[str, Any], envs: Mapping[str, Any], n_points: int) -> None:
+    shared_seeds = plan.read_seeds(top.get("seeds", 10), top.get("first_seed", 0))
+    n_cells = n_runs = 0
+    for table in envs.values():
+        seeds = plan.read_seeds(table["seeds"]) if "seeds" in table else shared_seeds
+        n_cells += len(table["arms"]) * n_points
+        n_runs += len(table["arms"]) * n_points * len(seeds)
+    if n_runs > plan.MAX_RUNS:
+        raise UsageError(f"The study has more than the limit of {plan.MAX_RUNS:,} runs.")
+    if n_cells > MAX_CELLS:
+        raise UsageError(
+            f"The study has {n_cells:,} combinations of arm, env and swept values, and the limit "
+            f"is {MAX_CELLS:,}. Split it, or search with `seedbed tune`."
+        )
+    if not n_cells:
+        raise UsageError("[per_env] leaves no arm to train on any env.")
+
+
+def take_env_kwargs(table: dict[str, Any]) -> dict[str, Any]:
+    """A table; or a list of NAME=VALUE as for --env-kwargs, which can hold what TOML cannot."""
+    if isinstance(table.get("env_kwargs"), list):
+        return read_env_kwargs(map(str, take(table, "env_kwargs", list)))
+    return _in_python(take(table, "env_kwargs", dict, {}))
+
+
+def _in_python(value: Any) -> Any:
+    """An env must not get the text "False", which counts as true, for a bare False."""
+    if isinstance(value, dict):
+        return {key: _in_python(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_in_python(item) for item in value]
+    if isinstance(value, Bare):
+        return {"True": True, "False": False, "None": None, "none": None}.get(value, str(value))
+    return value
+
+
+def _refuse_env_arguments(top: Mapping[str, Any], settings: Sequence[str]) -> None:
+    """Name an env's argument that stands in any table of settings. Types are checked later."""
+
+    def table(parent: Mapping[str, Any], key: str) -> dict[str, Any]:
+        return found if isinstance(found := parent.get(key), dict) else {}
+
+    def subtables(parent: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
+        return [found for found in table(parent, key).values() if isinstance(found, dict)]
+
+    arms = subtables(top, "arms")
+    tables = [top, table(top, "settings"), *arms, *subtables(top, "per_env")]
+    tables += [on_env for arm in arms for on_env in subtables(arm, "per_env")]
+    given = [name for each in tables for name in table(each, "env_kwargs")]
+    known = {*KEYS, *_ARM_KEYS, *_ENV_KEYS, *settings}
+    fixed = [name for each in tables for name in each if name not in known]
+    sweep = table(top, "sweep")
+    swept = [*(name for name in sweep if name not in known), *table(sweep, "env_kwargs")]
+    for env in take(dict(top), "envs", list, []):
+        refuse_env_arguments(fixed, env, given)
+        refuse_env_arguments(swept, env, [*given, *table(sweep, "env_kwargs")], varied=True)
+
+
 def schema_of(declared: Mapping[str, Any]) -> type[Settings]:
     """seedbed's settings, and the own ones of every algorithm that a study names."""
     top, own = dict(declared), dict[str, float]()
     sources, tables = take(top, "algorithms", list, []), take(top, "arms", dict, {})
+    if len(tables) > MAX_CELLS:
+        raise UsageError(f"The study has {len(tables):,} arms, and the limit is {MAX_CELLS:,}.")
     arms = [arm.get("algorithm", name) for name, arm in tables.items() if isinstance(arm, dict)]
     for source in (*sources, *arms):
         with suppress(UsageError):  # planning the arm says it again, with the arm's name
@@ -167,7 +248,10 @@ def _read_arms(top: dict[str, Any], settings: Sequence[str]) -> dict[str, dict[s
     return dict(named)
 
 
-def _read_envs(top: dict[str, Any], settings: Sequence[str]) -> dict[str, dict[str, Any]]:
+def _read_envs(
+    top: dict[str, Any], settings: Sequence[str], arms: Collection[str]
+) -> dict[str, dict[str, Any]]:
+    """Each env's own table, in which `arms` lists those that run on it."""
     names, tables = take(top, "envs", list), take(top, "per_env", dict, {})
     if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
         raise UsageError('envs must name each env once, as in: envs = ["CartPole-v1"]')
@@ -176,6 +260,9 @@ def _read_envs(top: dict[str, Any], settings: Sequence[str]) -> dict[str, dict[s
     for name, table in envs.items():
         with within(f"[per_env.{name}]"):
             check_keys(table, (*_ENV_KEYS, *settings), ELSEWHERE)
+            chosen = take(table, "arms", list, list(arms), most=MAX_CELLS)
+            check_names("arm", chosen, arms)
+            table["arms"] = list(dict.fromkeys(chosen))
     return envs
 
 
@@ -188,6 +275,10 @@ def _read_settings(schema: type[Settings], values: Mapping[str, Any]) -> dict[st
         ):
             raise UsageError(f"{name} has a list of values. To try each, move it under [sweep].")
     return read_settings(values, schema)
+
+
+def cell_folder(env: str, arm: str) -> str:
+    return f"{_folder(env)}/{_folder(arm)}"
 
 
 def _folder(name: str) -> str:

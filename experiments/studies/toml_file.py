@@ -1,35 +1,110 @@
-"""Read a TOML file as people write it, and name what is wrong in it."""
+"""Read a TOML file as people write it, and name what is wrong in it. Write one too."""
 
+import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.errors import UsageError, quoted, unknown
 from seedbed.experiments.files import as_utf8, read_limited
 
 MAX_BYTES = 2**20
+# Of keys, tables and lists. tomllib's time and memory grow with the square of a key's depth.
+MAX_DEPTH = 32
+MAX_ENTRIES = 1000  # in a list of names
+_MAX_BITS = 1024  # of a whole number
 
+# Text in quotes, or a comment. The closing quotes are optional, so that each is scanned only once.
+_TEXT = (
+    r'"""(?:\\[\s\S]|[^"\\]|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}"
+    r'|"(?:\\.|[^"\\\n])*+"?'
+    r"|'[^'\n]*+'?"
+    r"|#.*"
+)
 # Text and comments come first, so that only bare values reach the last group.
 _TOKENS = re.compile(
-    r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*'''
-    r"|(?<=[=\[,\s])(\d+(?:\.\d+)?[kKmMbB]|\d+(?:x\d+)+|True|False|[Nn]one)"
+    _TEXT + r"|(?<=[=\[,\s])(\d+(?:\.\d+)?[kKmMbB]|\d+(?:x\d+)+|True|False|[Nn]one)"
     r"(?=[ \t]*(?:[,\]}#\n]|$))"
 )
+_DEEP_KEY = re.compile(rf"(?:\.[\w \t-]*+){{{MAX_DEPTH}}}")
+_TOO_DEEP = f"The limit for dotted keys, tables and lists is {MAX_DEPTH} levels"
+_BARE = "\ufdd0"  # marks a bare value on its way through tomllib; Unicode keeps it out of text
 _KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "text in quotes"}
 
 
+class Bare(str):
+    """A word that had no quotes in the file, such as 500k, True or none."""
+
+
 def read_toml(file: Path) -> tuple[dict[str, Any], str]:
-    """The content, and the text itself. 500k, 64x64, True and none need no quotes."""
+    """The content, and the text itself."""
     text = as_utf8(file, read_limited(file, MAX_BYTES)).decode(errors="replace")
     text = re.sub(r"\r\n?", "\n", text)
-    quoted = _TOKENS.sub(lambda token: f'"{token[1]}"' if token[1] else token[0], text)
+    return parse_toml(text, file), text
+
+
+def parse_toml(text: str, file: object) -> dict[str, Any]:
+    """500k, 64x64, True and none need no quotes. `file` is for messages."""
+    outline = re.sub(_TEXT, lambda match: "\n" * match[0].count("\n"), text)
+    if deep := _DEEP_KEY.search(outline):
+        line = outline.count("\n", 0, deep.start()) + 1
+        raise UsageError(f"{file}: {_TOO_DEEP}, and the key in line {line} has more.")
+    marked = _TOKENS.sub(lambda token: f'"{_BARE}{token[1]}"' if token[1] else token[0], text)
     try:
-        return tomllib.loads(quoted), text
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file} is not valid TOML: {error}.") from None
+        content = tomllib.loads(marked)
+    except RecursionError:
+        raise UsageError(f"{file}: {_TOO_DEEP}.") from None
+    except ValueError as error:
+        message = f"{file} is not valid TOML: {error}."
+        if place := re.search(r"at line (\d+), column \d+\)$", str(error)):
+            # Quoted, the line shows what an editor hides, such as a no-break space.
+            message += " That line is " + quoted(text.split("\n")[int(place[1]) - 1])
+        raise UsageError(message) from None
+    with within(file):
+        return _checked(content, depth=0)
+
+
+def _checked(value: Any, depth: int) -> Any:
+    """The value, if it is within the limits, with its marked words as `Bare`."""
+    if depth > MAX_DEPTH:
+        raise UsageError(f"{_TOO_DEEP}.")
+    if isinstance(value, dict):
+        return {key.removeprefix(_BARE): _checked(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_checked(item, depth + 1) for item in value]
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        raise UsageError(f"The limit for a whole number is {_MAX_BITS:,} bits.")
+    if isinstance(value, str) and value.startswith(_BARE):
+        return Bare(value.removeprefix(_BARE))
+    return value
+
+
+def toml_text(values: Mapping[str, Any]) -> str:
+    """A line for each key. Raises TypeError for a value that TOML has no type for."""
+    return "".join(f"{_key(key)} = {_value(value)}\n" for key, value in values.items())
+
+
+def _key(key: object) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"TOML has no key such as {key!r}")
+    return key if re.fullmatch(r"[a-z][a-z0-9_]*", key) else _value(key)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    if isinstance(value, float):
+        return repr(value)  # also right for inf and nan
+    if isinstance(value, bool | int | str):
+        # TOML's escapes are JSON's, but it wants the control character DEL escaped too.
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    raise TypeError(f"TOML has no value such as {value!r}")
 
 
 @contextmanager
@@ -41,27 +116,40 @@ def within(place: object) -> Iterator[None]:
         raise UsageError(f"{place}: {error}") from None
 
 
-def take(table: dict[str, Any], key: str, kind: type, default: Any = None) -> Any:
-    """Remove a key and check its type. Without a default it is required."""
+def take(
+    table: dict[str, Any], key: str, kind: type, default: Any = None, most: int = MAX_ENTRIES
+) -> Any:
+    """Remove a key and check its type. Without a default it is required.
+
+    A list may have up to `most` entries.
+    """
     if key not in table and default is None:
         raise UsageError(f"The key {key!r} is missing.")
     value = table.pop(key, default)
     if kind is list and isinstance(value, str):
         value = [value]
     if not isinstance(value, kind):
-        raise UsageError(f"{key} must be {_KINDS[kind]}, not {value!r}.")
+        raise UsageError(f"{key} must be {_KINDS[kind]}, not {quoted(value)}.")
+    if isinstance(value, list) and len(value) > most:
+        raise UsageError(f"{key} has {len(value):,} entries, and the limit is {most:,}.")
     return dict(value) if isinstance(value, dict) else value
 
 
 def check_keys(table: Iterable[str], known: Iterable[str], meant: dict[str, str]) -> None:
     known = list(known)
+    see = None
+    if "env_kwargs" in known:  # a table of settings
+        see = (
+            "docs/studies.md lists the keys, and `seedbed list settings` the settings. An argument "
+            "of the env goes under env_kwargs."
+        )
     for key in table:
         if key not in known:
-            raise unknown("key", key, known, meant.get(key))
+            raise unknown("key", key, known, meant.get(key), see)
 
 
 def check_names(kind: str, names: Iterable[Any], known: Iterable[str]) -> None:
-    known = list(known)
+    known = dict.fromkeys(known)
     for name in names:
-        if name not in known:
+        if not isinstance(name, str) or name not in known:
             raise unknown(kind, name, known)
