@@ -91,8 +91,8 @@ def find_claim(name: str, quick: bool = False, paper: bool = False, device: str 
         check_keys(rest, (*_TEXTS, "checks", "level", "figures", *KEYS, *settings), ELSEWHERE)
         texts = {key: " ".join(take(rest, key, str).split()) for key in _TEXTS}
         level = LEVEL.read("level", rest.pop("level", 0.95))
-        figures = take(rest, "figures", list, ["episode_return"])
-        tables = take(rest, "checks", list)
+        figures = take(rest, "figures", list, ["episode_return"], most=50)
+        tables = take(rest, "checks", list, most=100)
     study = plan_study(file, text, rest, _QUICK if quick else None, device)
     with within(file):
         for figure in figures:

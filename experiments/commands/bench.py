@@ -65,7 +65,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from seedbed.experiments.files import make_folder, to_json, write_atomically
+    from seedbed.experiments.files import check_writable, to_json, write_atomically
     from seedbed.experiments.training.machines import read_device
 
     suite, out = arguments.suite or ("device" if arguments.device else "speed"), arguments.out
@@ -84,7 +84,7 @@ def run(arguments: Namespace) -> None:
     command = f"seedbed bench {suite}" + "".join(f" --{k} {v}" for k, v in given.items())
     say, report = partial(print, file=sys.stderr), None
     if out:
-        make_folder(out)
+        check_writable(out)
 
     if suite == "learning":
         from seedbed.experiments.benchmarks.learning import learning_page
@@ -93,6 +93,7 @@ def run(arguments: Namespace) -> None:
     elif not _DEFAULTS[suite]:
         from seedbed.experiments.benchmarks.studies import study_page
 
+        check_writable(arguments.runs)
         page = study_page(suite, sizes, command, arguments.runs, out)
     elif suite == "million":
         from seedbed.experiments.benchmarks.million import million_page

@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from seedbed.experiments.files import check_writable, with_home
     from seedbed.experiments.studies.runner import run_study, status_text
     from seedbed.experiments.studies.study import plan_study
     from seedbed.experiments.studies.toml_file import read_toml, take, within
@@ -36,11 +37,13 @@ def run(arguments: Namespace) -> None:
     file, machine = arguments.file, read_machine(arguments)
     declared, text = read_toml(file)
     with within(file):
-        own = file.parent / Path(take(declared, "out", str, f"runs/{file.stem}")).expanduser()
+        own = file.parent / with_home(take(declared, "out", str, f"runs/{file.stem}"))
     root, study = arguments.out or own, plan_study(file, text, declared, device=arguments.device)
     if not arguments.status:
         command = shlex.join(["seedbed", "run", file.name])
-        run_study(study, root, command, machine)
+        check_writable(root)
+        with study.in_working_folder(root) as folder:
+            run_study(study, folder, command, machine)
     print(status_text(study, root))
     if not arguments.status:
         print(f"\nResults: {root}    Next: seedbed report {shlex.quote(str(root))}")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.files import write_atomically
+from seedbed.experiments.files import check_writable, write_atomically
 
 SIGN = "Written by seedbed, which replaces this file when it runs again."
 NUMBERS_SIGN = b",ci95_low,ci95_high,n"  # how the header of a figure's CSV ends
@@ -23,6 +23,7 @@ def save_table(path: Path, table: Table, numbers: Table) -> None:
 
 def refuse_unless_ours(path: Path, sign: bytes) -> None:
     """A file that starts with the sign is replaced. Any other may be somebody's data or paper."""
+    check_writable(path, is_folder=False)
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(300)

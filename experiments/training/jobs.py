@@ -15,7 +15,7 @@ from typing import Any
 
 from seedbed.agents.algorithms import Algorithm
 from seedbed.envs.errors import TrainingError
-from seedbed.experiments.files import folder_name, locked
+from seedbed.experiments.files import check_writable, folder_name, locked, with_home
 from seedbed.experiments.result import Result
 from seedbed.experiments.training.launchers import Launcher, launcher_for
 from seedbed.experiments.training.machines import Machine
@@ -88,7 +88,8 @@ def train(
         command = f"{job.command} --start-from {shlex.quote(str(start_from))}"
         job = replace(job, command=command, start_from=str(start_from))
         job = with_origins(job, Path(start_from).expanduser())
-    path = _free_folder(job) if out is None else Path(out).expanduser()
+    path = _free_folder(job) if out is None else with_home(out)
+    check_writable(path)
     with launcher_for(machine, [job]) as launcher:
         refuse_if_taken(path)
         train_jobs({path: job}, launcher)

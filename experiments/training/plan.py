@@ -14,6 +14,7 @@ from seedbed.agents.features import visible_fields
 from seedbed.agents.settings import Settings, read_settings
 from seedbed.agents.squads import squads_of
 from seedbed.agents.values import COUNT, SEED, spell
+from seedbed.envs.arguments import refuse_env_arguments
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
@@ -128,6 +129,9 @@ def plan_job(
     device: str = "cpu",
 ) -> Job:
     found = find_algorithm(algorithm)
+    for names, are_swept in ((settings, False), (sweep or {}, True)):
+        others = [name for name in names if not hasattr(found.schema, name)]
+        refuse_env_arguments(others, env, env_kwargs or (), varied=are_swept)
     given, swept = read_settings(settings, found.schema), read_sweep(sweep or {}, found.schema)
     if both := given.keys() & swept.keys():
         raise UsageError(f"{min(both)} is both set and swept; choose one.")
