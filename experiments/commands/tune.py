@@ -7,11 +7,11 @@ example:
 """
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 from pathlib import Path
 
 from seedbed.agents.settings import SETTINGS, read_settings
 from seedbed.agents.values import COUNT
+from seedbed.envs.errors import UsageError
 from seedbed.experiments.commands import options
 
 
@@ -30,36 +30,36 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from seedbed.envs.arguments import refuse_env_arguments
     from seedbed.experiments.analysis.scores import Metric
     from seedbed.experiments.files import folder_name
-    from seedbed.experiments.studies import tuning
-    from seedbed.experiments.studies.runner import run_study
+    from seedbed.experiments.studies.search import Search
+    from seedbed.experiments.studies.search_space import DEFAULT_SPACE, read_range
+    from seedbed.experiments.studies.tuning import tune
     from seedbed.experiments.training.plan import find_algorithm
 
     found = find_algorithm(arguments.algorithm)
     given = {k: v for k, v in vars(arguments).items() if k in SETTINGS or k in found.settings}
-    given = read_settings(given, found.schema)
-    base = {
-        "algorithms": [arguments.algorithm],
-        "envs": [arguments.env],
-        "env_kwargs": options.read_env_kwargs(arguments.env_kwargs),
-        "preset": arguments.preset,
-        "backend": arguments.backend,
-        "seeds": COUNT.read("seeds", arguments.seeds),
-        "first_seed": tuning.FIRST_SEED,
-        **given,
-    }
-    default = {name: text for name, text in tuning.DEFAULT_SPACE.items() if name not in given}
-    search = tuning.Search(
-        base,
-        options.read_pairs("--search", arguments.search) or default,
-        Metric(arguments.metric),
-        arguments.lower_is_better,
-        COUNT.read("trials", arguments.trials),
-        COUNT.read("batch", arguments.batch),
+    default = {name: text for name, text in DEFAULT_SPACE.items() if name not in given}
+    ranges = options.read_pairs("--search", arguments.search) or default
+    if not ranges:
+        raise UsageError(f"{', '.join(DEFAULT_SPACE)} are all set. Name others with --search.")
+    others = [name for name in ranges if name not in SETTINGS and name not in found.settings]
+    env_kwargs = options.read_env_kwargs(arguments.env_kwargs)
+    refuse_env_arguments(others, arguments.env, env_kwargs, varied=True)
+    search = Search(
+        algorithm=arguments.algorithm,
+        env=arguments.env,
+        env_words=arguments.env_kwargs,
+        preset=arguments.preset,
+        backend=arguments.backend,
+        fixed=read_settings(given, found.schema),
+        space={name: read_range(name, text, found.schema) for name, text in ranges.items()},
+        seeds=COUNT.read("seeds", arguments.seeds),
+        metric=Metric(arguments.metric),
+        lower_is_better=arguments.lower_is_better,
+        trials=COUNT.read("trials", arguments.trials),
+        batch=COUNT.read("batch", arguments.batch),
     )
     root = arguments.out or Path("runs", folder_name(f"tune-{arguments.algorithm}-{arguments.env}"))
-    train = partial(
-        run_study, root=root, command=arguments.command, machine=options.read_machine(arguments)
-    )
-    print(tuning.tune(search, root, train))
+    print(tune(search, root, arguments.command, options.read_machine(arguments)))

@@ -1,136 +1,163 @@
-"""Search settings with Optuna, a batch of trials at a time.
+"""Search settings with Optuna, a batch of trials at a time."""
 
-The sampler is seeded and training repeats exactly, so a search that is started again proposes
-the same trials and finds the finished ones on disk.
-"""
-
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import importlib.util
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from seedbed.agents.settings import Settings, read_settings
+from seedbed.agents.settings import read_settings
 from seedbed.agents.values import spell
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.experiments.analysis.intervals import mean_interval
-from seedbed.experiments.analysis.scores import Metric
-from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.files import plain, write_atomically
-from seedbed.experiments.readers.seedbed_studies import read_study_folder
+from seedbed.experiments.figures.tables import Table, one_line
+from seedbed.experiments.files import check_writable, write_atomically
 from seedbed.experiments.run_folder import name_values
-from seedbed.experiments.studies.study import Study, plan_study, schema_of
-from seedbed.experiments.training.plan import read_sweep
+from seedbed.experiments.studies.search import Search
+from seedbed.experiments.studies.search_record import SearchRecord, read_record
+from seedbed.experiments.studies.trials import Trial, TrialRunner
+from seedbed.experiments.training.machines import Machine
+from seedbed.experiments.training.plan import find_algorithm
 
-FIRST_SEED = 1_000_000  # counting up from 0, reported seeds cannot get this far
-DEFAULT_SPACE = {
-    "learning_rate": "1e-4:1e-2:log",
-    "gamma": "0.9,0.95,0.98,0.99,0.995",
-    "ent_coef": "1e-5:0.05:log",
-}
+_SHOWN = 5  # of the best trials, and of the failed ones
 
 
-@dataclass(frozen=True)
-class Search:
-    base: Mapping[str, Any]  # a study's declaration, with one algorithm and one env
-    space: Mapping[str, str]  # LOW:HIGH, LOW:HIGH:log or A,B,C for each setting
-    metric: Metric
-    lower_is_better: bool
-    trials: int
-    batch: int
-
-
-def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
+def tune(search: Search, root: Path, command: str, machine: Machine) -> str:
     """Write trials.csv and best.toml, and return a summary."""
-    try:
-        import optuna
-    except ImportError:
-        raise missing_extra("seedbed tune", "tune") from None
-    schema = schema_of(search.base)
-    space = {name: _distribution(optuna, schema, name, x) for name, x in search.space.items()}
-    if both := space.keys() & search.base.keys():
-        raise UsageError(f"{min(both)} is both set and searched; choose one.")
-    search.metric.check_logged(plan_study(Path("search"), "", search.base).jobs)
+    if not importlib.util.find_spec("optuna"):
+        raise missing_extra("seedbed tune", "tune")
+    search.check()
+    check_writable(root)
+    earlier = read_record(root)
+    points = _points_so_far(search, earlier, root) if earlier else []
+    runner = TrialRunner(search, root, command, machine)
+
+    trials = [Trial(number, point) for number, point in enumerate(points[: search.trials])]
+    if trials:  # this trains only what they lack, and scores them by today's metric
+        runner.run(trials, _record(search, points))
+    if earlier:
+        _say_changes(search, earlier)
+    while len(trials) < search.trials:
+        points += _propose(search, trials)
+        trials += [Trial(number, points[number]) for number in range(len(trials), len(points))]
+        runner.run(trials, _record(search, points))
+
+    if all(trial.error for trial in trials):
+        error = trials[0].error
+        assert error
+        error.add_note(f"No trial could be trained; that was {name_values(trials[0].point)}.")
+        raise error
+    return _conclude(search, trials, root)
+
+
+def _propose(search: Search, trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    """The next batch. It depends only on the trials so far, and not on when they were run."""
+    import optuna
+
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True, n_startup_trials=8)
+    sampler = optuna.samplers.TPESampler(seed=len(trials), constant_liar=True, n_startup_trials=8)
     optimizer = optuna.create_study(direction="maximize", sampler=sampler)
-
-    base = dict(search.base)
-    [algorithm] = base.pop("algorithms")
-    points: list[dict[str, Any]] = []
-    scores, merits = [], []
-    while len(points) < search.trials:
-        batch = [
-            optimizer.ask(space) for _ in range(min(search.batch, search.trials - len(points)))
-        ]
-        points += [read_settings(_rounded(trial.params), schema) for trial in batch]
-        arms = {f"trial-{n}": {"algorithm": algorithm, **point} for n, point in enumerate(points)}
-        train(plan_study(Path("search"), "", base | {"arms": arms}))
-        for trial, arm in zip(batch, read_study_folder(root)[-len(batch) :], strict=True):
-            scores.append(search.metric.scores(arm))
-            merit = scores[-1].mean() * (-1 if search.lower_is_better else 1)
-            # A setting on which any seed fails ranks last.
-            failed = arm.count("finished") < len(arm.records) or not np.isfinite(merit)
-            merits.append(-np.inf if failed else merit)
-            optimizer.tell(trial, merits[-1])
-
-    header = ("trial", *space, search.metric.name, "failed")
-    rows = [
-        (n, *map(_cell, point.values()), score.mean(), merit == -np.inf)
-        for n, (point, score, merit) in enumerate(zip(points, scores, merits, strict=True))
-    ]
-    write_atomically(root / "trials.csv", Table(header, rows).csv())
-    ranking = sorted(
-        (n for n in range(len(points)) if merits[n] > -np.inf), key=lambda n: -merits[n]
-    )
-    if not ranking:
-        return f"Every trial had a run that diverged or has no score. See {root / 'trials.csv'}."
-    best = root / "best.toml"
-    write_atomically(best, _study_file(search.base, points[ranking[0]]))
-    top = [(n, name_values(points[n]), mean_interval(scores[n])) for n in ranking[:5]]
-    caption = (
-        "The best score of a search flatters its settings. For a figure to report, train them "
-        f"on fresh seeds:\n  seedbed run {best}"
-    )
-    return Table(("trial", "settings", search.metric.title()), top, caption).text()
-
-
-def _distribution(optuna: Any, schema: type[Settings], name: str, text: str) -> Any:
-    if ":" not in text:
-        choices = read_sweep({name: text.split(",")}, schema)[name]
-        return optuna.distributions.CategoricalDistribution([spell(c) for c in choices])
-    ends = text.removesuffix(":log").split(":")
-    low, high, *_ = [read_settings({name: end}, schema)[name] for end in ends * 2]
-    log, numeric = text.endswith(":log"), {type(low), type(high)} in ({int}, {float})
-    if len(ends) != 2 or not numeric or low >= high or (log and low <= 0):
-        raise UsageError(
-            f"Cannot search {name} over {text!r}. Give LOW:HIGH, LOW:HIGH:log (above 0) or A,B,C."
+    space = search.space
+    distributions = {name: allowed.distribution() for name, allowed in space.items()}
+    for trial in trials:
+        params = {name: space[name].to_optuna(value) for name, value in trial.point.items()}
+        optimizer.add_trial(
+            optuna.trial.create_trial(params=params, distributions=distributions, value=trial.merit)
         )
-    kinds = optuna.distributions
-    return (kinds.IntDistribution if type(low) is int else kinds.FloatDistribution)(low, high, log)
+    count = min(search.batch, search.trials - len(trials))
+    batch = [optimizer.ask(distributions).params for _ in range(count)]
+    return [{name: space[name].from_optuna(drawn[name]) for name in space} for drawn in batch]
 
 
-def _rounded(params: Mapping[str, Any]) -> dict[str, Any]:
-    """To digits that one can quote, and that another machine's rounding will not change."""
-    return {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in params.items()}
+def _record(search: Search, points: Sequence[Mapping[str, Any]]) -> SearchRecord:
+    return SearchRecord(
+        search.env,
+        search.seeds,
+        search.metric.name,
+        search.lower_is_better,
+        {name: allowed.text for name, allowed in search.space.items()},
+        [{name: spell(value) for name, value in point.items()} for point in points],
+    )
+
+
+def _points_so_far(search: Search, earlier: SearchRecord, root: Path) -> list[dict[str, Any]]:
+    """Refuses a search to which the earlier trials could not belong."""
+    remedy = "Give this search a folder of its own with --out."
+    if earlier.env != search.env:
+        raise UsageError(f"The search in {root} is on {earlier.env}, not {search.env}. {remedy}")
+    if earlier.space.keys() != search.space.keys():
+        raise UsageError(
+            f"The search in {root} is over {', '.join(earlier.space)}, and this one is over "
+            f"{', '.join(search.space)}. {remedy}"
+        )
+    schema = find_algorithm(search.algorithm).schema
+    points = [read_settings({n: t[n] for n in search.space}, schema) for t in earlier.trials]
+    for name, allowed in search.space.items():
+        for number, point in enumerate(points):
+            if allowed.text != earlier.space[name] and point[name] not in allowed:
+                raise UsageError(
+                    f"The search in {root} is over {name}={earlier.space[name]}, and "
+                    f"{name}={allowed.text} leaves out the {spell(point[name])} of its trial "
+                    f"{number}. {remedy}"
+                )
+    return points
+
+
+def _say_changes(search: Search, earlier: SearchRecord) -> None:
+    now = _record(search, [])
+    pairs = {f"the range of {name}": (earlier.space[name], now.space[name]) for name in now.space}
+    for name in ("metric", "lower_is_better", "seeds"):
+        pairs[f"--{name.replace('_', '-')}"] = (getattr(earlier, name), getattr(now, name))
+    changes = [
+        f"{what} was {spell(old)} and is now {spell(new)}"
+        for what, (old, new) in pairs.items()
+        if old != new
+    ]
+    if changes:
+        note = f"Note: {'; '.join(changes)}. The earlier trials are kept, and scored like new ones."
+        if search.trials <= len(earlier.trials):
+            note += f" For new ones, raise --trials above {len(earlier.trials)}."
+        print(one_line(note), file=sys.stderr)
+
+
+def _conclude(search: Search, trials: Sequence[Trial], root: Path) -> str:
+    # A searched setting that had no effect on a trial is left out of that trial's rows.
+    used = [
+        {name: x for name, x in search.settings_for(trial.point).items() if name in search.space}
+        for trial in trials
+    ]
+    rows = []
+    for trial, values in zip(trials, used, strict=True):
+        cells = [_cell(values[name]) if name in values else "" for name in search.space]
+        rows.append((trial.number, *cells, trial.scores.mean(), bool(trial.cause), trial.cause))
+    header = ("trial", *search.space, search.metric.name, "failed", "cause")
+    write_atomically(root / "trials.csv", Table(header, rows).csv())
+
+    failed = [trial for trial in trials if trial.cause]
+    lines = [
+        one_line(f"Trial {trial.number} ({name_values(trial.point)}) ranks last: {trial.cause}")
+        for trial in failed[:_SHOWN]
+    ]
+    if failed[_SHOWN:]:
+        lines.append(f"So do {len(failed) - _SHOWN} more. {root / 'trials.csv'} has each cause.")
+    ranking = sorted((trial for trial in trials if not trial.cause), key=lambda t: -t.merit)
+    best = root / "best.toml"
+    if not ranking:
+        best.unlink(missing_ok=True)  # the winner by another metric, or on fewer seeds
+        lines.append(f"Every trial failed or has no score. See {root / 'trials.csv'}.")
+        return "\n".join(lines)
+
+    write_atomically(best, search.study_file(ranking[0].point))
+    top = [
+        (t.number, name_values(used[t.number]), mean_interval(t.scores)) for t in ranking[:_SHOWN]
+    ]
+    lines.append(
+        "The best score of a search flatters its settings. For a figure to report, train them "
+        f"on fresh seeds:\n  seedbed run {shlex.quote(str(best))}"
+    )
+    return Table(("trial", "settings", search.metric.title()), top, "\n".join(lines)).text()
 
 
 def _cell(value: Any) -> Any:
     return value if type(value) in (int, float) else spell(value)
-
-
-def _study_file(base: Mapping[str, Any], best: Mapping[str, Any]) -> str:
-    def toml(key: str, value: Any) -> str:
-        if isinstance(value, dict):
-            return (
-                "{" + ", ".join(f"{json.dumps(k)} = {toml(k, v)}" for k, v in value.items()) + "}"
-            )
-        if key in ("algorithms", "envs") and ".py:" in value[0]:  # this file lies elsewhere
-            value = [str(Path(value[0]).absolute())]
-        return json.dumps("none" if value is None else plain(value), ensure_ascii=False)
-
-    values = {key: value for key, value in base.items() if key != "first_seed" and value != {}}
-    values |= {**best, "seeds": 32, "out": "fresh-seeds"}
-    return "".join(f"{key} = {toml(key, value)}\n" for key, value in values.items())

@@ -1,0 +1,122 @@
+"""What `seedbed tune` is asked for, and the study that trains its winner on fresh seeds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from seedbed.agents.algorithms import Algorithm
+from seedbed.envs.errors import UsageError, quoted
+from seedbed.envs.registry import find_env
+from seedbed.envs.source import EnvSource
+from seedbed.experiments.analysis.scores import Metric
+from seedbed.experiments.commands.options import read_env_kwargs
+from seedbed.experiments.files import plain
+from seedbed.experiments.studies.search_space import Range, corners
+from seedbed.experiments.studies.study import take_env_kwargs
+from seedbed.experiments.studies.toml_file import parse_toml, toml_text
+from seedbed.experiments.training import plan
+
+FIRST_SEED = 1_000_000  # counting up from 0, reported seeds cannot get this far
+
+
+@dataclass(frozen=True)
+class Search:
+    algorithm: str
+    env: str
+    env_words: Sequence[str]  # the env's arguments as they were typed: NAME=VALUE
+    preset: str
+    backend: str
+    fixed: Mapping[str, Any]  # the settings that all trials share
+    space: Mapping[str, Range]
+    seeds: int
+    metric: Metric
+    lower_is_better: bool
+    trials: int
+    batch: int
+
+    def check(self) -> None:
+        """Refuse what is wrong whichever values the trials will take."""
+        if both := self.space.keys() & self.fixed.keys():
+            raise UsageError(f"{min(both)} is both set and searched; choose one.")
+        if self.trials * self.seeds > plan.MAX_RUNS:
+            raise UsageError(f"The search has more than the limit of {plan.MAX_RUNS:,} runs.")
+        if self._algorithm.requires:
+            self._algorithm.requires(self._source.spaces)
+        idle = {*self.fixed, *self.space}
+        for point in corners(self.space):
+            idle -= self.settings_for(point).keys()
+            if not idle:
+                break
+        if idle:
+            raise UsageError(
+                f"{min(idle)} would have no effect on {self._algorithm.name} with this env and "
+                "these settings."
+            )
+        self.study_file({})
+
+    def settings_for(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those that have no effect here, as kl_coef has none if the ratio is clipped."""
+        given = {**self.fixed, **point}
+        resolved = plan.resolve(self._algorithm, self._source, self.preset, given)
+        unused = self._algorithm.unused(resolved, self._source.spaces)
+        return {name: value for name, value in given.items() if name not in unused}
+
+    def job_for(self, point: Mapping[str, Any]) -> plan.Job:
+        return plan.plan_job(
+            self.algorithm,
+            self.env,
+            seeds=plan.read_seeds(self.seeds, FIRST_SEED),
+            settings=self.settings_for(point),
+            preset=self.preset,
+            env_kwargs=read_env_kwargs(self.env_words),
+            backend=self.backend,
+        )
+
+    def study_file(self, point: Mapping[str, Any]) -> str:
+        """The text of a study that trains just what the trial at this point did, on 32 seeds."""
+        # Left to `auto`, the device would choose between the two MuJoCos.
+        backend = "mujoco" if self._source.backend == "mujoco" else self.backend
+        values: dict[str, Any] = {"algorithms": [self.algorithm], "envs": [self.env]}
+        if self.env_words:
+            values["env_kwargs"] = self._env_kwargs_for_toml()
+        if self._may_use_relative_paths():
+            values["working_folder"] = str(Path.cwd())
+        values |= {"preset": self.preset, "backend": backend, "seeds": 32}
+        for name, value in self.settings_for(point).items():
+            values[name] = "none" if value is None else plain(value)
+        values["out"] = "fresh-seeds"
+        for name, value in values.items():
+            if _through_toml(value) != value:
+                raise UsageError(f"best.toml could not hold this search's {name}: {quoted(value)}.")
+        return toml_text(values)
+
+    def _may_use_relative_paths(self) -> bool:
+        is_users_code = ":" in self.algorithm or ":" in self.env
+        has_text = "'" in repr(list(self._source.kwargs.values()))
+        return is_users_code or (has_text and self._source.backend != "native")
+
+    def _env_kwargs_for_toml(self) -> dict[str, Any] | list[str]:
+        """A table where that keeps every type. TOML has no tuple, None or whole-number key."""
+        kwargs = read_env_kwargs(self.env_words)
+        stored = _through_toml(kwargs)
+        is_kept = stored and repr(take_env_kwargs({"env_kwargs": stored})) == repr(kwargs)
+        return kwargs if is_kept else list(self.env_words)
+
+    @cached_property
+    def _algorithm(self) -> Algorithm:
+        return plan.find_algorithm(self.algorithm)
+
+    @cached_property
+    def _source(self) -> EnvSource:
+        return find_env(self.env, read_env_kwargs(self.env_words), self.backend)
+
+
+def _through_toml(value: Any) -> Any:
+    """What a study's file would give back for the value; None if it cannot be written or read."""
+    try:
+        content = toml_text({"value": value}).encode()
+        return parse_toml(content.decode(), "best.toml")["value"]
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,75 @@
+"""The values that a search may try for each setting."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from seedbed.agents.settings import Settings, read_settings
+from seedbed.agents.values import spell
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.training.plan import read_sweep
+
+DEFAULT_SPACE = {
+    "learning_rate": "1e-4:1e-2:log",
+    "gamma": "0.9,0.95,0.98,0.99,0.995",
+    "ent_coef": "1e-5:0.05:log",
+}
+_N_CORNERS = 256
+
+
+@dataclass(frozen=True)
+class Range:
+    text: str  # as the user typed it
+    values: Sequence[Any]  # the choices, or the two ends of an interval
+    is_interval: bool = False
+    is_log: bool = False
+
+    def __contains__(self, value: Any) -> bool:
+        if self.is_interval:
+            return value is not None and self.values[0] <= value <= self.values[1]
+        return value in self.values
+
+    def distribution(self) -> Any:
+        from optuna import distributions
+
+        if not self.is_interval:
+            return distributions.CategoricalDistribution([spell(x) for x in self.values])
+        low, high = self.values
+        if isinstance(low, int):
+            return distributions.IntDistribution(low, high, self.is_log)
+        return distributions.FloatDistribution(low, high, self.is_log)
+
+    def from_optuna(self, drawn: Any) -> Any:
+        if not self.is_interval:
+            return next(value for value in self.values if spell(value) == drawn)
+        # Four digits can be quoted, and another machine's rounding will not change them.
+        return self._clipped(float(f"{drawn:.4g}")) if isinstance(drawn, float) else drawn
+
+    def to_optuna(self, value: Any) -> Any:
+        return self._clipped(value) if self.is_interval else spell(value)
+
+    def _clipped(self, value: float) -> float:
+        low, high = self.values
+        return min(max(value, low), high)
+
+
+def read_range(name: str, text: str, schema: type[Settings]) -> Range:
+    """From LOW:HIGH, LOW:HIGH:log or A,B,C."""
+    if ":" not in text:
+        return Range(text, read_sweep({name: text.split(",")}, schema)[name])
+    is_log = text.endswith(":log")
+    ends = [read_settings({name: x}, schema)[name] for x in text.removesuffix(":log").split(":")]
+    are_numbers = [type(end) for end in ends] in ([int, int], [float, float])
+    if not are_numbers or ends[0] >= ends[1] or (is_log and ends[0] <= 0):
+        raise UsageError(
+            f"Cannot search {name} over {text!r}. Give LOW:HIGH, LOW:HIGH:log (above 0) or A,B,C."
+        )
+    return Range(text, ends, is_interval=True, is_log=is_log)
+
+
+def corners(space: Mapping[str, Range]) -> Iterator[dict[str, Any]]:
+    """A fixed sample of the combinations of choices and ends, as all of them can be too many."""
+    rng = random.Random(0)
+    for _ in range(_N_CORNERS):
+        yield {name: rng.choice(allowed.values) for name, allowed in space.items()}

@@ -1,0 +1,132 @@
+"""Train and score a search's trials. One that cannot be trained does not stop the others."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seedbed.envs.errors import TrainingError, UsageError
+from seedbed.experiments.figures.tables import one_line
+from seedbed.experiments.files import DISK_FULL
+from seedbed.experiments.readers.seedbed_studies import read_study_folder
+from seedbed.experiments.studies.runner import run_study
+from seedbed.experiments.studies.search import Search
+from seedbed.experiments.studies.search_record import SEARCH_FILE, SearchRecord
+from seedbed.experiments.studies.study import Study, cell_folder
+from seedbed.experiments.study_folder import SEEDBED, Cell
+from seedbed.experiments.training.launchers import launcher_for
+from seedbed.experiments.training.machines import Machine
+from seedbed.experiments.training.plan import Job
+
+
+@dataclass
+class Trial:
+    number: int
+    point: Mapping[str, Any]  # a value for each searched setting
+    job: Job | None = None
+    error: Exception | None = None  # if it could not be trained
+    cause: str = ""  # why it ranks last, if it does
+    scores: np.ndarray = field(default_factory=lambda: np.array([np.nan]))  # by seed
+    merit: float = -np.inf  # the mean score, signed so that higher is better
+
+    @property
+    def label(self) -> str:
+        return f"trial-{self.number}"
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
+        if isinstance(error, UsageError):
+            self.cause = one_line(error)
+        elif isinstance(error, TrainingError):  # a worker's traceback ends with the cause
+            self.cause = one_line(str(error).splitlines()[-1])
+        else:
+            self.cause = one_line(f"{type(error).__name__}: {error}")
+
+
+@dataclass(frozen=True)
+class TrialRunner:
+    search: Search
+    root: Path
+    command: str
+    machine: Machine
+
+    def run(self, trials: Sequence[Trial], record: SearchRecord) -> None:
+        """Plan, train and score those of `trials` that are new."""
+        old = _trainable(trials)
+        new = [trial for trial in trials if not trial.job and not trial.error]
+        self._plan(new)
+        error = self._train([*old, *_trainable(new)], record)
+        if error:  # trials train together, so each is tried alone to see which is at fault
+            for trial in _trainable(new):
+                if error := self._train([*old, trial], record):
+                    trial.fail(error)
+                    if not self.machine.quiet:
+                        print(f"Trial {trial.number} failed: {trial.cause}", file=sys.stderr)
+            if error := self._train(_trainable(trials), record):  # lists them all in the folder
+                raise error
+        if _trainable(new):
+            self._score(_trainable(new))
+
+    def _plan(self, trials: Sequence[Trial]) -> None:
+        for trial in trials:
+            try:
+                trial.job = self.search.job_for(trial.point)
+            except Exception as error:  # planning runs the user's algorithm, too
+                trial.fail(error)
+        jobs = [trial.job for trial in trials if trial.job]
+        self.search.metric.check_logged(jobs)
+        with launcher_for(self.machine.chosen_for(jobs), []) as launcher:
+            for trial in _trainable(trials):
+                assert trial.job
+                try:
+                    launcher.cut([trial.job])
+                except UsageError as error:  # it does not fit into memory
+                    trial.fail(error)
+
+    def _train(self, trials: Sequence[Trial], record: SearchRecord) -> Exception | None:
+        """Returns an error for which a trial may be to blame. Any other is raised."""
+        if not trials:
+            return None
+        study = Study(SEARCH_FILE, record.text(), [self._cell(trial) for trial in trials])
+        index_before = self._index_stamp()
+        try:
+            run_study(study, self.root, self.command, self.machine)
+        except Exception as error:
+            # A study's index is written anew once its folder is accepted, just before training.
+            has_begun = self._index_stamp() != index_before
+            numbers = [getattr(e, "errno", None) for e in (error, error.__context__)]
+            if not has_begun or any(number in DISK_FULL for number in numbers):
+                raise
+            return error
+        return None
+
+    def _index_stamp(self) -> tuple[int, int] | None:
+        index = self.root / "study.json"
+        return (index.stat().st_ino, index.stat().st_mtime_ns) if index.exists() else None
+
+    def _cell(self, trial: Trial) -> tuple[Cell, Job]:
+        assert trial.job
+        env, seeds = self.search.env, [run.seed for run in trial.job.runs]
+        return Cell(trial.label, env, SEEDBED, cell_folder(env, trial.label), seeds), trial.job
+
+    def _score(self, trials: Sequence[Trial]) -> None:
+        """A trial in which any seed fails ranks last."""
+        arms = {arm.label: arm for arm in read_study_folder(self.root)}
+        metric = self.search.metric
+        for trial in trials:
+            trial.scores = metric.scores(arms[trial.label])
+            cell, _ = self._cell(trial)
+            for seed, outcome in cell.outcomes(self.root).items():
+                if outcome["status"] == "diverged" and not trial.cause:
+                    trial.cause = f"Seed {seed} diverged: {outcome.get('reason')}."
+            if not trial.cause and not np.isfinite(trial.scores.mean()):
+                trial.cause = f"A seed has no {metric.name}."
+            if not trial.cause:
+                trial.merit = trial.scores.mean() * (-1 if self.search.lower_is_better else 1)
+
+
+def _trainable(trials: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.job and not trial.error]
