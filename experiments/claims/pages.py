@@ -1,20 +1,29 @@
-"""Stored verdicts as text, and as the page results/README.md."""
+"""Stored verdicts as text, as the page results/README.md, and as tables in the project's README.
 
-from collections.abc import Mapping, Sequence
+To write both pages again with no training, run this in the project's folder:
+
+    python -m seedbed.experiments.claims.pages
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from seedbed.experiments.analysis.verdicts import CONTRADICTED, INCONCLUSIVE, MAX_SEEDS
 from seedbed.experiments.claims.judge import FORMAT_VERSION
+from seedbed.experiments.claims.withdrawn import Verdict, with_withdrawal
 from seedbed.experiments.figures.tables import Table, markdown, one_line
 from seedbed.experiments.figures.verdict_tables import NO_VERDICT
-from seedbed.experiments.files import write_atomically
+from seedbed.experiments.files import to_json, write_atomically
 from seedbed.experiments.run_folder import checked, read_versioned
 
-Verdict = Mapping[str, Any]  # the content of verdict.json
-
 _MARK = "<!-- `seedbed claim` writes this page from the files beside it. -->"
+_TABLES_START = "<!-- `seedbed claim` writes these tables from results/claims. -->\n"
+_TABLES_END = "<!-- The end of the tables. -->\n"
+_WITHDRAWN = """\
+These verdicts are withdrawn, because their experiments could not decide the claim. They are
+evidence neither for a paper nor against it. Each claim still runs, and shows its measurements.
+"""
 _INTRODUCTION = """\
 Each claim's arms, budget, metric, margin and seeds were fixed before it ran. A claim is supported
 only if all of its deciding checks are. A verdict speaks for the envs and the budget used here:
@@ -44,33 +53,74 @@ _STORED = {
 
 def stored_verdicts(results: Path) -> list[Verdict]:
     files = sorted(results.glob("claims/*/verdict.json"))
-    return [checked(file, read_versioned(file, FORMAT_VERSION), _STORED) for file in files]
+    return [with_withdrawal(_read_verdict(file)) for file in files]
+
+
+def _read_verdict(file: Path) -> Verdict:
+    result = checked(file, read_versioned(file, FORMAT_VERSION), _STORED)
+    if "withdrawn" in result:
+        checked(file, result["withdrawn"], {"verdict": str | None, "reason": str})
+    return result
+
+
+def store_withdrawal(file: Path) -> Verdict:
+    """Say in a verdict.json itself if it is withdrawn, for programs that read it."""
+    stored = _read_verdict(file)
+    result = with_withdrawal(stored)
+    if result != stored:
+        write_atomically(file, to_json(result))
+    return result
 
 
 def overview(verdicts: Sequence[Verdict]) -> Table:
+    """Of the verdicts that stand."""
     rows = []
-    for result in verdicts:
+    for result in _standing(verdicts):
         deciding = [check["verdict"] for check in result["checks"] if check["decides"]]
         passed = f"{deciding.count('supported')} of {len(deciding)}"
         rows.append((result["name"], result["statement"], _word(result), passed, _seeds(result)))
     return Table(("Claim", "Statement", "Verdict", "Checks supported", "Seeds"), rows)
 
 
+def tables(verdicts: Sequence[Verdict]) -> str:
+    """What both pages show: the verdicts that stand, and why the others do not."""
+    parts = [overview(verdicts).markdown()] if _standing(verdicts) else []
+    rows = [(r["name"], r["withdrawn"]["reason"]) for r in verdicts if "withdrawn" in r]
+    if rows:
+        parts += ["### Withdrawn\n", _WITHDRAWN, Table(("Claim", "Why"), rows).markdown()]
+    return "\n".join(parts)
+
+
 def verdict_as_text(result: Verdict) -> str:
+    if "withdrawn" in result:
+        return _withdrawal_as_text(result)
     lines = [one_line(f"{result['name']}: {_word(result)}"), one_line(result["statement"])]
     for says, metric, effect, verdict in _checks(result).rows:
         lines += ["", one_line(f"{says}: {verdict}"), one_line(f"  {metric}; {effect}")]
     return "\n".join([*lines, "", *_remarks(result)]).rstrip()
 
 
+def _withdrawal_as_text(result: Verdict) -> str:
+    lines = [
+        f"{result['name']}: withdrawn, since this experiment cannot decide the claim",
+        result["statement"],
+        f"{result['withdrawn']['reason']}.",
+        "",
+        "What was measured:",
+    ]
+    for says, metric, effect, _ in _checks(result).rows:
+        lines += ["", says, f"  {metric}; {effect}"]
+    return "\n".join(map(one_line, lines))
+
+
 def results_page(results: Path) -> str:
     verdicts = stored_verdicts(results)
-    parts = [f"{_MARK}\n# Results\n", _INTRODUCTION, overview(verdicts).markdown()]
+    parts = [f"{_MARK}\n# Results\n", _INTRODUCTION, tables(verdicts)]
     if links := [
         f"- [{t}]({name})\n" for name, t in _BENCHMARKS.items() if (results / name).exists()
     ]:
-        parts.append("Benchmarks:\n\n" + "".join(links))
-    for result in verdicts:
+        parts.append("### Benchmarks\n\n" + "".join(links))
+    for result in _standing(verdicts):
         folder = f"claims/{quote(result['name'])}"
         parts += [
             f"## {markdown(result['name'])}: {_word(result)}\n",
@@ -100,6 +150,28 @@ def write_results_page(results: Path) -> bool:
         return False
     write_atomically(page, results_page(results))
     return True
+
+
+def with_tables(readme: str, results: Path) -> str:
+    """The README with today's tables between its two marks. Without them it is unchanged."""
+    before, _, rest = readme.partition(_TABLES_START)
+    _, end, after = rest.partition(_TABLES_END)
+    if not end:
+        return readme
+    return f"{before}{_TABLES_START}\n{tables(stored_verdicts(results))}\n{end}{after}"
+
+
+def write_readme_tables(results: Path) -> None:
+    """Keep the README beside the folder `results` up to date, if it has the marks."""
+    readme = results.parent / "README.md"
+    if results.name == "results" and readme.is_file():
+        text = readme.read_bytes().decode(errors="surrogateescape")
+        if (updated := with_tables(text, results)) != text:
+            write_atomically(readme, updated.encode(errors="surrogateescape"))
+
+
+def _standing(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    return [result for result in verdicts if "withdrawn" not in result]
 
 
 def _word(result: Verdict) -> str:
@@ -140,3 +212,16 @@ def _remarks(result: Verdict) -> list[str]:
                 remarks.append(f'"{check["says"]}", {row["env"]}: {count} seeds would settle it.')
         remarks += check.get("warnings", [])
     return [one_line(remark) for remark in dict.fromkeys(remarks)]
+
+
+def write_all(results: Path) -> None:
+    if not results.is_dir():
+        raise SystemExit(f"There is no folder {results} here. Run this in the project's folder.")
+    for file in results.glob("claims/*/verdict.json"):
+        store_withdrawal(file)
+    write_results_page(results)
+    write_readme_tables(results)
+
+
+if __name__ == "__main__":
+    write_all(Path("results"))

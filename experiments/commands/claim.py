@@ -9,7 +9,7 @@ examples:
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
@@ -44,26 +44,41 @@ def run(arguments: Namespace) -> None:
 def _list(results: Path) -> None:
     from seedbed.experiments.claims.claim import BUILT_IN, find_claim
     from seedbed.experiments.claims.pages import stored_verdicts
+    from seedbed.experiments.claims.withdrawn import REASONS, has_built_in_declaration
     from seedbed.experiments.figures.tables import Table
     from seedbed.experiments.studies.toml_file import read_toml
 
-    stored, rows = {result["name"]: result for result in stored_verdicts(results)}, []
+    built_in, own = {}, []
+    for result in stored_verdicts(results):
+        name = result["name"]
+        was_run_by_name = result["command"] == f"seedbed claim run {name}"
+        if has_built_in_declaration(result) or (name in BUILT_IN and was_run_by_name):
+            built_in[name] = result
+        else:
+            own.append((name, result["verdict"] or "no verdict", result["statement"]))
+
+    rows = []
     for name, file in BUILT_IN.items():
-        result = stored.pop(name, None)
-        verdict = "not run here" if result is None else result["verdict"] or "no verdict"
-        with suppress(UsageError):  # an extra that the claim needs may be missing
-            if result and result["hash"] != find_claim(name).hash:
-                verdict += " (of an earlier declaration)"
+        if name in REASONS:
+            verdict = "withdrawn"
+        elif name not in built_in:
+            verdict = "not run here"
+        else:
+            verdict = built_in[name]["verdict"] or "no verdict"
+            with suppress(UsageError):  # an extra that the claim needs may be missing
+                if built_in[name]["hash"] != find_claim(name).hash:
+                    verdict += " (of an earlier declaration)"
         rows.append((name, verdict, read_toml(file)[0]["statement"]))
-    rows += [(name, r["verdict"] or "no verdict", r["statement"]) for name, r in stored.items()]
-    print(Table(("Claim", f"Verdict in {results}", "Statement"), rows).text())
+    print(Table(("Claim", f"Verdict in {results}", "Statement"), rows + own).text())
+    print("\n" + Table(("Withdrawn", "Why"), list(REASONS.items())).text())
 
 
 def _run(arguments: Namespace) -> None:
     from seedbed.experiments.claims import pages
-    from seedbed.experiments.claims.claim import find_claim
+    from seedbed.experiments.claims.claim import BUILT_IN, find_claim
     from seedbed.experiments.claims.judge import judge
-    from seedbed.experiments.files import make_folder, to_json
+    from seedbed.experiments.claims.withdrawn import REASONS
+    from seedbed.experiments.files import check_writable, to_json
     from seedbed.experiments.studies.runner import run_study
 
     quick, machine = arguments.quick, read_machine(arguments)
@@ -82,14 +97,21 @@ def _run(arguments: Namespace) -> None:
     # Named by what is trained, so that a changed declaration never meets the old runs.
     runs = arguments.runs / "claims" / f"{claim.name}-{claim.training_hash[:8]}"
     out = runs / "quick" if quick else arguments.out / "claims" / claim.name
+    for folder in (runs,) if quick else (runs, arguments.out, out):
+        check_writable(folder)
+
+    is_built_in = arguments.name in BUILT_IN
+    if is_built_in and claim.name in REASONS and not machine.quiet:
+        print(f"Note: this claim's verdict is withdrawn. {REASONS[claim.name]}.", file=sys.stderr)
+    with nullcontext(runs) if is_built_in else claim.study.in_working_folder(runs) as folder:
+        run_study(claim.study, folder, command, machine)
+    judge(claim, runs, out, command, machine.device, quick)
+    result = pages.store_withdrawal(out / "verdict.json")
     if not quick:
-        make_folder(arguments.out)
-    run_study(claim.study, runs, command, machine)
-    result = judge(claim, runs, out, command, machine.device, quick)
-    if not quick and not pages.write_results_page(arguments.out):
-        print(
-            f"{arguments.out / 'README.md'} is not seedbed's, and is left alone.", file=sys.stderr
-        )
+        pages.write_readme_tables(arguments.out)
+        if not pages.write_results_page(arguments.out):
+            page = arguments.out / "README.md"
+            print(f"{page} is not seedbed's, and is left alone.", file=sys.stderr)
     if arguments.json:
         print(to_json(result), end="")
     elif quick:

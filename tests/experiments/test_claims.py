@@ -140,7 +140,7 @@ def test_the_committed_results_belong_to_the_declarations_and_pages_show_them():
     stored = pages.stored_verdicts(RESULTS)
     assert {r["name"]: r["hash"] for r in stored} == {n: find_claim(n).hash for n in BUILT_IN}
     assert (RESULTS / "README.md").read_text() == pages.results_page(RESULTS)
-    assert pages.overview(stored).markdown() in (RESULTS.parent / "README.md").read_text()
+    assert pages.tables(stored) in (RESULTS.parent / "README.md").read_text()
 
 
 ABLATION = """
