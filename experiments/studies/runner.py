@@ -1,5 +1,6 @@
 """Train what a study still lacks, and say where it stands."""
 
+import ast
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -112,4 +113,18 @@ def _ended_runs(root: Path, cell: Cell, job: Job, warn: bool = True) -> dict[int
                 f"{path} was trained with {name} = {before[name]}, and the study now asks for "
                 f"{now[name]}. Give the study another folder with --out, or remove that one."
             )
+    for name, literal in before.get("env_literals", {}).items():
+        if name in job.env.kwargs and _spells_another_value(literal, job.env.kwargs[name]):
+            raise UsageError(
+                f"{path} was trained with the env argument {name} = {literal}, and the study now "
+                f"asks for {job.env.kwargs[name]!r}. Give the study another folder with --out."
+            )
     return dict(ended)
+
+
+def _spells_another_value(literal: str, value: Any) -> bool:
+    """JSON cannot tell a tuple from a list, or the key 0 from "0", but an env can."""
+    try:
+        return ast.literal_eval(literal) != value
+    except (ValueError, SyntaxError):  # such as inf or a date
+        return False
