@@ -7,6 +7,7 @@ example:
 """
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from seedbed.agents.settings import SETTINGS, read_settings
@@ -33,9 +34,10 @@ def run(arguments: Namespace) -> None:
     from seedbed.envs.arguments import refuse_env_arguments
     from seedbed.experiments.analysis.scores import Metric
     from seedbed.experiments.files import folder_name
+    from seedbed.experiments.studies import tuning
+    from seedbed.experiments.studies.runner import run_study
     from seedbed.experiments.studies.search import Search
     from seedbed.experiments.studies.search_space import DEFAULT_SPACE, read_range
-    from seedbed.experiments.studies.tuning import tune
     from seedbed.experiments.training.plan import find_algorithm
 
     found = find_algorithm(arguments.algorithm)
@@ -60,6 +62,10 @@ def run(arguments: Namespace) -> None:
         lower_is_better=arguments.lower_is_better,
         trials=COUNT.read("trials", arguments.trials),
         batch=COUNT.read("batch", arguments.batch),
+        machine=options.read_machine(arguments),
     )
     root = arguments.out or Path("runs", folder_name(f"tune-{arguments.algorithm}-{arguments.env}"))
-    print(tune(search, root, arguments.command, options.read_machine(arguments)))
+    train = partial(
+        run_study, root=root, command=arguments.command, machine=options.read_machine(arguments)
+    )
+    print(tuning.tune(search, root, train))

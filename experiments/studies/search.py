@@ -17,6 +17,7 @@ from seedbed.experiments.studies.search_space import Range, corners
 from seedbed.experiments.studies.study import take_env_kwargs
 from seedbed.experiments.studies.toml_file import parse_toml, toml_text
 from seedbed.experiments.training import plan
+from seedbed.experiments.training.machines import Machine
 
 FIRST_SEED = 1_000_000  # counting up from 0, reported seeds cannot get this far
 
@@ -35,6 +36,7 @@ class Search:
     lower_is_better: bool
     trials: int
     batch: int
+    machine: Machine
 
     def check(self) -> None:
         """Refuse what is wrong whichever values the trials will take."""

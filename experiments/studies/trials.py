@@ -1,7 +1,8 @@
 """Train and score a search's trials. One that cannot be trained does not stop the others."""
 
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,11 @@ from seedbed.envs.errors import TrainingError, UsageError
 from seedbed.experiments.figures.tables import one_line
 from seedbed.experiments.files import DISK_FULL
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
-from seedbed.experiments.studies.runner import run_study
 from seedbed.experiments.studies.search import Search
 from seedbed.experiments.studies.search_record import SEARCH_FILE, SearchRecord
 from seedbed.experiments.studies.study import Study, cell_folder
 from seedbed.experiments.study_folder import SEEDBED, Cell
 from seedbed.experiments.training.launchers import launcher_for
-from seedbed.experiments.training.machines import Machine
 from seedbed.experiments.training.plan import Job
 
 
@@ -40,8 +39,8 @@ class Trial:
         self.error = error
         if isinstance(error, UsageError):
             self.cause = one_line(error)
-        elif isinstance(error, TrainingError):  # a worker's traceback ends with the cause
-            self.cause = one_line(str(error).splitlines()[-1])
+        elif isinstance(error, TrainingError):  # of a worker's traceback, what follows the frames
+            self.cause = one_line(re.split(r"\n  .*\n(?! )", str(error))[-1])
         else:
             self.cause = one_line(f"{type(error).__name__}: {error}")
 
@@ -50,8 +49,7 @@ class Trial:
 class TrialRunner:
     search: Search
     root: Path
-    command: str
-    machine: Machine
+    train: Callable[[Study], None]  # trains what a study lacks, into `root`
 
     def run(self, trials: Sequence[Trial], record: SearchRecord) -> None:
         """Plan, train and score those of `trials` that are new."""
@@ -63,7 +61,7 @@ class TrialRunner:
             for trial in _trainable(new):
                 if error := self._train([*old, trial], record):
                     trial.fail(error)
-                    if not self.machine.quiet:
+                    if not self.search.machine.quiet:
                         print(f"Trial {trial.number} failed: {trial.cause}", file=sys.stderr)
             if error := self._train(_trainable(trials), record):  # lists them all in the folder
                 raise error
@@ -78,7 +76,7 @@ class TrialRunner:
                 trial.fail(error)
         jobs = [trial.job for trial in trials if trial.job]
         self.search.metric.check_logged(jobs)
-        with launcher_for(self.machine.chosen_for(jobs), []) as launcher:
+        with launcher_for(self.search.machine.chosen_for(jobs), []) as launcher:
             for trial in _trainable(trials):
                 assert trial.job
                 try:
@@ -93,7 +91,7 @@ class TrialRunner:
         study = Study(SEARCH_FILE, record.text(), [self._cell(trial) for trial in trials])
         index_before = self._index_stamp()
         try:
-            run_study(study, self.root, self.command, self.machine)
+            self.train(study)
         except Exception as error:
             # A study's index is written anew once its folder is accepted, just before training.
             has_begun = self._index_stamp() != index_before

@@ -3,7 +3,7 @@
 import importlib.util
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,14 @@ from seedbed.experiments.files import check_writable, write_atomically
 from seedbed.experiments.run_folder import name_values
 from seedbed.experiments.studies.search import Search
 from seedbed.experiments.studies.search_record import SearchRecord, read_record
+from seedbed.experiments.studies.study import Study
 from seedbed.experiments.studies.trials import Trial, TrialRunner
-from seedbed.experiments.training.machines import Machine
 from seedbed.experiments.training.plan import find_algorithm
 
 _SHOWN = 5  # of the best trials, and of the failed ones
 
 
-def tune(search: Search, root: Path, command: str, machine: Machine) -> str:
+def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
     """Write trials.csv and best.toml, and return a summary."""
     if not importlib.util.find_spec("optuna"):
         raise missing_extra("seedbed tune", "tune")
@@ -31,7 +31,7 @@ def tune(search: Search, root: Path, command: str, machine: Machine) -> str:
     check_writable(root)
     earlier = read_record(root)
     points = _points_so_far(search, earlier, root) if earlier else []
-    runner = TrialRunner(search, root, command, machine)
+    runner = TrialRunner(search, root, train)
 
     trials = [Trial(number, point) for number, point in enumerate(points[: search.trials])]
     if trials:  # this trains only what they lack, and scores them by today's metric
@@ -43,10 +43,8 @@ def tune(search: Search, root: Path, command: str, machine: Machine) -> str:
         trials += [Trial(number, points[number]) for number in range(len(trials), len(points))]
         runner.run(trials, _record(search, points))
 
-    if all(trial.error for trial in trials):
-        error = trials[0].error
-        assert error
-        error.add_note(f"No trial could be trained; that was {name_values(trials[0].point)}.")
+    if (error := trials[0].error) and all(trial.error for trial in trials):
+        error.add_note(f"That was with {name_values(trials[0].point)}. No trial could be trained.")
         raise error
     return _conclude(search, trials, root)
 

@@ -4,6 +4,7 @@ import json
 import random
 import shlex
 import shutil
+import traceback
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +15,7 @@ from helpers import cli
 from seedbed.experiments.studies.search_space import read_range
 from seedbed.experiments.studies.study import plan_study
 from seedbed.experiments.studies.toml_file import parse_toml, read_toml, toml_text
+from seedbed.experiments.studies.trials import Trial
 from seedbed.experiments.training import jobs, launcher
 
 ENVS = """
@@ -154,6 +156,18 @@ def test_a_trial_that_fails_in_training_does_not_take_its_batch_along(capsys):
     assert best_job().runs[0].settings.n_steps == 8
 
 
+def test_the_cause_of_a_workers_failure_is_its_error_with_the_note():
+    try:
+        error = RuntimeError("worn out")
+        error.add_note("Raised by env 0.")
+        raise error
+    except RuntimeError:
+        report = traceback.format_exc().rstrip()
+    trial = Trial(0, {})
+    trial.fail(seedbed.TrainingError(f"The worker for seeds 1 failed:\n{report}"))
+    assert trial.cause == "RuntimeError: worn out Raised by env 0."
+
+
 def test_a_search_with_no_possible_trial_gets_one_message(capsys):
     status, _, err = tune(capsys, "--trials 3 --search minibatch_size=100,200")
     assert (status, err.count("\n")) == (2, 1) and "only 16 samples" in err and "No trial" in err
@@ -212,6 +226,12 @@ def test_a_search_that_its_trials_do_not_fit_names_the_difference(capsys):
         status, _, err = tune(capsys, f"--trials 3 --search {words}", env=env)
         assert (status, err.count("\n")) == (2, 1) and message in err
     assert Path("found/study.json").read_text() == before
+
+
+def test_a_list_is_another_env_argument_than_a_tuple(capsys):
+    assert tune(capsys, "--trials 1 --env-kwargs goal=(1,2)")[0] == 0
+    status, _, err = tune(capsys, "--trials 2 --env-kwargs goal=[1,2]")
+    assert status == 2 and "goal = (1, 2)" in err
 
 
 def test_a_search_without_a_record_goes_on_with_a_wider_range(capsys, trained):
