@@ -77,4 +77,4 @@ def _parameters(factory: Any) -> set[str]:
         names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         if all(p.kind != p.VAR_KEYWORD for p in parameters):
             break
-    return names - {"self", "num_envs", "device"}  # seedbed itself supplies the last two
+    return names - {"self", "num_envs", "device", "seed"}  # seedbed itself chooses the last three

@@ -22,6 +22,7 @@ from seedbed.experiments.study_folder import SB3, SEEDBED, Cell
 from seedbed.experiments.training import plan
 
 MAX_CELLS = 5000  # each is checked before any is trained, and gets a run folder
+_MAX_NAME = 1000  # characters of an arm's name, which each swept value repeats
 KEYS = (
     *("algorithms", "arms", "envs", "per_env", "seeds", "first_seed"),
     *("preset", "backend", "env_kwargs", "settings", "sweep"),
@@ -238,6 +239,8 @@ def _read_arms(top: dict[str, Any], settings: Sequence[str]) -> dict[str, dict[s
     ]
     tables = take(top, "arms", dict, {})
     for name in list(tables):
+        if len(name) > _MAX_NAME:
+            raise UsageError(f"The limit for the name of an arm is {_MAX_NAME:,} characters.")
         named.append((name, take(tables, name, dict)))
         with within(f"[arms.{name}]"):
             check_keys(named[-1][1], (*_ARM_KEYS, *settings), ELSEWHERE)

@@ -151,6 +151,7 @@ PAST_A_LIMIT = {
         f'sweep.gamma = {numbers(1000)}\nper_env."hills.py:Steep".seeds = 100k',
         "100,000 runs",
     ),
+    "an arm's name": (f"[arms.{'a' * 60_000}]", "1,000 characters"),
     "arms": ("".join(f"[arms.a{k}]\n" for k in range(6000)), "6,000 arms"),
 }
 
