@@ -43,12 +43,8 @@ def read_observation(
     return flat, next(iter(batches))
 
 
-def read_state(state: Any, batch: Batch, memory_size: int | None) -> np.ndarray:
+def read_state(state: Any, batch: Batch, memory_size: int) -> np.ndarray:
     """[batch, memory]"""
-    if not memory_size:
-        raise UsageError(
-            f"This policy has no memory, so state must be None, not {describe_value(state)}."
-        )
     shape = (math.prod(batch), memory_size)
     array = as_array(state)
     if array is None or np.atleast_2d(array).shape != shape:
@@ -69,7 +65,7 @@ def read_episode_start(episode_start: Any, batch: Batch) -> np.ndarray:
         raise UsageError(
             f"episode_start must hold True or False, but it is {describe_value(episode_start)}."
         )
-    if flags.shape not in ((), (count,), (count, 1)):
+    if flags.shape not in ((), (1,), (count,), (count, 1)):
         raise UsageError(
             f"episode_start must be one flag, or have the shape ({count},) for "
             f"{_in_words(batch)}, but it has the shape {flags.shape}."
@@ -85,11 +81,9 @@ def check_mask_shape(mask: Any, actions: Actions, batch: Batch) -> None:
     if flags is None:
         raise UsageError(f"action_masks must be an array of flags, not {describe_value(mask)}.")
     count, classes = math.prod(batch), actions.classes
-    layouts: list[tuple[int, ...]] = [(sum(classes),)]
-    if len(classes) > 1 and len(set(classes)) == 1:
-        layouts.append((len(classes), classes[0]))  # a row for each choice
-    shapes = [(count, *layout) for layout in layouts]
-    if flags.shape not in (shapes + layouts if count == 1 else shapes):
+    # Each observation's flags may have any shape, such as that of a board.
+    leads_with_batch = count == 1 or flags.shape[:1] == (count,)
+    if not leads_with_batch or flags.size != count * sum(classes):
         raise UsageError(
             f"action_masks must have the shape {(*batch, sum(classes))} for {_in_words(batch)}, "
             f"but it has the shape {flags.shape}."

@@ -88,8 +88,10 @@ class TrainedPolicy:
         obs = self._join(seen)
         starts = inputs.read_episode_start(episode_start, batch)
         memory = policy.initial_memory(obs.shape[:2])
-        if state is not None:
-            past = inputs.read_state(state, batch, policy.settings.memory_size)
+        if state is not None and memory is None:
+            inputs.warn("state is ignored: this policy has no memory.")
+        elif state is not None and memory is not None:
+            past = inputs.read_state(state, batch, memory.shape[-1])
             memory = torch.from_numpy(past * ~starts).to(policy.like).unsqueeze(0)
         mask = self._mask(observation, action_masks, batch)
         dist, memory = policy(policy.prepare(obs), memory, mask)

@@ -17,6 +17,7 @@ NO_FINAL_OBS = (
     "The env gives no info['final_obs'], so a time limit bootstraps from the observation "
     "before the last step."
 )
+SHARED_REWARD = "The env gives one reward for all of its envs, so each is paid that same number."
 
 
 def check_tensor_env(env: Any, spaces: Spaces) -> None:
@@ -49,6 +50,7 @@ class TensorEnv(Env):
         self._stuck = torch.zeros(len(seeds), dtype=torch.bool, device=device)
         self.unlogged = UnloggedSignals(spaces.signals)
         self.gave_final_obs = False
+        self._shares_reward = False
         self._count = 0
 
     def reset(self) -> Step:
@@ -89,7 +91,7 @@ class TensorEnv(Env):
             )
 
     def notes(self) -> list[str]:
-        return self.unlogged.notes()
+        return self.unlogged.notes() + ([SHARED_REWARD] if self._shares_reward else [])
 
     def close(self) -> None:
         for env in self._envs:
@@ -106,11 +108,12 @@ class TensorEnv(Env):
         self.unlogged.watch(info, n_envs)
         self.unlogged.watch(last, n_envs)
         self.gave_final_obs |= "final_obs" in info
-        if isinstance(reward, Tensor) and reward.numel() != n_envs:
+        if isinstance(reward, Tensor) and reward.numel() not in (1, n_envs):
             raise UsageError(
                 f"The reward must be one number for each of {n_envs} envs, but has the shape "
                 f"{tuple(reward.shape)}."
             )
+        self._shares_reward |= isinstance(reward, Tensor) and reward.numel() < n_envs
         values = {"reward": reward, "terminated": terminated, "truncated": truncated}
         values |= {name: reported(info, name) for name in self.spaces.signals}
         for name, value in values.items():
@@ -145,7 +148,9 @@ class TensorEnv(Env):
             part = field.find(obs)
             # Axes may be merged or of length 1, but a reshape must not mix up envs or pixels.
             fitting = ((n_envs, *field.shape), (n_envs, field.size))
-            if part.shape not in fitting and _long(part.shape) not in map(_long, fitting):
+            is_merged = len(field.shape) == 1 and part.shape[:1] == (n_envs,)
+            is_merged = is_merged and part.numel() == n_envs * field.size
+            if not is_merged and _long(part.shape) not in map(_long, fitting):
                 raise UsageError(
                     f"The {name_entry('observation', field.path)} of {n_envs} envs must have the "
                     f"shape {fitting[0]}, not {tuple(part.shape)}."

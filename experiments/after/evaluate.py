@@ -8,6 +8,7 @@ from typing import Any
 
 from seedbed.agents.checkpoints import read_checkpoint
 from seedbed.agents.evaluation import evaluate
+from seedbed.agents.fused.versions import fallback_warning
 from seedbed.agents.trained_policy import load_policies
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.random_play import PartlyRandom
@@ -40,6 +41,9 @@ def evaluate_folder(
     notes = list(env.notes)
     for variant, runs in folder.variants().items():
         settings = replace(folder.settings(runs[0]), **changes)
+        if settings.fused and device == "cpu" and (warning := fallback_warning()):
+            settings = replace(settings, fused=False)
+            notes.append(warning)
         most = min(MAX_CPU_RUNS, available_bytes(device) // bytes_per_run(settings, env))
         if not most:
             raise UsageError("That many episodes at once would not fit in memory.")

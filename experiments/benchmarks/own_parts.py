@@ -17,5 +17,25 @@ def same_layers(n_inputs: int, n_outputs: int) -> nn.Module:
     return nn.Sequential(*hidden, nn.Linear(64, n_outputs))
 
 
+class CountingTerm(seedbed.Term):
+    rollouts = 0
+
+    def before_rollout(self, policy: object, scalars: object) -> None:
+        self.rollouts += 1
+
+
+class CountingNetwork(nn.Module):
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
+        super().__init__()
+        self.layers = same_layers(n_inputs, n_outputs)
+        self.calls = 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.calls += 1
+        return self.layers(x)
+
+
+COUNTING_TERM = replace(seedbed.PPO, name="counting-term", terms=[CountingTerm])
+COUNTING_NETWORK = replace(seedbed.PPO, name="counting-network", network=CountingNetwork)
 OWN_NETWORK = replace(seedbed.PPO, name="own-network", network=same_layers)
 SOFT_CLIP = replace(seedbed.PPO, name="soft-clip", objective=soft_clip)

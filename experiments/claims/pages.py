@@ -36,6 +36,7 @@ _BENCHMARKS = {
     "mujoco-speed.md": "Speed on HalfCheetah",
     "team-speed.md": "Speed of teams on simple_spread, beside BenchMARL",
     "estimator-speed.md": "Speed of cppo and ppo-lagrangian",
+    "parts-speed.md": "Speed with a user's parts, and when the fast path steps aside",
     "scale.md": "Time and memory up to a million envs, and 1,024 seeds",
     "million.md": "Learning with a million envs",
     "learning.md": "Learning on classic control",

@@ -5,6 +5,7 @@ suites, with their time on two cores:
   mujoco-speed      HalfCheetah beside Stable-Baselines3            5 minutes
   team-speed        simple_spread beside mpe2, VMAS and BenchMARL   7 minutes
   estimator-speed   cppo and ppo-lagrangian beside PPO              4 minutes
+  parts-speed       a user's parts, replayed and as plain torch     8 minutes
   scale             from 1,024 to a million envs, and 1,024 seeds   7 minutes
   million           a learning curve with a million envs            3 minutes
   device            a GPU with and without graphs, beside the CPU
@@ -38,6 +39,7 @@ _DEFAULTS: dict[str, dict[str, int]] = {
     "mujoco-speed": {"seeds": 16, "steps": 100_000, "repeats": 3},
     "team-speed": {"seeds": 10, "steps": 160_000, "repeats": 3},
     "estimator-speed": {"seeds": 10, "steps": 60_000, "repeats": 3},
+    "parts-speed": {"seeds": 32, "steps": 50_000, "repeats": 3},
     "scale": {"steps": 1_048_576},
     "million": {"steps": 10 * 2**24},
     "device": {"seeds": 8, "steps": 1_000_000},
@@ -126,6 +128,11 @@ def run(arguments: Namespace) -> None:
 
         report = estimator_speed.run_estimator_benchmark(**sizes, say=say)
         page = estimator_speed.estimator_speed_page(report, command)
+    elif suite == "parts-speed":
+        from seedbed.experiments.benchmarks import parts_speed
+
+        report = parts_speed.run_parts_benchmark(**sizes, say=say)
+        page = parts_speed.parts_speed_page(report, command)
     elif suite == "team-speed":
         from seedbed.experiments.benchmarks.team_speed import run_team_benchmark, team_speed_page
 

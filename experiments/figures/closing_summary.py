@@ -52,7 +52,6 @@ def closing_summary(path: Path) -> str:
 
     if any("episodes_restarted_at" in run for run in folder.runs):
         lines.append("The env's state could not be saved, so its episodes restarted on resuming.")
-    lines += [f"Note: {note}" for note in folder.manifest.get("notes", [])]
 
     steps, seconds = sum(run["steps"] for run in folder.runs), folder.summary["training_seconds"]
     speed = folder.summary["steps_per_second"] or 0

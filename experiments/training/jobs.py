@@ -145,6 +145,9 @@ def _begin(writers: Sequence[RunWriter], shards: Sequence[Shard]) -> None:
 def _record(
     writers: Sequence[RunWriter], display: ProgressDisplay, shard: Shard, news: Progress | Snapshot
 ) -> None:
+    for job in set(shard.jobs):
+        writers[job].add_notes(news.notes)
+    display.note(news.notes)
     by_job: dict[int, list[Any]] = defaultdict(list)
     if isinstance(news, Progress):
         for place, row in news.rows.items():
@@ -159,9 +162,6 @@ def _record(
                         "step": news.step - row["idle_steps"],
                     }
                     callback(keys | {name: row[name] for name in writers[job].logs.columns})
-        for job in set(shard.jobs):
-            writers[job].add_notes(news.notes)
-        display.note(news.notes)
         display.update(shard, news)
     else:
         states = zip(shard.runs, news.outcomes, news.checkpoints, strict=True)

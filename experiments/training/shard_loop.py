@@ -41,6 +41,7 @@ class Snapshot:
     span: tuple[float, float]  # when this process began to train, and now, by the wall clock
     iteration: int
     is_last: bool = False
+    notes: Sequence[str] = ()  # of the final evaluation
 
 
 Report = Callable[[Progress | Snapshot], None]
@@ -57,6 +58,7 @@ def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -
             episodes = settings.n_eval_episodes
             with closing(shard.env.make(seeds, episodes, "evaluation", shard.device)) as env:
                 evaluation = evaluate(trainer.eval().policies, env, settings, seeds, should_stop)
+                snapshot = replace(snapshot, notes=env.notes())
 
         # An interrupted shard stays whole, diverged runs included, so that it resumes exactly.
         if evaluation or not trainer.health.alive.any():

@@ -64,13 +64,12 @@ def policy(kind):
         ("dict", {"a": ONE, "n": 0}, {}, r"observation\['a'\] of shape \(2,\)"),
         ("dict", {"a": ONE[:2], "n": 0.5}, {}, r"observation\['n'\] is outside"),
         ("dict", {"a": TWO[:, :2], "n": 0}, {}, r"batch of 2 and observation\['n'\] is a single"),
-        ("vector", ONE, {"state": True}, "no memory, so state must be None"),
         ("memory", TWO, {"state": np.zeros((1, 6))}, r"shape \(2, 6\)"),
         ("memory", TWO, {"state": np.zeros((6, 2))}, r"shape \(2, 6\)"),
         ("memory", ONE, {"state": (np.zeros((1, 1, 6)),) * 2}, r"shape \(2, 1, 1, 6\)"),
         ("memory", TWO, {"episode_start": [True] * 3}, r"shape \(2,\) for a batch of 2"),
         ("memory", ONE, {"episode_start": "no"}, "must hold True or False"),
-        ("vector", ONE, {"action_masks": np.ones((2, 2))}, r"shape \(4,\) for a single"),
+        ("vector", ONE, {"action_masks": np.ones((2, 3))}, r"shape \(4,\) for a single"),
         ("vector", TWO, {"action_masks": np.ones((4, 2))}, r"shape \(2, 4\) for a batch"),
         ("vector", TWO, {"action_masks": np.ones(8)}, r"shape \(2, 4\) for a batch"),
         ("vector", ONE, {"action_masks": {"a": 1}}, "array of flags"),
@@ -89,6 +88,7 @@ def test_a_wrong_input_is_named(kind, observation, more, text):
     [
         ("dict", {"a": ONE[:2], "n": 0, "x": 1}, {}, r"holds \['x'\]"),
         ("image", np.full((3, 6, 8), 0.5), {}, "pixels of 0 to 255"),
+        ("vector", ONE, {"state": True}, "this policy has no memory"),
         ("unmasked", ONE, {"action_masks": [1, 0, 0, 0]}, "is ignored"),
         ("vector", TWO, {"action_masks": [[1, 0, 0, 0], [0, 0, 0, 0]]}, "not legal"),
     ],
@@ -106,11 +106,18 @@ def test_a_tuple_of_masks_may_be_by_env_or_by_choice():
     assert policy("choices").predict(ONE, action_masks=[[0, 1], [1, 0]])[0].tolist() == [1, 0]
 
 
+def test_a_mask_may_have_the_shape_of_a_board():
+    boards = np.array([[[0, 0], [1, 0]], [[0, 1], [0, 0]]])
+    assert policy("vector").predict(TWO, action_masks=boards)[0].tolist() == [2, 1]
+    assert policy("vector").predict(ONE, action_masks=boards[0])[0] == 2
+
+
 def test_only_the_envs_that_start_an_episode_forget():
     past, predict = np.ones((2, 6)), policy("memory").predict
     memory = predict(TWO + 1, past, [True, False])[1]
     np.testing.assert_allclose(memory[0], predict(ONE + 1)[1][0], atol=1e-6)
     np.testing.assert_allclose(memory[1], predict(ONE + 1, past[1])[1][0], atol=1e-6)
+    np.testing.assert_allclose(predict(TWO + 1, past, [True])[1], predict(TWO + 1)[1])
 
 
 @cache

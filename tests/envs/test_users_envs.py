@@ -124,24 +124,37 @@ def test_the_spare_envs_of_a_vector_env_are_noted():
     assert "2 more are stepped" in trained(1, make, n_envs=4, fused=False).notes()[0]
 
 
+class Careless:
+    """A tensor env whose observations and rewards are reshaped by the functions given."""
+
+    single_observation_space, single_action_space = Box(-1, 1, (4,)), Discrete(2)
+
+    def __init__(self, num_envs, see=torch.clone, pay=torch.clone):
+        self.num_envs, self.obs, self.pay = num_envs, see(torch.zeros(num_envs, 4)), pay
+
+    def reset(self, seed):
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, self.pay(action.float()), action > 0, action < 0, {"final_obs": self.obs}
+
+
 @pytest.mark.parametrize(
-    ("fault", "text"), [("transposed", r"\(5, 4\), not \(4, 5\)"), ("mean", "each of 5 envs")]
+    ("fault", "text"),
+    [
+        ({"see": torch.t}, r"must have the shape \(\d+, 4\), not \(4, \d+\)"),
+        ({"pay": lambda reward: reward.repeat(2)}, "one number for each of"),
+    ],
 )
-def test_a_tensor_env_is_neither_reshaped_nor_broadcast(fault, text):
-    class Careless:
-        single_observation_space, single_action_space = Box(-1, 1, (4,)), Discrete(2)
-
-        def __init__(self, num_envs):
-            self.num_envs, self.obs = num_envs, torch.zeros(num_envs, 4)
-
-        def reset(self, seed):
-            return self.obs.T if fault == "transposed" else self.obs, {}
-
-        def step(self, action):
-            return self.obs, action.float().mean(), action > 0, action < 0, {}
-
+def test_a_tensor_envs_envs_are_not_mixed_up(fault, text):
     with pytest.raises(UsageError, match=text):
-        trained(1, Careless, fused=False)
+        trained(1, Careless, env_kwargs=fault, fused=False)
+
+
+def test_a_tensor_envs_one_reward_for_all_is_noted():
+    kwargs = {"see": lambda obs: obs.view(-1, 2, 2), "pay": torch.mean}
+    [note] = trained(1, Careless, env_kwargs=kwargs, fused=False).notes()
+    assert "one reward for all" in note
 
 
 @pytest.mark.parametrize(

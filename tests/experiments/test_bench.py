@@ -59,3 +59,17 @@ def test_the_team_page_gives_both_kinds_of_ratio():
     assert "| mpe2 | 2,000 | 3,000 |" in page and "| 22.5 |" in page and "absent" not in page
     del report["training"]["BenchMARL on VMAS"]
     assert "BenchMARL is absent" in team_speed_page(report, "")
+
+
+def test_a_users_part_is_set_against_ppo_with_as_many_seeds(capsys, monkeypatch):
+    def pretend(words):
+        slower = 4 if "COUNTING_TERM" in words[0] else 1
+        return {
+            "steps_per_second": 1000 * words[words.index("--seeds") + 1] / slower,
+            "version": "",
+        }
+
+    monkeypatch.setattr(speed.contestants, "time_seedbed", pretend)
+    rows = cli(capsys, "bench", "parts-speed", "--repeats", 1)[1].splitlines()
+    ratios = [row.split("|")[5].strip() for row in rows if row.startswith(("| 32 |", "| 1 |"))]
+    assert ratios == ["1.00", "1.00", "4.00", "1.00", "1.00", "1.00"] * 2
