@@ -28,7 +28,7 @@ class Optimizer(nn.Module):
         self.separate_clips = settings.separate_clips
         self.beta1, self.beta2, self.corrected = RULES[settings.optimizer]
         self.fused = settings.fused
-        trainable = self._trainable()
+        trainable = dict(self._listed())
         self.slots = {key: slot for slot, key in enumerate(trainable)}
         self.register_buffer("count", torch.zeros(len(self.targets[0]), 1, dtype=torch.int64))
         for slot, target in enumerate(trainable.values()):
@@ -84,13 +84,20 @@ class Optimizer(nn.Module):
         return norm
 
     def _trainable(self) -> dict[tuple[int, str], Tensor]:
-        """By the owner's place and the name there."""
-        return {
-            (place, name): parameter
+        """Each parameter once, though a term may also keep the policy as an attribute."""
+        firsts: dict[int, tuple[tuple[int, str], Tensor]] = {}
+        for key, parameter in self._listed():
+            firsts.setdefault(id(parameter), (key, parameter))
+        return dict(firsts.values())
+
+    def _listed(self) -> list[tuple[tuple[int, str], Tensor]]:
+        """Each owner's trainable parameters, by the owner's place and the name there."""
+        return [
+            ((place, name), parameter)
             for place, owner in enumerate(self.owners)
             for name, parameter in owner.named_parameters()
             if parameter.numel() and parameter.requires_grad
-        }
+        ]
 
 
 def _clip(norm: Tensor, limit: Tensor | None) -> Tensor:

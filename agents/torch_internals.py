@@ -80,3 +80,17 @@ def hooks_of(tensor: Tensor) -> Iterable[Any]:
 def saved_tensors_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
     """The very dicts in which a module keeps its parameters and its buffers."""
     return module._parameters, module._buffers
+
+
+def has_pre_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_pre_hooks)
+
+
+def version_of(tensor: Tensor) -> int:
+    """It rises with every change in place."""
+    return tensor._version
+
+
+def call_past_the_mode(func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Call a function of torch without handing it to the active `TorchFunctionMode` again."""
+    return torch.overrides.redispatch_function(func, types, args, kwargs)

@@ -1,6 +1,7 @@
 """What a function takes from outside itself, read off its bytecode. Nothing is run."""
 
 import dis
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
@@ -26,6 +27,7 @@ class Uses:
     attributes: dict[str, str] = field(default_factory=dict)
     assigned: dict[str, str] = field(default_factory=dict)  # attributes and variables
     imports: dict[str, str] = field(default_factory=dict)
+    handlers: list[str] = field(default_factory=list)  # the places of `except` and `finally`
     strings: set[str] = field(default_factory=set)
 
 
@@ -47,8 +49,10 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _read(code: CodeType, closure: tuple[str, ...], uses: Uses) -> None:
     latest: Variable | None = None  # while the instructions go on taking its attributes
-    for instruction in dis.get_instructions(code):
+    for instruction, following in itertools.pairwise(dis.get_instructions(code)):
         opname, name = instruction.opname, instruction.argval
+        if opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START":
+            uses.handlers.append(place_in(code, following.positions and following.positions.lineno))
         names_something = instruction.opcode in dis.hasname or instruction.opcode in dis.hasfree
         if not names_something:
             latest = latest if opname == "EXTENDED_ARG" else None

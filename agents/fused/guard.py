@@ -5,10 +5,16 @@ guard watches everything that could make it differ. At the first sign, all of it
 to plain torch for good. seedbed's own parts are tested for this instead, and are not watched.
 """
 
+from itertools import chain
+
 from seedbed.agents.fused.causes import Cause
 from seedbed.agents.fused.python_state import PythonState
 
 _COST = "The results are those of plain torch, but training can take several times as long."
+_TOO_LARGE = (
+    "Some phases of training are too large to record, so they run as plain torch. With large "
+    "tensors that costs little time."
+)
 
 
 class Guard:
@@ -18,7 +24,7 @@ class Guard:
         self.phases, self.upstream = phases, upstream
         self.state = PythonState(*parts)
         self.is_too_large = False
-        self._cause = next(iter(self.state.doubts()), None)
+        self._cause = next(self.state.doubts(), None)
 
     @property
     def cause(self) -> Cause | None:
@@ -47,7 +53,9 @@ class Guard:
 
     def unsaved_state(self) -> Cause | None:
         """State that a checkpoint does not hold, if the parts keep any."""
-        causes = self.state.changes() + self.state.doubts() if self.is_foreign else []
+        if not self.is_foreign:
+            return None
+        causes = chain(self.state.changes(), self.state.written_tensors(), self.state.doubts())
         return next((cause for cause in causes if cause.unsaved), None)
 
     def notes(self) -> list[str]:
@@ -55,9 +63,4 @@ class Guard:
             return []  # its own note covers these phases too
         if self._cause:
             return [f"The fast path steps aside for {self.phases}, because {self._cause}. {_COST}"]
-        if self.is_too_large:
-            return [
-                f"The fast path steps aside for a part of {self.phases}, which is too large to "
-                "record. With large tensors that costs little time."
-            ]
-        return []
+        return [_TOO_LARGE] if self.is_too_large else []

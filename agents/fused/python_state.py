@@ -11,13 +11,16 @@ generator, a clock, a file, an optimiser. The second is decided by remembering e
 that the walk has met.
 """
 
+import abc
 import builtins
 import dataclasses
 import functools
 import itertools
+import sys
 import types
+import typing
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,6 +33,7 @@ from torch.autograd.function import FunctionCtx
 from seedbed.agents import torch_internals
 from seedbed.agents.fused.bytecode import Uses, Variable, uses_of
 from seedbed.agents.fused.causes import Cause, is_within, place_in
+from seedbed.agents.fused.reads import memory_of
 
 MAX_OBJECTS = 20_000  # more would cost more to watch than a recording saves
 
@@ -44,13 +48,11 @@ _PURE_BUILTINS = """
 """
 _PURE = [getattr(builtins, name) for name in _PURE_BUILTINS.split()]
 _PURE += [functools.partial, functools.reduce, dataclasses.replace, Tensor, torch.Size]
-_PURE += [torch.finfo, torch.iinfo, torch.device]
+_PURE += [torch.finfo, torch.iinfo, torch.device, torch.is_tensor, torch.is_grad_enabled, np.prod]
 _PURE_IDS = set(map(id, _PURE))
 _PURE_MODULES = ("seedbed", "math", "_operator", "itertools", *torch_internals.PURE_MODULES)
 # Names such as __dict__ and __globals__ lead past the walk.
 _HARMLESS_DUNDERS = ("__init__", "__name__", "__call__", "__class__")
-# In a backward pass nothing but the code itself shows that these are called.
-_LEAVES_TORCH = ("tolist", "numpy")
 _WRITTEN_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__")
 
 
@@ -60,6 +62,7 @@ class _Origin:
 
     name: str
     place: str | None = None
+    owner: "_Origin | None" = None  # of an attribute
 
 
 _Finding = tuple[str, _Origin, bool]  # a text with room for the name; whether it is unsaved state
@@ -87,7 +90,9 @@ class PythonState:
         self._variables: list[tuple[_Origin, Callable[[], object], object]] = []
         self._tensors: list[tuple[_Origin, Tensor, object]] = []
         self._waiting: deque[tuple[object, _Origin]] = deque()
+        self._saved: list[dict[str, Any]] = []  # each module's parameters, and its buffers
         self.add(*parts)
+        self._versions = [(at, x, torch_internals.version_of(x)) for at, x, _ in self._tensors]
 
     def add(self, *parts: object) -> None:
         """Watch these too, as they are now."""
@@ -106,8 +111,15 @@ class PythonState:
         self._lengths = [len(watched.first) for watched in self._containers]
         self._ids = [id(item) for watched in self._containers for item in watched.first]
 
-    def doubts(self) -> list[Cause]:
-        return [self._cause(text, origin, unsaved) for text, origin, unsaved in self._doubts]
+    def doubts(self) -> Iterator[Cause]:
+        return itertools.starmap(self._cause, self._doubts)
+
+    def written_tensors(self) -> Iterator[Cause]:
+        """The parts' tensors that have changed in place, and are no parameters or buffers."""
+        saved = {memory_of(x) for owned in self._saved for x in owned.values() if x is not None}
+        for origin, tensor, version in self._versions:
+            if torch_internals.version_of(tensor) != version and memory_of(tensor) not in saved:
+                yield self._cause("the tensor `{}` is no buffer, and changes", origin, True)
 
     def names(self) -> set[str]:
         """Every attribute and string that the foreign code spells out."""
@@ -123,7 +135,7 @@ class PythonState:
             (text, origin, True) for origin, read, first in self._variables if read() is not first
         ]
         found += [
-            ("the tensor `{}` is moved, frozen or given a gradient", origin, False)
+            ("the tensor `{}` is moved, frozen or given a hook", origin, False)
             for origin, tensor, first in self._tensors
             if _identity(tensor) != first
         ]
@@ -141,7 +153,7 @@ class PythonState:
             before = dict(zip(watched.names, map(id, watched.first), strict=True))
             now = dict(zip(watched.live_names, map(id, watched.live), strict=True))
             differing = (name for name in now | before if now.get(name) != before.get(name))
-            origin = _Origin(next(differing, origin.name))
+            origin = _Origin(next(differing, origin.name), owner=origin)
         if watched.is_saved:
             return "`{}` is replaced by a new tensor", origin, False
         return "`{}` changes during training", origin, True
@@ -152,6 +164,10 @@ class PythonState:
         places.append(origin.place)
         places += [uses.attributes.get(origin.name) for uses in self._uses]
         places += [uses.assigned.get("data") for uses in self._uses]
+        owner = origin.owner
+        while owner:  # inside a layer of torch's, the line that uses that layer
+            places += [owner.place, *(uses.attributes.get(owner.name) for uses in self._uses)]
+            owner = owner.owner
         return Cause(text.format(origin.name), next(filter(None, places), None), unsaved)
 
     def _doubt(self, text: str, origin: _Origin, unsaved: bool = False) -> None:
@@ -168,6 +184,9 @@ class PythonState:
         if kind in (Tensor, nn.Parameter):
             self._tensors.append((origin, value, _identity(value)))
             self._watch_attributes(vars(value), origin)
+            if value.is_leaf:
+                gradient = partial(getattr, value, "grad")
+                self._variables.append((_Origin("grad", owner=origin), gradient, value.grad))
             self._follow(torch_internals.hooks_of(value), origin)
         elif kind in (tuple, frozenset, torch.Size):
             self._follow(value, origin)
@@ -210,6 +229,7 @@ class PythonState:
         self.is_foreign |= not is_ours and not _is_container(value)
         for saved in torch_internals.saved_tensors_of(value) if is_module else ():
             self._seen[id(saved)] = saved
+            self._saved.append(saved)
             self._watch_attributes(saved, origin, is_saved=True)
         self._watch_attributes(vars(value), origin)
         if kind is not types.SimpleNamespace:
@@ -220,7 +240,9 @@ class PythonState:
         for base in kind.__mro__[:-1]:
             if is_within(base.__module__, *_PURE_MODULES) or issubclass(base, BaseException):
                 continue
-            if base.__module__ == "builtins" or is_within(base.__module__, "torch"):
+            if base in (abc.ABC, typing.Generic):
+                continue
+            if _is_library(base.__module__):
                 if not issubclass(kind, FunctionCtx):  # a custom gradient's bases hold no state
                     self._doubt("`{}` may do something else on each call", origin)
                 continue
@@ -228,7 +250,7 @@ class PythonState:
             members = vars(base)
             self._containers.append(_attributes(members, origin))
             for name, member in members.items():
-                is_data_of_python = name.startswith("__") and not callable(member)
+                is_data_of_python = name.startswith(("__", "_abc_")) and not callable(member)
                 is_generated = name in _WRITTEN_BY_DATACLASS and _is_generated(base, member)
                 if not (
                     is_data_of_python or is_generated or (name == "__init__" and not is_called)
@@ -242,7 +264,7 @@ class PythonState:
         if is_within(module, *_PURE_MODULES):
             self._follow(map(_content, cells.values()), origin)  # it may decorate a user's function
             return
-        if is_within(module, "torch", "numpy", "random", "warnings", "logging", "os"):
+        if _is_library(module):
             self._doubt("`{}` may do something else on each call", origin)  # no need to read it
             return
         self.is_foreign = True
@@ -250,12 +272,12 @@ class PythonState:
         self._follow([function.__defaults__, function.__kwdefaults__], definition)
         self._watch_attributes(vars(function), origin)
         self._uses.append(uses := uses_of(function))
+        for place in uses.handlers:
+            self._doubt("whether `{}` meets an error may depend on values", _Origin("try", place))
         for name, place in uses.imports.items():
             self._doubt("`{}` is imported inside a function", _Origin(name, place))
         for name, place in uses.attributes.items():
-            if name in _LEAVES_TORCH:
-                self._doubt("`{}` reads a tensor's values in Python", _Origin(name, place))
-            elif name.startswith("__") and name.endswith("__") and name not in _HARMLESS_DUNDERS:
+            if name.startswith("__") and name.endswith("__") and name not in _HARMLESS_DUNDERS:
                 self._doubt("`{}` may lead to any state", _Origin(name, place))
         for variable in uses.variables:
             if variable.is_global:
@@ -282,7 +304,7 @@ class PythonState:
 
     def _watch_attributes(self, members: Any, origin: _Origin, is_saved: bool = False) -> None:
         self._containers.append(_attributes(members, origin, is_saved))
-        self._waiting.extend((value, _Origin(name)) for name, value in members.items())
+        self._waiting.extend((x, _Origin(name, owner=origin)) for name, x in members.items())
 
 
 def _attributes(members: Any, origin: _Origin, is_saved: bool = False) -> _Watched:
@@ -293,9 +315,8 @@ def _attributes(members: Any, origin: _Origin, is_saved: bool = False) -> _Watch
 def _identity(tensor: Tensor) -> object:
     """What a recording relies on. A tensor's values may change."""
     address = tensor.data_ptr() if tensor.layout == torch.strided else None
-    has_gradient = tensor.is_leaf and tensor.grad is not None
     hooks = len([*torch_internals.hooks_of(tensor)])
-    return address, tensor.shape, tensor.requires_grad, has_gradient, hooks
+    return address, tensor.shape, tensor.requires_grad, hooks
 
 
 def _shows_its_state(value: object) -> bool:
@@ -308,6 +329,11 @@ def _shows_its_state(value: object) -> bool:
     hidden = (types.WrapperDescriptorType, types.MethodDescriptorType, types.MemberDescriptorType)
     members = (member for base in bases for member in vars(base).values())
     return known and hasattr(value, "__dict__") and not any(isinstance(x, hidden) for x in members)
+
+
+def _is_library(module: str | None) -> bool:
+    """Their code is not read: it is pure only where it is listed as such."""
+    return str(module).partition(".")[0] in (*sys.stdlib_module_names, "torch", "numpy")
 
 
 def _is_container(value: object) -> bool:

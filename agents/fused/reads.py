@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from seedbed.agents.fused.causes import is_within, place_in
+from seedbed.agents.torch_internals import call_past_the_mode
 
 _READING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_BACKWARD = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 _ONLY_LOOKS = """
-    __hash__ __len__ __set__ backward device dim dtype element_size expand_as grad grad_fn
+    __hash__ __len__ __set__ _version device dim dtype element_size expand_as grad grad_fn
     is_complex is_contiguous is_cpu is_cuda is_floating_point is_leaf is_meta is_nested is_sparse
     itemsize layout ndim ndimension nelement numel register_hook requires_grad requires_grad_
     reshape_as result_type shape size stride to type_as view_as
@@ -74,6 +76,9 @@ class ReadWatch(TorchFunctionMode):
         self.used.update(map(memory_of, tensors))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.is_listening() and func in _BACKWARD:
+            with self:  # a backward pass may run a user's hooks and custom gradients
+                return call_past_the_mode(func, types, args, kwargs or {})
         if not self.is_listening() or _name_of(func) in ONLY_LOOKS:
             return func(*args, **(kwargs or {}))
         self.used.clear()

@@ -10,8 +10,8 @@ as plain torch.
 """
 
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -136,18 +136,25 @@ def launch(function: Callable[..., Any], *args: Any, as_numpy: bool = False) -> 
 
     It must deliver its results by writing into memory that stays in place.
     """
+    with unrecorded() as recorder:
+        step = partial(function, *(map_tensors(_as_numpy, args) if as_numpy else args))
+        step()
+    if recorder and not recorder.is_too_large:
+        recorder.program.call(step, already_run=True)
+
+
+@contextmanager
+def unrecorded() -> Iterator[_Recorder | None]:
+    """A replay leaves the block out. It yields the recorder that it has paused, if any."""
     recorder = getattr(_thread, "recorder", None)
     if recorder is None or not recorder.is_listening():
-        function(*(map_tensors(_as_numpy, args) if as_numpy else args))
+        yield None
         return
     recorder.is_paused = True
     try:
-        step = partial(function, *(map_tensors(_as_numpy, args) if as_numpy else args))
-        step()
+        yield recorder
     finally:
         recorder.is_paused = False
-    if not recorder.is_too_large:
-        recorder.program.call(step, already_run=True)
 
 
 def _as_numpy(tensor: Tensor) -> np.ndarray:

@@ -2,6 +2,7 @@
 with, it must first pass a short comparison with plain torch.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -35,6 +36,7 @@ _TRAPS = (
     lambda x: x * sum(x.tolist()),
     lambda x: torch.tensor([x[0], x[1]]),
     lambda x: x[x > 0].sum(),
+    lambda x: _gradient_through(x, lambda grad: grad * sum(x.tolist())),
 )
 
 
@@ -83,6 +85,12 @@ def _compare_with_plain_torch() -> None:
         for x in torch.tensor([[1.0, 2.0], [-3.0, 5.0]]):
             if not torch.equal(replayed(x), trap(x)):
                 raise ArithmeticError("a tensor was read unnoticed")
+
+
+def _gradient_through(x: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
+    x = x.detach().requires_grad_()
+    x.register_hook(hook)
+    return torch.autograd.grad(x.sum(), x)[0]
 
 
 def _trained_weights(algorithm: Algorithm, spaces: Spaces, fused: bool) -> Tensor:

@@ -1,5 +1,6 @@
 """A user's parts train on the fast path as they do in plain torch, whatever their Python does."""
 
+import copy
 import functools
 import inspect
 import itertools
@@ -20,6 +21,7 @@ import seedbed
 from helpers import QUICK, Script, is_replayed, make_trainer, trained, weights
 from seedbed import PPO, Term
 from seedbed.agents.info_nce import info_nce
+from seedbed.envs.registry import find_env
 
 HERE = QUICK | {"seeds": 2, "workers": 1, "quiet": True, "n_eval_episodes": 2}
 ITERATIONS = 5
@@ -320,6 +322,46 @@ def gradient_hook_with_state():
     return replace(PPO, terms=[Hooks])
 
 
+@unsteady([0, 0, 1, 1, 1])
+def error_that_is_caught():
+    def term(progress, ratio):
+        try:
+            torch.linalg.cholesky(0.15 - progress[..., None])
+            failed = 0
+        except RuntimeError:  # here
+            failed = 1
+        return pull(failed, ratio)
+
+    return with_term(term)
+
+
+@unsteady()
+def read_in_a_backward_pass():
+    class Scales(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, progress):
+            ctx.save_for_backward(progress)
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * torch.tensor([ctx.saved_tensors[0].mean()]), None  # here
+
+    return replace(PPO, terms=[lambda ratio, progress: 100 * Scales.apply(ratio, progress)])
+
+
+@unsteady()
+def copy_of_the_policy():
+    class Copies(Term):
+        def before_rollout(self, policy, scalars):
+            self.old = [copy.deepcopy(policy)]  # here
+
+        def forward(self, obs, dist):
+            return self.old[0](obs)[0].kl(dist)
+
+    return replace(PPO, terms=[Copies])
+
+
 @pytest.mark.parametrize("make", UNSTEADY)
 def test_a_part_that_a_replay_cannot_follow_runs_as_plain_torch_and_its_line_is_named(make):
     fast, probes = assert_trains_alike(make)
@@ -506,8 +548,10 @@ def test_an_env_that_changes_what_the_network_reads_is_refused():
         def forward(self, x):
             return super().forward(x) * shared.gain
 
+    env = find_env(lambda: Hardens([(0.0, 1.0, False, False)]))
+    shared.gain = 1.0  # finding the env has played it
     with pytest.raises(seedbed.UsageError, match="`gain` changes.*--fused false"):
-        trained(3, lambda: Hardens([(0.0, 1.0, False, False)]), replace(PPO, network=Reads))
+        trained(3, env, replace(PPO, network=Reads))
 
 
 @pytest.mark.parametrize("fused", [True, False])
@@ -543,31 +587,27 @@ def test_a_hooks_change_to_another_setting_lasts_and_is_resumed():
     np.testing.assert_allclose(result.metrics["probe"], 0.5 ** np.arange(2, 8))
 
 
-@pytest.mark.parametrize("seeds", [(0,), (0, 1)])
-@pytest.mark.parametrize("fused", [True, False])
-def test_a_networks_rebound_buffer_is_each_runs_own(seeds, fused):
-    class Counts(nn.Linear):
-        def __init__(self, n_in, n_out):
-            super().__init__(n_in, n_out)
-            self.register_buffer("calls", torch.zeros(()))
+def test_resuming_says_that_a_tensor_which_is_no_buffer_is_lost(capsys):
+    class Counts(Term):
+        def __init__(self, setup):
+            super().__init__(setup)
+            self.count, self.weights = torch.zeros(()), list(setup.policy.parameters())
 
-        def forward(self, x):
-            self.calls = self.calls + 1
-            return super().forward(x)
+        def before_rollout(self, policy, scalars):
+            self.count.add_(1)
 
-    trainer = trained(3, algorithm=replace(PPO, network=Counts), seeds=seeds, fused=fused)
-    steps_and_minibatches = 3 * (13 + 6)
-    assert trainer.policies[0].net.own_calls.tolist() == [steps_and_minibatches] * len(seeds)
+    for term, is_lost in ((Counts, True), (Halves, False)):
+        algorithm = replace(PPO, terms=[term])
+        result = seedbed.train(algorithm, "CartPole-v1", **HERE | {"steps": 128})
+        seedbed.resume(result, steps=256, algorithm=algorithm, workers=1, quiet=True)
+        assert ("do not go on exactly" in capsys.readouterr().err) == is_lost
 
 
-def test_a_networks_random_tensor_must_be_a_buffer():
-    class Fourier(nn.Linear):
-        def __init__(self, n_in, n_out):
-            super().__init__(8, n_out)
-            self.waves = torch.randn(n_in, 8)
+def test_a_term_that_keeps_the_policy_does_not_step_it_twice():
+    class Keeps(Term):
+        def __init__(self, setup):
+            super().__init__(setup)
+            self.policy = setup.policy
 
-        def forward(self, x):
-            return super().forward((x @ self.waves).sin())
-
-    with pytest.raises(seedbed.UsageError, match="register_buffer\\('waves'"):
-        seedbed.train(replace(PPO, network=Fourier), "CartPole-v1", **HERE | {"seeds": 1})
+    keeping, ppo = (trained(2, algorithm=x) for x in (replace(PPO, terms=[Keeps]), PPO))
+    assert torch.equal(weights(keeping), weights(ppo))
