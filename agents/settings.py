@@ -250,7 +250,11 @@ def settings_with(own: Mapping[str, "float | Setting"]) -> type[Settings]:
         declared = given if isinstance(given, Setting) else Setting(given)
         kind = _between(declared.least, declared.most)
         more.append((name, float, _per_run(kind.read(name, declared.default), kind, declared.help)))
-    return make_dataclass("Settings", more, bases=(Settings,), frozen=True) if more else Settings
+    if not more:
+        return Settings
+    schema = make_dataclass("Settings", more, bases=(Settings,), frozen=True)
+    schema.__module__ = __name__  # so that the fast path knows it for seedbed's own
+    return schema
 
 
 def _between(least: float, most: float) -> Kind:

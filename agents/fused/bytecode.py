@@ -36,7 +36,7 @@ def uses_of(function: FunctionType) -> Uses:
     uses = Uses()
     for code in _nested(function.__code__):
         uses.strings.update(value for value in code.co_consts if isinstance(value, str))
-        _read(code, function.__code__.co_freevars, uses)
+        _read(code, function, uses)
     return uses
 
 
@@ -47,17 +47,22 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _read(code: CodeType, closure: tuple[str, ...], uses: Uses) -> None:
+def _read(code: CodeType, function: FunctionType, uses: Uses) -> None:
+    def place_of(instruction: dis.Instruction) -> str:
+        line = instruction.positions.lineno if instruction.positions else None
+        return place_in(code, line, function.__globals__)
+
+    closure = function.__code__.co_freevars
     latest: Variable | None = None  # while the instructions go on taking its attributes
     for instruction, following in itertools.pairwise(dis.get_instructions(code)):
         opname, name = instruction.opname, instruction.argval
         if opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START":
-            uses.handlers.append(place_in(code, following.positions and following.positions.lineno))
+            uses.handlers.append(place_of(following))
         names_something = instruction.opcode in dis.hasname or instruction.opcode in dis.hasfree
         if not names_something:
             latest = latest if opname == "EXTENDED_ARG" else None
             continue
-        place = place_in(code, instruction.positions and instruction.positions.lineno)
+        place = place_of(instruction)
         assigns = opname.startswith(("STORE", "DELETE"))
         if "ATTR" in opname or "METHOD" in opname:
             (uses.assigned if assigns else uses.attributes).setdefault(name, place)

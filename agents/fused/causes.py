@@ -1,8 +1,10 @@
 """Why some code cannot be recorded, and where in the user's files."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,11 @@ class Cause:
         return f"{self.text} ({self.place})" if self.place else self.text
 
 
-def place_in(code: CodeType, line: int | None) -> str:
-    return f"{Path(code.co_filename).name}, line {line or code.co_firstlineno}"
+def place_in(code: CodeType, line: int | None, its_globals: Mapping[str, Any]) -> str:
+    file = code.co_filename
+    if file.startswith("<"):  # as for all code that is sent to a worker
+        file = its_globals.get("__file__") or code.co_qualname
+    return f"{Path(file).name}, line {line or code.co_firstlineno}"
 
 
 def is_within(module: str | None, *packages: str) -> bool:

@@ -53,7 +53,6 @@ _PURE_IDS = set(map(id, _PURE))
 _PURE_MODULES = ("seedbed", "math", "_operator", "itertools", *torch_internals.PURE_MODULES)
 # Names such as __dict__ and __globals__ lead past the walk.
 _HARMLESS_DUNDERS = ("__init__", "__name__", "__call__", "__class__")
-_WRITTEN_BY_DATACLASS = ("__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__")
 
 
 @dataclass(frozen=True)
@@ -251,7 +250,7 @@ class PythonState:
             self._containers.append(_attributes(members, origin))
             for name, member in members.items():
                 is_data_of_python = name.startswith(("__", "_abc_")) and not callable(member)
-                is_generated = name in _WRITTEN_BY_DATACLASS and _is_generated(base, member)
+                is_generated = _is_generated(member)
                 if not (
                     is_data_of_python or is_generated or (name == "__init__" and not is_called)
                 ):
@@ -268,7 +267,8 @@ class PythonState:
             self._doubt("`{}` may do something else on each call", origin)  # no need to read it
             return
         self.is_foreign = True
-        definition = _Origin(function.__name__, place_in(function.__code__, None))
+        first_line = place_in(function.__code__, None, function.__globals__)
+        definition = _Origin(function.__name__, first_line)
         self._follow([function.__defaults__, function.__kwdefaults__], definition)
         self._watch_attributes(vars(function), origin)
         self._uses.append(uses := uses_of(function))
@@ -341,9 +341,10 @@ def _is_container(value: object) -> bool:
     return type(value) in (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.Identity)
 
 
-def _is_generated(kind: type, member: object) -> bool:
+def _is_generated(member: object) -> bool:
+    """A method that `dataclass` has written, which only reads or sets the fields."""
     code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
-    return dataclasses.is_dataclass(kind) and code is not None and code.co_filename == "<string>"
+    return code is not None and code.co_qualname.startswith("__create_fn__")
 
 
 def _global(function: types.FunctionType, name: str) -> object:

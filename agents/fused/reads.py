@@ -54,7 +54,7 @@ def users_line() -> str | None:
     frame = inspect.currentframe()
     while frame and frame.f_code.co_name != "first_call":
         if not is_within(frame.f_globals.get("__name__"), "seedbed", "torch", "numpy", "functools"):
-            return place_in(frame.f_code, frame.f_lineno)
+            return place_in(frame.f_code, frame.f_lineno, frame.f_globals)
         frame = frame.f_back
     return None
 

@@ -53,7 +53,7 @@ def test_training_matches_plain_torch_and_is_replayed(algorithm, env):
     for row in rows:  # the reciprocal of a KL near 0 magnifies rounding
         row["data_to_divergence"] = [1 / x for x in row["data_to_divergence"]]
     torch.testing.assert_close(*rows, atol=1e-4, rtol=1e-3, equal_nan=True)
-    assert is_replayed(fast) and not fast.notes()
+    assert is_replayed(fast) and not fast.learners[0].learn.guard.is_foreign
 
 
 @pytest.mark.parametrize(

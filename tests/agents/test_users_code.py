@@ -9,6 +9,7 @@ import math
 import random
 from collections import deque
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +19,7 @@ from torch import nn
 from torch.nn import functional
 
 import seedbed
-from helpers import QUICK, Script, is_replayed, make_trainer, trained, weights
+from helpers import QUICK, Script, cli, is_replayed, make_trainer, trained, weights
 from seedbed import PPO, Term
 from seedbed.agents.info_nce import info_nce
 from seedbed.envs.registry import find_env
@@ -611,3 +612,24 @@ def test_a_term_that_keeps_the_policy_does_not_step_it_twice():
 
     keeping, ppo = (trained(2, algorithm=x) for x in (replace(PPO, terms=[Keeps]), PPO))
     assert torch.equal(weights(keeping), weights(ppo))
+
+
+def test_in_a_worker_the_line_is_named_and_steady_parts_are_still_replayed(capsys):
+    Path("mine.py").write_text(
+        "from dataclasses import dataclass, replace\n"
+        "import seedbed\n"
+        "@dataclass(frozen=True)\n"
+        "class Config:\n"
+        "    scale: float = 0.5\n"
+        "CONFIG = Config()\n"
+        "def steady(ratio, advantage, gain): return CONFIG.scale * gain * ratio * advantage\n"
+        "def reads(ratio, advantage): return ratio * advantage * bool(ratio[0, 0])\n"
+        "STEADY = replace(seedbed.PPO, name='steady', objective=steady, settings={'gain': 1})\n"
+        "READS = replace(seedbed.PPO, name='reads', objective=reads)\n"
+    )
+    Path("study.toml").write_text(
+        'algorithms = ["mine.py:STEADY", "mine.py:READS", "bounded-po"]\n'
+        'envs = ["CartPole-v1"]\nseeds = 1\nsteps = 32\nn_envs = 2\nn_steps = 16\n'
+    )
+    status, _, err = cli(capsys, "run", "study.toml", "--workers", 2, "--quiet")
+    assert status == 0 and err.count("Note:") == 1 and "(mine.py, line 8)" in err
