@@ -9,7 +9,7 @@ examples:
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
@@ -106,11 +106,9 @@ def _run(arguments: Namespace) -> None:
     for folder in (runs,) if quick else (runs, arguments.out, out):
         check_writable(folder)
 
-    is_built_in = arguments.name in BUILT_IN
-    if is_built_in and claim.name in REASONS and not machine.quiet:
+    if arguments.name in BUILT_IN and claim.name in REASONS and not machine.quiet:
         print(f"Note: this claim's verdict is withdrawn. {REASONS[claim.name]}.", file=sys.stderr)
-    with nullcontext(runs) if is_built_in else claim.study.in_working_folder(runs) as folder:
-        run_study(claim.study, folder, command, machine)
+    run_study(claim.study, runs, command, machine)
     judge(claim, runs, out, command, machine.device, quick, arguments.accept_mixed_code)
     result = pages.store_withdrawal(out / "verdict.json")
     if not quick:

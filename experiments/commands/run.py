@@ -12,6 +12,7 @@ Running it again trains only what is missing. A study is a TOML file such as:
 """
 
 import shlex
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -29,7 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from seedbed.experiments.figures.tables import one_line
     from seedbed.experiments.files import check_writable, with_home
+    from seedbed.experiments.studies.bare_words import keep_text_of_earlier_runs
     from seedbed.experiments.studies.runner import run_study, status_text
     from seedbed.experiments.studies.study import plan_study
     from seedbed.experiments.studies.toml_file import read_toml, take, within
@@ -38,7 +41,10 @@ def run(arguments: Namespace) -> None:
     declared, text = read_toml(file)
     with within(file):
         own = file.parent / with_home(take(declared, "out", str, f"runs/{file.stem}"))
-    root, study = arguments.out or own, plan_study(file, text, declared, device=arguments.device)
+    root = arguments.out or own
+    for warning in keep_text_of_earlier_runs(declared, root):
+        print(f"Warning: {one_line(warning)}", file=sys.stderr)
+    study = plan_study(file, text, declared, device=arguments.device)
     if not arguments.status:
         command = shlex.join(["seedbed", "run", file.name])
         check_writable(root)

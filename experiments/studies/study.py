@@ -16,8 +16,9 @@ from seedbed.envs.registry import find_env
 from seedbed.experiments.commands.options import read_env_kwargs
 from seedbed.experiments.files import folder_name
 from seedbed.experiments.run_folder import name_values
+from seedbed.experiments.studies.bare_words import in_python
 from seedbed.experiments.studies.sb3_arm import check_sb3_job
-from seedbed.experiments.studies.toml_file import Bare, check_keys, check_names, take, within
+from seedbed.experiments.studies.toml_file import check_keys, check_names, take, within
 from seedbed.experiments.study_folder import SB3, SEEDBED, Cell
 from seedbed.experiments.training import plan
 
@@ -36,6 +37,7 @@ class Study:
     file: Path
     text: str
     cells: Sequence[tuple[Cell, plan.Job]]
+    working_folder: Path | None = None  # where the envs run, if the file says so
 
     @property
     def jobs(self) -> list[plan.Job]:
@@ -43,11 +45,12 @@ class Study:
 
     @contextmanager
     def in_working_folder(self, root: Path) -> Iterator[Path]:
-        """Enter the folder where the envs' relative paths start. Yields `root` as seen from it."""
-        folder = self.jobs[0].base
-        if folder != Path.cwd():
-            root = root.absolute()
-        with chdir(folder):
+        """Enter the study's working folder, if it has one. Yields `root` as seen from there."""
+        if self.working_folder is None:
+            yield root
+            return
+        root = root.absolute()
+        with chdir(self.working_folder):
             yield root
 
 
@@ -64,18 +67,22 @@ def plan_study(
     Paths are relative to the study's file, or to its `working_folder`.
     """
     top = dict(declared)
-    with within(file), chdir(_working_folder(file, top)):
+    with within(file):
+        working_folder = _working_folder(file, top)
+    with within(file), chdir(working_folder or file.parent):
         cells = _plan_cells(top, dict(overrides or {}), device)
         if len({cell.folder.lower() for cell, _ in cells}) < len(cells):
             raise UsageError("Two arms or envs have the same name, apart from letter case.")
-    return Study(file, text, cells)
+    return Study(file, text, cells, working_folder)
 
 
-def _working_folder(file: Path, top: dict[str, Any]) -> Path:
-    folder = file.parent / take(top, "working_folder", str, ".")
+def _working_folder(file: Path, top: dict[str, Any]) -> Path | None:
+    if "working_folder" not in top:
+        return None
+    folder = file.parent / take(top, "working_folder", str)
     if not folder.is_dir():
         raise UsageError(f"The working_folder {folder} does not exist. Say where it is now.")
-    return folder
+    return folder.absolute()
 
 
 def _plan_cells(
@@ -184,18 +191,7 @@ def take_env_kwargs(table: dict[str, Any]) -> dict[str, Any]:
     """A table; or a list of NAME=VALUE as for --env-kwargs, which can hold what TOML cannot."""
     if isinstance(table.get("env_kwargs"), list):
         return read_env_kwargs(map(str, take(table, "env_kwargs", list)))
-    return _in_python(take(table, "env_kwargs", dict, {}))
-
-
-def _in_python(value: Any) -> Any:
-    """An env must not get the text "False", which counts as true, for a bare False."""
-    if isinstance(value, dict):
-        return {key: _in_python(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_in_python(item) for item in value]
-    if isinstance(value, Bare):
-        return {"True": True, "False": False, "None": None, "none": None}.get(value, str(value))
-    return value
+    return in_python(take(table, "env_kwargs", dict, {}))
 
 
 def _refuse_env_arguments(top: Mapping[str, Any], settings: Sequence[str]) -> None:
