@@ -3,7 +3,7 @@
 import importlib.util
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +38,9 @@ def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
         runner.run(trials, _record(search, points))
     if earlier:
         _say_changes(search, earlier)
+    proposals = _proposals(search, trials)
     while len(trials) < search.trials:
-        points += _propose(search, trials)
+        points += next(proposals)
         trials += [Trial(number, points[number]) for number in range(len(trials), len(points))]
         runner.run(trials, _record(search, points))
 
@@ -49,23 +50,40 @@ def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
     return _conclude(search, trials, root)
 
 
-def _propose(search: Search, trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    """The next batch. It depends only on the trials so far, and not on when they were run."""
+def _proposals(search: Search, trials: Sequence[Trial]) -> Iterator[list[dict[str, Any]]]:
+    """The new points of each batch. The caller adds them to `trials`, scored, before the next.
+
+    The sampler is taken through the earlier batches too, so a search that was stopped goes on as
+    an unbroken one would.
+    """
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    sampler = optuna.samplers.TPESampler(seed=len(trials), constant_liar=True, n_startup_trials=8)
+    sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True, n_startup_trials=8)
     optimizer = optuna.create_study(direction="maximize", sampler=sampler)
     space = search.space
     distributions = {name: allowed.distribution() for name, allowed in space.items()}
-    for trial in trials:
-        params = {name: space[name].to_optuna(value) for name, value in trial.point.items()}
-        optimizer.add_trial(
-            optuna.trial.create_trial(params=params, distributions=distributions, value=trial.merit)
-        )
-    count = min(search.batch, search.trials - len(trials))
-    batch = [optimizer.ask(distributions).params for _ in range(count)]
-    return [{name: space[name].from_optuna(drawn[name]) for name in space} for drawn in batch]
+    for first in range(0, search.trials, search.batch):
+        count = min(search.batch, search.trials - first)
+        batch = [optimizer.ask(distributions) for _ in range(count)]
+        points = [
+            {name: space[name].from_optuna(asked.params[name]) for name in space} for asked in batch
+        ]
+        if new := points[len(trials) - first :]:
+            yield new
+        for asked, point, trial in zip(batch, points, trials[first : first + count], strict=True):
+            if trial.point == point:
+                optimizer.tell(asked, trial.merit)
+                continue
+            # The trial was drawn under another range, batch or metric. The sampler learns from
+            # what was trained, and forgets what it would have drawn today.
+            optimizer.tell(asked, state=optuna.trial.TrialState.FAIL)
+            params = {name: space[name].to_optuna(value) for name, value in trial.point.items()}
+            optimizer.add_trial(
+                optuna.trial.create_trial(
+                    params=params, distributions=distributions, value=trial.merit
+                )
+            )
 
 
 def _record(search: Search, points: Sequence[Mapping[str, Any]]) -> SearchRecord:

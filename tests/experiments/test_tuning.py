@@ -7,6 +7,7 @@ import shutil
 import traceback
 from pathlib import Path
 
+import optuna
 import pandas as pd
 import pytest
 
@@ -138,7 +139,9 @@ def test_an_impossible_trial_ranks_last_with_its_cause(search, setting, impossib
     assert table["failed"].equals(is_impossible) and table["auc"].isna().equals(is_impossible)
     assert table["cause"][is_impossible].str.contains(cause).all()
     assert best_job().runs
-    assert tune(capsys, f"--trials 6 --search {search}")[0] == 0 and trials().equals(table)
+    assert tune(capsys, f"--trials 6 --search {search}")[0] == 0
+    # A cause may quote the free memory, which changes from one moment to the next.
+    assert trials().drop(columns="cause").equals(table.drop(columns="cause"))
 
 
 def test_a_trial_that_fails_in_training_does_not_take_its_batch_along(capsys):
@@ -188,12 +191,20 @@ def test_rounding_keeps_a_value_within_its_range():
     assert read_range("drop_ratio", "0.9:0.99999", schema).from_optuna(0.99998) == 0.99999
 
 
-def test_a_search_that_is_continued_tries_what_an_unbroken_one_does(capsys):
-    words = "--batch 2 --search learning_rate=1e-3:1e-1:log --trials"
-    assert tune(capsys, words, 2)[0] == tune(capsys, words, 4)[0] == 0
-    assert tune(capsys, words, 4, "--out", "unbroken")[0] == 0
-    assert trials().equals(pd.read_csv("unbroken/trials.csv"))
-    assert trials()["learning_rate"].nunique() == 4
+@pytest.mark.parametrize("stops", [[], [2, 9]])
+def test_a_search_stopped_or_not_tries_what_one_sampler_with_seed_0_proposes(stops, capsys):
+    words = "--batch 4 --metric entropy --search learning_rate=1e-3:1e-1:log --trials"
+    for count in (*stops, 12):
+        assert tune(capsys, words, count)[0] == 0
+    table = trials()
+    sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True, n_startup_trials=8)
+    reference = optuna.create_study(direction="maximize", sampler=sampler)
+    space = {"rate": optuna.distributions.FloatDistribution(1e-3, 1e-1, log=True)}
+    for _ in range(3):
+        for asked in [reference.ask(space) for _ in range(4)]:
+            reference.tell(asked, table["entropy"][asked.number])
+    expected = [float(f"{trial.params['rate']:.4g}") for trial in reference.trials]
+    assert table["learning_rate"].tolist() == pytest.approx(expected)
 
 
 def test_a_search_goes_on_with_a_wider_range_and_another_batch_metric_or_seeds(capsys, trained):
