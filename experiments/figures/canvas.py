@@ -39,6 +39,9 @@ _STYLE: Any = {
     "text.parse_math": False,  # a $ in a label is a $
     "text.usetex": False,
 }
+# For other tools' logs, where a few kB of labels could ask for a figure that takes minutes.
+MAX_LABELS = 100  # of arms, and of envs
+MAX_PAIRS = 1_000  # of arm and env
 _NO_DATES = {".png": {}, ".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
@@ -82,6 +85,24 @@ def by_env(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
     for arm in arms:
         groups.setdefault(arm.env_title, []).append(arm)
     return groups
+
+
+def crowding(arms: Sequence[Arm]) -> str | None:
+    """Why a figure with a panel for each env cannot hold these arms, if it cannot."""
+    foreign = [arm for arm in arms if not arm.settings and not arm.study]
+    for what, count, limit in (
+        ("arms", len(labels_of(foreign)), MAX_LABELS),
+        ("envs", len(by_env(foreign)), MAX_LABELS),
+        ("pairs of arm and env", len(foreign), MAX_PAIRS),
+    ):
+        if count > limit:
+            return f"The logs hold {count:,} {what}, and the limit for a figure is {limit:,}."
+    return None
+
+
+def refuse_crowding(arms: Sequence[Arm]) -> None:
+    if reason := crowding(arms):
+        raise UsageError(f"{reason} Draw fewer at a time.")
 
 
 def pens(arms: Sequence[Arm]) -> dict[str, dict[str, Any]]:

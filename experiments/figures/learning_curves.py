@@ -31,6 +31,7 @@ def draw_curves(
     arms: Sequence[Arm], metric: str | None = None, x: str = "steps", smooth: int = 1
 ) -> canvas.Drawing:
     """`metric` is a logged column. With `log:` in front, each run's logarithm is drawn."""
+    canvas.refuse_crowding(arms)
     metric = metric or default_curve(arms) or "episode_return"
     if x not in _AXES:
         raise unknown("x axis", x, _AXES)

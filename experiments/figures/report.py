@@ -57,11 +57,7 @@ def report_page(
         parts.append(_table(verdict_table(findings)))
 
     parts += [_tag("h2", "Scores"), _table(score_table(arms, scoring)), _tag("h2", "Figures")]
-    if default_curve(arms):
-        parts.append(_figure("Learning curves", draw_curves(arms)))
-    parts.append(_figure("Scores with intervals", draw_intervals(arms, scoring)))
-    if len(canvas.by_env(arms)) > 1 and scoring.normalized(arms):
-        parts.append(_figure("Performance profile", draw_profiles(arms, scoring)))
+    parts += _figures(arms, scoring)
 
     parts.append(_tag("h2", "Settings"))
     for env, group in canvas.by_env(arms).items():
@@ -90,6 +86,18 @@ def _table(table: Table) -> str:
     rows = "\n".join([row("th", table.header), *(row("td", cells) for cells in table.rows)])
     caption = _tag("p", table.caption, "note") if table.caption else ""
     return f'<div class="wide"><table>{rows}</table></div>{caption}'
+
+
+def _figures(arms: Sequence[Arm], scoring: Scoring) -> list[str]:
+    if reason := canvas.crowding(arms):
+        return [_tag("p", f"None are drawn. {reason}", "note")]
+    parts = []
+    if default_curve(arms):
+        parts.append(_figure("Learning curves", draw_curves(arms)))
+    parts.append(_figure("Scores with intervals", draw_intervals(arms, scoring)))
+    if len(canvas.by_env(arms)) > 1 and scoring.normalized(arms):
+        parts.append(_figure("Performance profile", draw_profiles(arms, scoring)))
+    return parts
 
 
 def _figure(name: str, drawing: canvas.Drawing) -> str:

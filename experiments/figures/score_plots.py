@@ -65,6 +65,7 @@ class Scoring:
 
 
 def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
+    canvas.refuse_crowding(arms)
     groups, pens, rows = canvas.by_env(arms), canvas.pens(arms), []
     overall = scoring.normalized(arms) if len(groups) > 1 else None
     places = {label: -place for place, label in enumerate(pens)}
@@ -102,6 +103,7 @@ def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
 
 def draw_profiles(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
     """The share of runs above each score (Agarwal et al., 2021), with envs weighing the same."""
+    canvas.refuse_crowding(list({arm.label: arm for arm in arms}.values()))  # envs share a panel
     envs, x_label = list(canvas.by_env(arms)), scoring.title(arms)
     strata: dict[str, list[np.ndarray]] | None = {a.label: [scoring.scores(a)] for a in arms}
     if len(envs) > 1:

@@ -25,8 +25,6 @@ from seedbed.experiments.readers.run_names import split_names, usual_parts
 from seedbed.experiments.readers.sb3_logs import read_evaluations, read_monitors
 from seedbed.experiments.readers.tensorboard_logs import read_events
 
-MAX_LABELS = 100  # of arms, and of envs
-MAX_ARMS = 1_000  # on all envs together
 _SHORT = 0.8  # a run with less than this share of the longest one's steps did not finish
 
 
@@ -50,13 +48,6 @@ def read_foreign(path: Path, files: Sequence[Path], only: str | None) -> list[Ar
     for log in logs:
         groups[log.arm or "", log.env or UNKNOWN_ENV].append(log)
     labels = {arm for arm, _ in groups}
-    for what, count, limit in (
-        ("arms", len(labels), MAX_LABELS),
-        ("envs", len({env for _, env in groups}), MAX_LABELS),
-        ("pairs of arm and env", len(groups), MAX_ARMS),
-    ):
-        if count > limit:
-            raise UsageError(f"{path} holds {count:,} {what}, and the limit is {limit:,}.")
     own_labels = len(labels) > 1 or not path.is_dir()
     return [
         _arm(arm if arm and own_labels else title, env, members, path)
@@ -90,6 +81,8 @@ def _read_folder(root: Path, files: Sequence[Path], only: str | None) -> list[Lo
         notes.append(
             f"Plain CSV files such as {unread[0]} are not read; --format csv reads only those."
         )
+    if texts := [file for file in files if file.name == "progress.txt" and not format_of(file)]:
+        notes.append(f"A progress.txt that holds no table, such as {texts[0]}, is not read.")
     return [replace(logs[0], notes=[*logs[0].notes, *notes]), *logs[1:]]
 
 

@@ -16,6 +16,11 @@ _EVALUATION = {
     *("test", "testing", "val", "valid", "validation"),
 }
 _NEUTRAL = {"train", "training", "env", "envs", "monitor", "monitors", "log", "logs"}
+_ALGORITHMS = {"ppo", "a2c", "trpo", "dqn", "sac", "td3", "ddpg", "tqc"}
+
+# Spinning Up's header: its column of steps, or without that a first line of names between tabs.
+_STEP_COLUMN = re.compile(rb'(?:^|[\t,;])"?TotalEnvInteracts"?(?:[\t,;\r]|$)', re.MULTILINE)
+_HEADER = re.compile(rb"[A-Za-z]\S*(?:\t[A-Za-z]\S*)+\r?\n")
 
 DESPITE_NAME = "Monitor files whose path suggests evaluation are read as training."
 
@@ -36,11 +41,14 @@ def format_of(file: Path) -> str | None:
 
 
 def _is_spinning_up(file: Path) -> bool:
-    """Anybody's notes may be called progress.txt, but it keeps a config.json beside its own."""
+    """Anybody's notes may be called progress.txt, but its own is a table beside a config.json."""
     if not file.is_file():
         return False
     with file.open("rb") as stream:
-        return b"TotalEnvInteracts" in stream.read(2**16) or file.with_name("config.json").exists()
+        start = stream.read(2**16)
+    if _STEP_COLUMN.search(start):
+        return True
+    return bool(_HEADER.match(start)) and file.with_name("config.json").exists()
 
 
 def sort_into_runs(root: Path, by_format: Files) -> tuple[dict[Path, Files], list[str]]:
@@ -68,7 +76,7 @@ def sort_into_runs(root: Path, by_format: Files) -> tuple[dict[Path, Files], lis
                 f"Cannot tell whether {found[0]} and {file} are one run or two. "
                 "Give each run a folder of its own, or choose other files with --format."
             )
-        if found and kind == "monitor" and _without_env(found[0]) != _without_env(file):
+        if found and kind == "monitor" and _run_marks(found[0]) != _run_marks(file):
             raise UsageError(
                 f"Cannot tell whether {found[0]} and {file} are both training envs of one run. "
                 "If they are, let their names differ only in a number, as 0.monitor.csv and "
@@ -89,6 +97,7 @@ def sort_into_runs(root: Path, by_format: Files) -> tuple[dict[Path, Files], lis
         )
     if any(evaluation_words(file.relative_to(root)) for file in monitors if file not in twins):
         notes.append(DESPITE_NAME)
+    notes += _on_unlike_names([files["monitor"] for files in runs.values() if "monitor" in files])
     return dict(sorted(runs.items())), notes
 
 
@@ -127,10 +136,29 @@ def _without_role(folder: Path) -> tuple[str, ...]:
     return tuple(word for word in words if word not in _EVALUATION and word not in _NEUTRAL)
 
 
-def _without_env(monitor: Path) -> str:
-    """The same for the monitors of one run's envs. A number after seed or run is no env's."""
+def _run_marks(monitor: Path) -> tuple[bool, set[str]]:
+    """What the names of one run's training monitors share: any seed, algorithm or word like eval.
+
+    A plain monitor.csv beside named ones is often an evaluation env's, so that is a mark too.
+    """
     name = monitor.name.lower()
-    return re.sub(r"((?:seed|run|trial)[\s_=-]?\d+)|\d+", lambda found: found[1] or "#", name)
+    marks = set(re.findall(r"(?:seed|run|trial)[\s_=-]?\d+", name))
+    marks |= _ALGORITHMS & set(re.split(r"[\W_]|monitor", name))
+    marks |= _EVALUATION & set(_words(monitor.name))
+    return name == "monitor.csv", marks
+
+
+def _on_unlike_names(monitors_by_run: Sequence[Sequence[Path]]) -> list[str]:
+    """Monitors whose names differ in more than a number need not be one run's envs."""
+    for first, *others in monitors_by_run:
+        for other in others:
+            if re.sub(r"\d+", "0", first.name) != re.sub(r"\d+", "0", other.name):
+                return [
+                    f"{first} and {other} are read as training envs of one run. If they are not, "
+                    "put eval in the name of an evaluation's file, and give each run a folder of "
+                    "its own."
+                ]
+    return []
 
 
 def _words(name: str) -> list[str]:

@@ -15,8 +15,8 @@ from seedbed.experiments.readers.columns import LABELS, MAX_COLUMNS, listed, sec
 from seedbed.experiments.readers.logs import Log, timed_from_its_start
 from seedbed.experiments.readers.spreadsheet import Sheet, is_monitor, read_sheet
 
-MAX_NPZ_BYTES = 2**27  # packed or not
-MAX_EVALUATIONS = 100_000
+MAX_NPZ_BYTES = 2**30  # packed or not
+MAX_MEANS = 2**24  # evaluations times arrays
 _MONITOR_NAMES = {"r": "episode_return", "l": "episode_length", "t": "seconds"}
 _TAKEN = (*_MONITOR_NAMES.values(), "step", "episodes", "eval_return")
 _EVALUATION_NAMES = {
@@ -94,8 +94,11 @@ def read_evaluations(file: Path) -> Log:
         _refuse_if_unpacks_large(file)
         with np.load(file, allow_pickle=False) as arrays:
             steps = arrays["timesteps"]
-            if steps.size > MAX_EVALUATIONS:
-                raise UsageError(f"{file} has more than the limit of {MAX_EVALUATIONS:,} rows.")
+            if steps.size * len(arrays.files) > MAX_MEANS:
+                raise UsageError(
+                    f"{file} has {steps.size:,} evaluations in {len(arrays.files):,} arrays, and "
+                    f"the limit for their product is {MAX_MEANS:,}."
+                )
             columns = {"eval_return": _mean_by_evaluation(arrays["results"], steps)}
             left_out = []
             for name in (name for name in arrays.files if name not in ("timesteps", "results")):
@@ -124,7 +127,7 @@ def _refuse_if_unpacks_large(file: Path) -> None:
     with zipfile.ZipFile(file) as archive:
         sizes = [member.file_size for member in archive.infolist()]
     if sum(sizes) > MAX_NPZ_BYTES:
-        raise UsageError(f"{file} unpacks to more than the limit of {MAX_NPZ_BYTES >> 20} MB.")
+        raise UsageError(f"{file} unpacks to more than the limit of {MAX_NPZ_BYTES >> 20:,} MB.")
     if len(sizes) > MAX_COLUMNS:
         raise UsageError(f"{file} has {len(sizes):,} arrays, and the limit is {MAX_COLUMNS:,}.")
 

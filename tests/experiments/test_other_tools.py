@@ -77,7 +77,45 @@ def test_an_experiment_called_test_is_kept_and_evaluations_join_their_run():
     assert [(curve(run), run.scores) for run in runs] == [(CURVE, {"eval_return": 2})] * 2
 
 
-@pytest.mark.parametrize("names", [("", "0."), ("ppo_", "a2c_"), ("seed0.", "seed1.")])
+def test_monitors_named_by_words_are_one_runs_envs_with_a_note():
+    write("logs/left.monitor.csv", HEAD + "r,l,t\n10,100,1\n")
+    write("logs/right.monitor.csv", HEAD + "r,l,t\n20,100,2\n")
+    write("logs/eval_left.monitor.csv", EVALUATION)
+    record, notes = only_run("logs")
+    assert curve(record) == CURVE and "eval_left.monitor.csv, are left out" in notes
+    assert "left.monitor.csv and logs/right.monitor.csv are read as training envs" in notes
+
+
+@pytest.mark.parametrize("text", ["epoch 3 done\n", "epoch\t3\n", "see TotalEnvInteracts\n", ""])
+def test_notes_called_progress_txt_do_not_hide_a_monitor(text):
+    write("logs/0.monitor.csv", TRAINING)
+    write("logs/config.json", "{}")
+    write("logs/progress.txt", text)
+    record, notes = only_run("logs")
+    assert curve(record) == CURVE and "logs/progress.txt, is not read" in notes
+
+
+@pytest.mark.parametrize("column", ["arm", "env"])
+def test_logs_with_too_many_labels_for_a_figure_still_give_their_scores(column, capsys):
+    rows = [f"x{k},{seed},{k + 2 * seed}\n" for k in range(101) for seed in (0, 1)]
+    arms = read_sources([write("data.csv", f"{column},seed,score\n" + "".join(rows))])
+    assert len(arms) == 101
+    status, _, err = cli(capsys, "plot", "data.csv", "--kind", "intervals")
+    assert status == 2 and f"101 {column}s, and the limit for a figure is 100" in err
+    assert cli(capsys, "report", "data.csv")[0] == 0
+    page = Path("report.html").read_text()
+    assert ">x100<" in page and "None are drawn" in page
+
+
+def test_a_large_evaluations_file_is_read():
+    results = np.broadcast_to(np.array([[10.0], [20.0]]), (2, 2**23 + 1))  # just over 128 MB
+    np.savez_compressed("evaluations.npz", timesteps=[100, 200], results=results)
+    assert curve(only_run("evaluations.npz")[0], "eval_return") == CURVE
+
+
+@pytest.mark.parametrize(
+    "names", [("", "0."), ("ppo_", "a2c_"), ("seed0.", "seed1."), ("test_env.", "eval_env.")]
+)
 def test_monitors_that_may_not_be_one_runs_envs_are_asked_about(names):
     for name in names:
         write(f"logs/{name}monitor.csv", TRAINING)
@@ -244,10 +282,8 @@ def names(count):
         (f"step,{names(50_000)}\n1\n", "50,001 columns, and the limit is 5,000"),
         (f"step,{names(4000)}\n" + "1\n" * 1000, "limit of 2,097,152 cells"),
         ("step,a" + " " * 100_000 + "b\n1,2\n", "and the limit is 500"),
-        ("arm,step,return\n" + "".join(f"a{k},1,1\n" for k in range(101)), "101 arms"),
-        ("env,step,return\n" + "".join(f"e{k},1,1\n" for k in range(101)), "101 envs"),
     ],
-    ids=["columns", "short rows", "long name", "arms", "envs"],
+    ids=["columns", "short rows", "long name"],
 )
 def test_a_small_csv_that_would_cost_much_is_refused(text, message):
     with pytest.raises(UsageError, match=message):
@@ -257,6 +293,10 @@ def test_a_small_csv_that_would_cost_much_is_refused(text, message):
 def test_small_binary_files_that_would_cost_much_are_refused():
     np.savez("evaluations.npz", timesteps=[1], results=np.zeros((10**9, 0)))
     with pytest.raises(UsageError, match="damaged"):
+        read_sources(["evaluations.npz"])
+    rows = np.zeros(2**23 + 1, bool)
+    np.savez_compressed("evaluations.npz", timesteps=rows, results=rows)
+    with pytest.raises(UsageError, match="the limit for their product"):
         read_sources(["evaluations.npz"])
     log_scalars(Path("run"), 1, {f"c{k}": 1.0 for k in range(5001)})
     with pytest.raises(UsageError, match="5,001 tags"):
