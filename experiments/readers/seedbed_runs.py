@@ -1,6 +1,8 @@
 """A run folder as arms: one for each swept value."""
 
+import ast
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -128,7 +130,7 @@ def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -
             for run in runs
         ]
         facts = {
-            "env arguments": manifest["env_kwargs"],
+            "env arguments": _env_arguments(manifest),
             "backend": manifest["backend"],
             "gymnasium version": manifest["versions"].get("gymnasium"),
             "seedbed version": manifest["versions"].get("seedbed"),
@@ -145,6 +147,16 @@ def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -
         notes += _describe_upgrades(folder)
         arms.append(replace(arm, notes=notes, code=code))
     return arms
+
+
+def _env_arguments(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """As the env got them: JSON has made lists of its tuples, and text of its numeric keys."""
+    arguments = dict(manifest["env_kwargs"])
+    for name, literal in manifest.get("env_literals", {}).items():
+        # An object has no literal, and keeps its description.
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            arguments[name] = ast.literal_eval(literal)
+    return arguments
 
 
 def _describe_upgrades(folder: RunFolder) -> list[str]:
