@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
@@ -30,6 +31,12 @@ def _envs_for(name):
 
 # The whole catalogue, on discrete and on continuous actions where an algorithm takes both.
 EVERY_ALGORITHM = [(name, env) for name in ALGORITHMS for env in _envs_for(name)]
+
+
+def slow_unless_core(algorithm, *others):
+    """A case of a costly test. `make test` runs it for these algorithms, and CI for all."""
+    core = ("ppo", "a2c", "spo", "d-ppo", "cppo", "ppo-lagrangian", "ppo-ewma", "sp3o")
+    return pytest.param(algorithm, *others, marks=() if algorithm in core else pytest.mark.slow)
 
 
 def enough_digits(algorithm):

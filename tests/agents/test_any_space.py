@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 import seedbed
-from helpers import QUICK, Sampled, Script, make_trainer, trained, weights
+from helpers import QUICK, Sampled, Script, make_trainer, slow_unless_core, trained, weights
 from seedbed import UsageError
 from seedbed.agents.distributions import Categorical
 from seedbed.agents.features import ConvNet
@@ -208,7 +208,7 @@ class Costly(Sampled):
 
 @pytest.mark.parametrize(
     ("algorithm", "form"),
-    [*((name, "clip") for name in (*ALGORITHMS, "sp3o")), ("ppo", "adaptive-kl")],
+    [*(slow_unless_core(name, "clip") for name in ALGORITHMS), ("ppo", "adaptive-kl")],
 )
 def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algorithm, form):
     def train(seeds, rates, **settings):
@@ -222,6 +222,8 @@ def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algor
             "critic_only": ("secret",),
             "trust_region": form,
         }
+        if algorithm == "bounded-po":
+            common["temperature"] = 1.0  # its own, a thousandth, magnifies rounding as much
         return trained(2, make, algorithm, seeds, {"learning_rate": rates}, **common | settings)
 
     usual, other = (train((0, 1, 2), (1e-3, rate, 1e-3)) for rate in (1e-3, 1e30))

@@ -1,5 +1,6 @@
 """PPO-Lagrangian, and the costs and successes that envs report."""
 
+import json
 from pathlib import Path
 
 import gymnasium
@@ -181,4 +182,8 @@ def test_a_folder_from_before_costs_were_logged_still_resumes():
     for file in Path("old/checkpoints").iterdir():
         state = torch.load(file, weights_only=True)
         torch.save({k: x for k, x in state.items() if ".signals." not in k}, file)
+    summary = json.loads(Path("old/summary.json").read_text())
+    for run in summary["runs"]:
+        del run["written"]  # such a folder has no digests of its checkpoints either
+    Path("old/summary.json").write_text(json.dumps(summary))
     assert seedbed.resume("old", env=Toll, steps=1280, workers=1).runs[0]["eval_cost"] == 7

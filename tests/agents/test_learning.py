@@ -7,11 +7,11 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 
-from helpers import Bandit, Script, make_trainer, trained, weights
+from helpers import Bandit, Script, make_trainer, slow_unless_core, trained, weights
 from seedbed.marl.algorithms import ALGORITHMS
 
 FOR_ANY_ENV = [name for name, algorithm in ALGORITHMS.items() if not algorithm.requires]
-every_algorithm = pytest.mark.parametrize("algorithm", FOR_ANY_ENV)
+every_algorithm = pytest.mark.parametrize("algorithm", list(map(slow_unless_core, FOR_ANY_ENV)))
 
 
 def solve(env, algorithm, **settings):
@@ -41,12 +41,14 @@ def distribution(trainer):
 )
 def test_the_critic_finds_the_true_values(algorithm, steps, expected):
     trainer = solve(lambda: Script(steps), algorithm, gamma=0.5)
+    if algorithm == "sp3o":
+        expected = expected[:1]  # its critic never trains on an episode's last state
     assert values(trainer, 0.0, 1.0)[: len(expected)] == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
-    [(name, {}) for name in FOR_ANY_ENV]
+    [slow_unless_core(name, {}) for name in FOR_ANY_ENV]
     + [("ppo", {"trust_region": form}) for form in ("fixed-kl", "adaptive-kl", "none")],
 )
 def test_the_policy_finds_the_best_action_for_each_observation(algorithm, settings):

@@ -198,7 +198,7 @@ def test_a_branch_starts_from_each_seeds_final_state_and_resumes_without_its_sou
     old = read_checkpoint(trunk.path / "checkpoints/run-1.pt")
     with pytest.raises(seedbed.UsageError, match="no finished run with seed 5"):
         seedbed.train("ppo", "CartPole-v1", **options | changes | {"seeds": [5]})
-    with pytest.raises(seedbed.UsageError, match="other layers"):
+    with pytest.raises(seedbed.UsageError, match="policy_layers 64x64, not 32"):
         seedbed.train("ppo", "CartPole-v1", **options | changes | {"policy_layers": 32})
 
     trunk.path.rename("gone")

@@ -17,7 +17,7 @@ from stable_baselines3.common.monitor import Monitor
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import seedbed
-from helpers import QUICK, QUICK_FLAGS, Bandit, Script, cli
+from helpers import EVERY_ALGORITHM, QUICK, QUICK_FLAGS, Bandit, Script, cli, slow_unless_core
 from seedbed.agents.checkpoints import read_checkpoint
 from seedbed.marl.algorithms import ALGORITHMS
 
@@ -68,11 +68,11 @@ def test_the_command_learns_and_leaves_a_complete_folder(capsys):
     assert evaluate_policy(policy, env, 10)[0] == pytest.approx(run["eval_return"], rel=0.35)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", list(map(slow_unless_core, ALGORITHMS)))
 def test_the_recorded_command_gives_the_same_results(algorithm, capsys):
     first = train(
         algorithm,
-        "seedbed/HazardReach-v0" if ALGORITHMS[algorithm].requires else "Pendulum-v1",
+        dict(EVERY_ALGORITHM)[algorithm],
         seeds=[5, 2],
         n_eval_episodes=2,
         env_kwargs={"max_episode_steps": 20},

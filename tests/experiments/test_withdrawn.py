@@ -24,7 +24,7 @@ algorithms = ["ppo"]
 seeds = 10
 figures = []
 settings = { steps = 256, n_steps = 32, n_epochs = 1, n_eval_episodes = 2, fused = false }
-checks = [{ says = "It scores", a = "ppo", b = 0, metric = "train_return" }]
+checks = [{ says = "It scores", a = "ppo", b = 0, metric = "eval_return" }]
 """
 
 
