@@ -7,6 +7,7 @@ import gymnasium
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
 from seedbed.envs.errors import UsageError
+from seedbed.envs.reading import SCREEN, TIME_LIMIT
 from seedbed.envs.wrappers import chain_of
 
 FRAMES_PER_SECOND = 60  # of the console; ale_py's metadata says 30, whatever the frameskip
@@ -36,6 +37,17 @@ def in_adapter_version_1(factory: "partial[Any]") -> "partial[Any]":
     return partial(
         _preprocessed if spec.namespace == "ALE" else gymnasium.make, spec, **factory.keywords
     )
+
+
+def atari_aspects(factory: "partial[Any]") -> list[str]:
+    """In which `in_adapter_version_1` makes another game of this factory's."""
+    if factory.func is not make_atari:
+        return []
+    [spec] = factory.args
+    aspects = [] if spec.namespace == "ALE" else [SCREEN]
+    if "max_episode_steps" in factory.keywords:
+        aspects.append(TIME_LIMIT)
+    return aspects
 
 
 def atari_notes(factory: "partial[Any]", env: Any) -> list[str]:

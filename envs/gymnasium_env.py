@@ -28,7 +28,7 @@ from seedbed.envs.wrappers import TrueReward
 class GymnasiumEnv(Env):
     """Gymnasium has no interface to an env's state, so it cannot be saved.
 
-    With `is_tapped`, each step also holds the true reward from beneath the env's wrappers.
+    With `scores_true_reward`, each step also holds the true reward from beneath the env's wrappers.
     """
 
     def __init__(
@@ -39,15 +39,15 @@ class GymnasiumEnv(Env):
         n_envs: int,
         purpose: str,
         device: str = "cpu",
-        is_tapped: bool = False,
+        scores_true_reward: bool = False,
     ) -> None:
         self._envs = [factory() for _ in range(len(seeds) * n_envs)]
         self.spaces = spaces
         self._labels = [f"env {index} of seed {seed}" for seed in seeds for index in range(n_envs)]
         self._seeds = env_seeds(seeds, n_envs, purpose)
         self._step = Step.zeros(spaces, len(seeds), n_envs, device)
-        self._true_rewards = [TrueReward(env) for env in self._envs] if is_tapped else []
-        if is_tapped:
+        self._true_rewards = [TrueReward(env) for env in self._envs] if scores_true_reward else []
+        if scores_true_reward:
             self._step = replace(self._step, true_reward=self._step.reward.clone())
         self.unlogged = UnloggedSignals(spaces.signals)
         self._count = 0

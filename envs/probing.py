@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -21,11 +22,19 @@ from seedbed.envs.multi.pettingzoo_spaces import in_parallel_if_possible, is_pet
 from seedbed.envs.observation_notes import first_observation_notes, image_notes
 from seedbed.envs.one_at_a_time import make_one_at_a_time
 from seedbed.envs.originals import missing_package
+from seedbed.envs.probe_memory import remembered
 from seedbed.envs.random_play import random_reply
+from seedbed.envs.reading import REWARD, STACK, Reading, usual_way
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import ADAPTER_VERSION, Spaces
 from seedbed.envs.teams import in_adapter_version
-from seedbed.envs.wrappers import can_be_tapped, layers_of, wrapper_notes
+from seedbed.envs.wrappers import (
+    TrueReward,
+    can_reach_true_reward,
+    layers_of,
+    true_reward_depth,
+    wrapper_notes,
+)
 
 # Random play lasts the fewest steps, and then until an episode has ended, up to the most.
 _FEWEST_STEPS, _MOST_STEPS = 200, 2000
@@ -56,7 +65,22 @@ def probe(
     version: int = ADAPTER_VERSION,
 ) -> EnvSource:
     """With `describe`, the env's own name is added to `name`. `Spaces` explains `version`."""
+    afresh = partial(_probe, name, kwargs, factory, describe, device, version)
+    if describe:  # an object given in Python, which may have changed in any way
+        return afresh()
+    return remembered((name, repr(factory), device, version, Path.cwd()), afresh)
+
+
+def _probe(
+    name: str,
+    kwargs: Mapping[str, Any],
+    factory: "partial[Any]",
+    describe: bool,
+    device: str,
+    version: int,
+) -> EnvSource:
     in_version = partial(probe, name, kwargs, factory, describe, device)
+    aspects = atari.atari_aspects(factory)
     if version == 1:
         factory = atari.in_adapter_version_1(factory)
     with ExitStack() as stack:
@@ -76,7 +100,11 @@ def probe(
         else:
             source = _adapt(name, kwargs, factory, env, resizable, version)
         more = [*atari.atari_notes(factory, env), *image_notes(source.spaces)]
-    source = replace(source, notes=(*source.notes, *more), factory=factory, in_version=in_version)
+    if source.spaces != in_adapter_version(source.spaces, 1):
+        aspects.append(STACK)
+    reading = {**source.reading, **{x: usual_way(x, version).name for x in aspects}}
+    source = replace(source, notes=(*source.notes, *more), reading=reading)
+    source = replace(source, factory=factory, in_version=in_version)
     return _taking_turns(source, resizable) if one_at_a_time else source
 
 
@@ -149,12 +177,18 @@ def _adapt(
     backend = _backend(name, env, spaces.observations.fields[0].find(obs), resizable)
     notes = first_observation_notes(spaces, obs, info)
     layers = layers_of(env)
-    is_tapped = version > 1 and backend != "tensor" and can_be_tapped(layers)
-    notes += wrapper_notes(layers, is_tapped)
+    is_in_reach = version > 1 and backend != "tensor" and can_reach_true_reward(layers)
+    true_reward = TrueReward(env) if is_in_reach else None
 
     if backend == "tensor":
         tensor_env.check_tensor_env(env, spaces)
     trial = _play(env, backend, spaces, layers)
+    # A wrapper that goes round the tapped `step` would leave every return at 0.
+    scores_true_reward = true_reward is not None and true_reward.has_seen_a_step
+    notes += wrapper_notes(layers, scores_true_reward)
+    reading: Reading = {}
+    if scores_true_reward or true_reward_depth(layers):
+        reading = {REWARD: "true" if scores_true_reward else "wrapped"}
     spaces = replace(spaces, signals=trial.unlogged.found())
     notes += trial.unlogged.unusable()
 
@@ -166,11 +200,15 @@ def _adapt(
         notes += [] if trial.gave_final_obs else [tensor_env.NO_FINAL_OBS]
         suits_gpu = "device" in offered(factory, 1, "cpu") and "device" not in kwargs
     elif backend == "vector":
-        make = partial(vector_env.GymnasiumVectorEnv, sized, spaces, is_tapped=is_tapped)
+        make = partial(
+            vector_env.GymnasiumVectorEnv, sized, spaces, scores_true_reward=scores_true_reward
+        )
         n_envs = None if resizable else env.num_envs
     else:
-        make = partial(GymnasiumEnv, factory, spaces, is_tapped=is_tapped)
-    return EnvSource(name, kwargs, spaces, backend, make, n_envs, tuple(notes), suits_gpu)
+        make = partial(GymnasiumEnv, factory, spaces, scores_true_reward=scores_true_reward)
+    return EnvSource(
+        name, kwargs, spaces, backend, make, n_envs, tuple(notes), suits_gpu, reading=reading
+    )
 
 
 def _reset(name: str, env: Any) -> tuple[Any, Mapping[str, Any]]:

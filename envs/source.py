@@ -1,11 +1,12 @@
 """An env as the rest of seedbed knows it: its description, and a way to build it anywhere."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from seedbed.envs.contract import Env
+from seedbed.envs.reading import REWARD, Reading
 from seedbed.envs.spaces import Spaces
 
 
@@ -22,9 +23,15 @@ class EnvSource:
     notes: tuple[str, ...] = ()  # approximations that the user should know of
     suits_gpu: bool = False  # so that one is chosen without being asked for
     one_at_a_time: bool = False  # a process can hold only one instance, and so only one run
+    reading: Reading = field(default_factory=dict)
     # These two are None where seedbed simulates the env itself.
     factory: "partial[Any] | None" = None  # makes the env that the adapter wraps
     in_version: Callable[[int], "EnvSource"] | None = None  # see `Spaces.adapter_version`
+
+    @property
+    def scores_true_reward(self) -> bool:
+        """Whether returns are summed beneath wrappers that may change the reward."""
+        return self.reading.get(REWARD) == "true"
 
     def as_trained(self, stored: Spaces) -> "EnvSource":
         """The env as a folder's runs met it, so that their policies fit and their returns agree."""

@@ -33,7 +33,7 @@ class GymnasiumVectorEnv(Env):
     Under next-step autoreset, the step after an ending only resets. It is marked as not active,
     which keeps it out of the loss, the statistics and the step count.
 
-    With `is_tapped`, each step also holds the true reward from beneath the env's wrappers.
+    With `scores_true_reward`, each step also holds the true reward from beneath the env's wrappers.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class GymnasiumVectorEnv(Env):
         n_envs: int,
         purpose: str,
         device: str = "cpu",
-        is_tapped: bool = False,
+        scores_true_reward: bool = False,
     ) -> None:
         self.spaces, self._n_envs = spaces, n_envs
         self._envs = [factory(n_envs)]
@@ -56,8 +56,8 @@ class GymnasiumVectorEnv(Env):
         self._step = Step.zeros(spaces, len(seeds), n_envs, device)
         if self._mode == AutoresetMode.NEXT_STEP:
             self._step = replace(self._step, active=~self._step.terminated)
-        self._true_rewards = [TrueReward(env) for env in self._envs] if is_tapped else []
-        if is_tapped:
+        self._true_rewards = [TrueReward(env) for env in self._envs] if scores_true_reward else []
+        if scores_true_reward:
             self._step = replace(self._step, true_reward=self._step.reward.clone())
         self.unlogged = UnloggedSignals(spaces.signals)
         self._count = 0

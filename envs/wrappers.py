@@ -12,7 +12,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorRewardWrapper, VectorWrapper
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    SyncVectorEnv,
+    VectorEnv,
+    VectorRewardWrapper,
+    VectorWrapper,
+)
 
 _REWARD_NORMALIZERS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 _REWARD_WRAPPERS = (*_REWARD_NORMALIZERS, gymnasium.RewardWrapper, VectorRewardWrapper)
@@ -51,7 +57,7 @@ def true_reward_depth(layers: Sequence[Any]) -> int:
     return depth if any(map(_may_change_reward, layers[:depth])) else 0
 
 
-def can_be_tapped(layers: Sequence[Any]) -> bool:
+def can_reach_true_reward(layers: Sequence[Any]) -> bool:
     """No tap reaches into an AsyncVectorEnv, but one above it may see the same reward."""
     ends = [k + 1 for k, layer in enumerate(layers) if isinstance(layer, AsyncVectorEnv)]
     reached = true_reward_depth(layers[: ends[0]] if ends else layers)
@@ -60,63 +66,71 @@ def can_be_tapped(layers: Sequence[Any]) -> bool:
 
 
 class TrueReward:
-    """Reads the true reward of one env or vector env, into whose wrappers it puts a tap."""
+    """Reads the true reward of one env or vector env, and leaves its wrappers in their places."""
 
     def __init__(self, env: Any) -> None:
-        self._taps: list[_Tap | _VectorTap] = []
         outer = chain_of(env)
         base = outer[-1]
         singles = base.envs if isinstance(base, SyncVectorEnv) else []
-        depth = true_reward_depth(outer + (chain_of(singles[0]) if singles else []))
+        # The chains of a vector env's envs may differ, as where only the first is filmed.
+        chains = [outer + chain_of(single) for single in singles] or [outer]
+        depth = true_reward_depth(chains[0])
         if depth < len(outer):
-            self._tap_beneath(outer[depth - 1])
-            return
-        for index, single in enumerate(singles):
-            # The chains may differ, as where only the first env is filmed.
-            inner = chain_of(single)
-            depth = true_reward_depth(outer + inner) - len(outer)
-            if depth > 0:
-                self._tap_beneath(inner[depth - 1])
-            else:
-                singles[index] = tap = _Tap(single)
-                self._taps.append(tap)
+            self._taps = [_Tap(outer[depth])]
+        else:
+            self._taps = [_Tap(x[max(true_reward_depth(x), len(outer))]) for x in chains]
+
+    @property
+    def has_seen_a_step(self) -> bool:
+        return any(tap.has_seen_a_step for tap in self._taps)
 
     def take(self) -> np.ndarray:
         """[env]: what has been paid since the last call, over however many inner steps."""
-        paid = np.array([tap.paid for tap in self._taps]).ravel()
-        for tap in self._taps:
-            tap.paid = 0.0
+        return np.concatenate([tap.take() for tap in self._taps])
+
+
+class _Tap:
+    """Takes over one instance's `step` and `reset`, and sums the rewards that it hands out.
+
+    Wrappers may hold that instance or read its attributes, so nothing is put in between.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        self.has_seen_a_step = False
+        self._paid = np.zeros(layer.num_envs if isinstance(layer, VectorEnv) else 1)
+        self._is_inside = False  # a step that the layer takes itself, as in a reset, pays nobody
+        self._step, self._reset = layer.step, layer.reset
+        layer.step, layer.reset = self.step, self.reset
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        result = self._call(self._step, *args, **kwargs)
+        if not self._is_inside:
+            self.has_seen_a_step = True
+            self._paid += np.asarray(result[1], float).reshape(len(self._paid), -1).sum(axis=1)
+        return result
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(self._reset, *args, **kwargs)
+
+    def take(self) -> np.ndarray:
+        paid = self._paid
+        self._paid = np.zeros_like(paid)
         return paid
 
-    def _tap_beneath(self, wrapper: Any) -> None:
-        kind = _VectorTap if isinstance(wrapper, VectorWrapper) else _Tap
-        wrapper.env = kind(wrapper.env)
-        self._taps.append(wrapper.env)
+    def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        was_inside = self._is_inside
+        self._is_inside = True
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self._is_inside = was_inside
 
 
-class _Tap(gymnasium.Wrapper):
-    paid: Any = 0.0
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self.paid += np.asarray(result[1], float).sum()
-        return result
-
-
-class _VectorTap(VectorWrapper):
-    paid: Any = 0.0
-
-    def step(self, actions: Any) -> Any:
-        result = self.env.step(actions)
-        self.paid = self.paid + np.ravel(result[1])  # a copy, as ClipReward works in place
-        return result
-
-
-def wrapper_notes(layers: Sequence[Any], is_tapped: bool) -> list[str]:
+def wrapper_notes(layers: Sequence[Any], scores_true_reward: bool) -> list[str]:
     """What the wrappers mean for the returns and for the saved policy."""
     notes = []
     depth = true_reward_depth(layers)
-    if is_tapped:
+    if scores_true_reward:
         above = _names([layer for layer in layers[:depth] if _may_change_reward(layer)])
         notes.append(
             f"The policy learns from the reward that comes out of {above}. Logged and evaluated "
@@ -127,10 +141,10 @@ def wrapper_notes(layers: Sequence[Any], is_tapped: bool) -> list[str]:
         notes.append(
             f"Logged and evaluated returns are sums of the reward that comes out of {changers}, "
             "which need not be the env's own. A new run on a single env or a SyncVectorEnv would "
-            "log the env's own."
+            "log the env's own, if each wrapper calls `step` on the env that it wraps."
         )
     changers = _names([layer for layer in layers[depth:] if isinstance(layer, _REWARD_WRAPPERS)])
-    if changers and (is_tapped or not depth):
+    if changers and (scores_true_reward or not depth):
         notes.append(
             f"Logged and evaluated returns include the change that {changers} makes to the "
             "reward. For the env's own, put RecordEpisodeStatistics beneath it."

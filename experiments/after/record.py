@@ -25,7 +25,7 @@ from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import Team
-from seedbed.envs.wrappers import TrueReward, can_be_tapped, layers_of
+from seedbed.envs.wrappers import TrueReward
 from seedbed.experiments.after.film import Film
 from seedbed.experiments.after.step_timer import StepTimer
 
@@ -47,8 +47,7 @@ class Episode:
 def play_alone(policy: TrainedPolicy, source: EnvSource, shoot: Shoot, film: Film) -> list[Episode]:
     spaces, episodes = source.spaces, []
     with closing(_renderable(source.factory)) as env:
-        is_tapped = spaces.adapter_version > 1 and can_be_tapped(layers_of(env))
-        true_reward = TrueReward(env) if is_tapped else None
+        true_reward = TrueReward(env) if source.scores_true_reward else None
         timer = StepTimer(env)
         for episode_seed in env_seeds([shoot.seed], shoot.episodes, "record"):
             obs, info = env.reset(seed=episode_seed)

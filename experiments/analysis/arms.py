@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.reading import Reading
 from seedbed.experiments.code_history import Version
 
 UNKNOWN_ENV = "unnamed env"
@@ -24,6 +25,9 @@ class Record:
     status: str = "finished"
     scores: Mapping[str, float] = field(default_factory=dict)  # of the whole run: eval_return
     n_envs: int | None = None  # where another tool's log tells; seedbed's is in the arm's settings
+    # How its env was read. The version is None where that is unknown, as for another tool's log.
+    adapter_version: int | None = None
+    reading: Reading = field(default_factory=dict)
 
     def series(self, metric: str, x: str = "step") -> tuple[np.ndarray, np.ndarray]:
         """The points where both are finite, with x rising. Points that share an x are averaged."""

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seedbed.envs.errors import UsageError
+from seedbed.envs.reading import REWARD, WAYS
 from seedbed.experiments.analysis import statistics, verdicts
 from seedbed.experiments.analysis.arms import CONVENTION, UNKNOWN_ENV, Arm, short_name
 from seedbed.experiments.analysis.intervals import Interval
 from seedbed.experiments.analysis.mixes import ACCEPT, Mix, mixes_in
 from seedbed.experiments.analysis.question import Question, anchors_for, for_env
+from seedbed.experiments.analysis.readings import reading_differences
 from seedbed.experiments.analysis.scores import FEW_EPISODES
 
 ALL_ENVS = "all (normalised IQM)"
@@ -216,6 +218,9 @@ def _obstacle(question: Question, pairs: Sequence[_Pair], fewest: int) -> str | 
         ours, theirs = (arm and arm.facts.get(CONVENTION) for arm in (pair.a, pair.b))
         if ours and theirs and ours != theirs and question.metric.counts_rewards:
             return f"the teams' rewards differ: ({ours}) and ({theirs})"
+        aspects = [x for x in WAYS if x != REWARD or question.metric.counts_rewards]
+        if unlike := reading_differences([arm for arm in (pair.a, pair.b) if arm], aspects):
+            return f"the runs are not comparable: {'; '.join(unlike)}; train them alike"
         for arm, scores in ((pair.a, pair.scores_a), (pair.b, pair.scores_b)):
             if arm and (lacking := int((~np.isfinite(scores)).sum())):
                 # Leaving them out would flatter the arm.

@@ -11,7 +11,7 @@ from seedbed.experiments.analysis.arms import CONVENTION, Arm, Record
 from seedbed.experiments.analysis.mixes import name_seeds
 from seedbed.experiments.code_history import ORIGIN, Version, choice_of, history_of
 from seedbed.experiments.readers.own_csv import read_own_csv
-from seedbed.experiments.run_folder import SIGNAL_SCORES, RunFolder
+from seedbed.experiments.run_folder import SIGNAL_SCORES, RunFolder, checked
 
 METRICS, TIMES = "metrics.csv", "times.csv"
 _SIMULATORS = ("gymnasium", "mujoco", "ale-py", "pettingzoo", "mpe2", "vmas", "gymnasium-robotics")
@@ -115,6 +115,9 @@ def arms_without_rows(folder: RunFolder) -> list[Arm]:
 def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -> list[Arm]:
     manifest, history = folder.manifest, history_of(folder)
     tables = dict(iter(metrics.groupby("run")))
+    adapter_version = manifest["spaces"].get("adapter_version", 1)
+    reading = manifest.get("env_reading", {})
+    checked(folder.path / "run.json", {"env_reading": reading}, {"env_reading": dict})
     arms = []
     for variant, runs in folder.variants().items():
         settings = folder.settings(runs[0])
@@ -124,6 +127,8 @@ def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -
                 tables.get(run["run"], metrics[:0]),
                 run["status"],
                 _scores(run),
+                adapter_version=adapter_version,
+                reading=reading,
             )
             for run in runs
         ]

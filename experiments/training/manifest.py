@@ -45,6 +45,7 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "env_literals": {name: repr(value) for name, value in env.kwargs.items()},
         "backend": env.backend,
         "reward_convention": reward_convention(env),
+        "env_reading": dict(env.reading),
         "notes": env.notes,
         "preset": job.preset,
         "start_from": job.start_from,

@@ -4,7 +4,8 @@ import itertools
 import math
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import chdir
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from seedbed.envs.arguments import refuse_env_arguments
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
+from seedbed.envs.spaces import Spaces
 from seedbed.envs.user_code import is_import_path, load_env_id, load_object, training
 from seedbed.experiments.code_history import ALGORITHM, ENV, Version
 from seedbed.experiments.presets import preset_values
@@ -58,6 +60,7 @@ class Job:
     base: Path = field(default_factory=Path.cwd)  # where those paths start
     notes: Sequence[str] = ()  # to be said at the start
     start_from: str | None = None  # the folder, or the arm of a study, that the origins are from
+    given: Mapping[str, Any] = field(default_factory=dict)  # the user's settings, unless swept
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -183,7 +186,24 @@ def plan_job(
     )
     code = {ALGORITHM: algorithm_code.with_later_imports(), ENV: env_code}
     varied = list(dict.fromkeys([*swept, *differing]))
-    return Job(found, source, preset, runs, varied, command, code, *sources, notes=notes)
+    return Job(
+        found, source, preset, runs, varied, command, code, *sources, notes=notes, given=given
+    )
+
+
+def as_trained(job: Job, stored: Spaces) -> Job:
+    """A job without a sweep, on its env as a folder's runs met it. A preset depends on that."""
+    assert not job.swept
+    if not job.env.reading:
+        return job
+    with chdir(job.base):
+        env = job.env.as_trained(stored)
+    if env is job.env:
+        return job
+    resolved = resolve(job.algorithm, env, job.preset, job.given)
+    [settings], notes = _fit_to_env(job.algorithm, env, [resolved], checks_minibatch=False)
+    runs = [replace(run, settings=settings) for run in job.runs]
+    return replace(job, env=env, runs=runs, notes=notes)
 
 
 def _fit_to_env(

@@ -1,0 +1,42 @@
+"""The ways in which one env can be read, where they change what a run's results mean.
+
+A reading names only the aspects that arise for its env, so that of most envs is empty.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+Reading = Mapping[str, str]  # the name of a way, by aspect
+
+REWARD, SCREEN, TIME_LIMIT, STACK = "reward", "screen", "time_limit", "stack"
+
+
+class Way(NamedTuple):
+    name: str  # as run.json stores it
+    meaning: str
+
+
+# For each aspect, the way of adapter version 1, and then today's.
+WAYS = {
+    REWARD: (
+        Way("wrapped", "returns sum the wrappers' reward"),
+        Way("true", "returns sum the true reward"),
+    ),
+    SCREEN: (
+        Way("raw", "the Atari game was not preprocessed"),
+        Way("preprocessed", "the Atari game was preprocessed"),
+    ),
+    TIME_LIMIT: (
+        Way("frames", "max_episode_steps counted frames"),
+        Way("steps", "max_episode_steps counted steps"),
+    ),
+    STACK: (
+        Way("flattened", "the stack of frames was flattened"),
+        Way("image", "the stack of frames was taken as an image"),
+    ),
+}
+
+
+def usual_way(aspect: str, adapter_version: int) -> Way:
+    earlier, current = WAYS[aspect]
+    return earlier if adapter_version == 1 else current
