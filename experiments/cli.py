@@ -70,13 +70,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, arguments: argparse.Namespace) -> int:
+    from seedbed.envs.probe_memory import remembering_probes
     from seedbed.experiments.files import check_writable
 
     for option in _WRITTEN_FILES.get(name, []):
         if path := getattr(arguments, option):
             check_writable(path, is_folder=False)
     try:
-        return arguments.run(arguments) or 0
+        with remembering_probes():
+            return arguments.run(arguments) or 0
     except OSError as error:
         if error.errno not in _BAD_PATH or error.filename is None:
             raise

@@ -174,7 +174,7 @@ def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: 
 
     groups = [group.spaces for group, _ in groups_of(spaces)]
     continuous = is_continuous(spaces)
-    if preset in ("default", "cleanrl") and spaces.has_image and _is_atari(env):
+    if preset in ("default", "cleanrl") and _is_preprocessed_atari(env, spaces):
         return {**_CLEANRL, **_CLEANRL_DISCRETE, **_ATARI, **defaults}
     if preset == "default":
         # Standardising would blow up the rare values of pixels and of one-hot categories.
@@ -193,7 +193,11 @@ def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: 
     raise unknown("preset", preset, PRESETS)
 
 
-def _is_atari(env: str) -> bool:
+def _is_preprocessed_atari(env: str, spaces: "Spaces") -> bool:
+    if spaces.adapter_version == 1:
+        return env.startswith("ALE/")
+    if not spaces.has_image:
+        return False
     from seedbed.envs.atari import is_atari  # a native env must not wait for Gymnasium
 
     return env not in TUNED and is_atari(env)

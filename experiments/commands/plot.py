@@ -35,6 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from seedbed.experiments.analysis.mixes import mixes_in
+    from seedbed.experiments.analysis.readings import reading_notes
     from seedbed.experiments.figures import score_plots
     from seedbed.experiments.figures.learning_curves import draw_curves
     from seedbed.experiments.figures.saving import save_table
@@ -71,7 +72,8 @@ def run(arguments: Namespace) -> None:
     drawing.save(arguments.out)
     if arguments.table:
         table = score_plots.score_table(arms, scoring)
-        caption = " ".join([table.caption, *(mix.text for mix in mixes_in(arms))])
+        mixes = [mix.text for mix in mixes_in(arms)]
+        caption = " ".join([table.caption, *mixes, *reading_notes(arms)])
         numbers = score_plots.score_numbers(arms, scoring)
         save_table(arguments.table, replace(table, caption=caption), numbers)
     for note in notes_of(arms):

@@ -17,6 +17,7 @@ from matplotlib.lines import Line2D
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, labels_of
 from seedbed.experiments.analysis.mixes import mixes_in
+from seedbed.experiments.analysis.readings import reading_notes
 from seedbed.experiments.figures.fonts import fonts_for
 from seedbed.experiments.figures.saving import NUMBERS_SIGN, refuse_unless_ours
 from seedbed.experiments.figures.tables import Table, one_line
@@ -121,7 +122,8 @@ def add_legend(figure: Figure, arms: Sequence[Arm]) -> None:
     longest = max(_width(line) for name in names for line in name.splitlines())
     columns = max(1, min(len(names), int(figure.get_figwidth() * 14 / (longest + 8))))
     figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(names) // columns))
-    figure.legend(lines, names, loc="outside upper center", ncols=columns)
+    warning = "Caution: these runs read the env in different ways" if reading_notes(arms) else None
+    figure.legend(lines, names, loc="outside upper center", ncols=columns, title=warning)
 
 
 def _width(text: str) -> int:

@@ -48,7 +48,9 @@ def _with_sb3_runs(arm: Arm, root: Path, cell: Cell) -> Arm:
         expected = {"settings": dict, "version": str, "eval_return": float}
         run = checked(folder / "result.json", read_json(folder / "result.json"), expected)
         table = read_own_csv(folder / "episodes.csv", ("step", "episode_return"))
-        record = Record(str(seed), table, scores={"eval_return": run["eval_return"]})
+        # Stable-Baselines3 sums the outermost reward and flattens stacks, as version 1 did.
+        scores = {"eval_return": run["eval_return"]}
+        record = Record(str(seed), table, scores=scores, adapter_version=1)
         greedy = run["settings"].get("eval_deterministic")
         facts = {"SB3 version": run["version"], "evaluation": "greedy" if greedy else "sampled"}
         arm = replace(arm, records=[*arm.records, record], settings=run["settings"], facts=facts)

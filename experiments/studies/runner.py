@@ -27,7 +27,7 @@ from seedbed.experiments.training.jobs import train_jobs
 from seedbed.experiments.training.launchers import launcher_for
 from seedbed.experiments.training.machines import Machine, usable_cores
 from seedbed.experiments.training.origins import with_origins
-from seedbed.experiments.training.plan import Job
+from seedbed.experiments.training.plan import Job, as_trained
 
 _MAX_REASONS = 10
 
@@ -36,6 +36,7 @@ def run_study(
     study: Study, root: Path, command: str, machine: Machine, may_mix_code: bool = True
 ) -> None:
     """Finished and diverged runs are kept. One that was interrupted goes on from its checkpoint."""
+    study = _as_trained(study, root)
     refuse_namesakes(code for job in study.jobs for code in job.code.values())
     ours = [job for cell, job in study.cells if cell.library != SB3]
     if len(ours) < len(study.cells):
@@ -76,6 +77,7 @@ def run_study(
 
 
 def status_text(study: Study, root: Path) -> str:
+    study = _as_trained(study, root)
     rows, reasons = [], []
     for cell, job in study.cells:
         ended = _ended_runs(root, cell, job)
@@ -91,6 +93,16 @@ def status_text(study: Study, root: Path) -> str:
     if mixes:
         mixes.append(f"No verdict will rest on mixed code, unless you add {ACCEPT}.")
     return "\n".join([table.text(), *map(one_line, [*reasons, *(mixes or _edits(study, root))])])
+
+
+def _as_trained(study: Study, root: Path) -> Study:
+    """A cell that has runs goes on reading its env as they did."""
+    cells = []
+    for cell, job in study.cells:
+        if (root / cell.folder / "run.json").exists():
+            job = as_trained(job, RunFolder(root / cell.folder).spaces())
+        cells.append((cell, job))
+    return replace(study, cells=cells)
 
 
 def _arms_by_code(study: Study, root: Path) -> list[Arm]:

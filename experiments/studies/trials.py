@@ -13,12 +13,13 @@ from seedbed.envs.errors import TrainingError, UsageError
 from seedbed.experiments.figures.tables import one_line
 from seedbed.experiments.files import DISK_FULL
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
+from seedbed.experiments.run_folder import RunFolder
 from seedbed.experiments.studies.search import Search
 from seedbed.experiments.studies.search_record import SEARCH_FILE, SearchRecord
 from seedbed.experiments.studies.study import Study, cell_folder
 from seedbed.experiments.study_folder import SEEDBED, Cell
 from seedbed.experiments.training.launchers import launcher_for
-from seedbed.experiments.training.plan import Job
+from seedbed.experiments.training.plan import Job, as_trained
 
 
 @dataclass
@@ -69,9 +70,13 @@ class TrialRunner:
             self._score(_trainable(new))
 
     def _plan(self, trials: Sequence[Trial]) -> None:
+        """New trials read the env as the earlier ones did, or their scores could not be ranked."""
+        earlier = min(self.root.glob("*/trial-*/run.json"), default=None)
+        stored = RunFolder(earlier.parent).spaces() if earlier else None
         for trial in trials:
             try:
-                trial.job = self.search.job_for(trial.point)
+                job = self.search.job_for(trial.point)
+                trial.job = as_trained(job, stored) if stored else job
             except Exception as error:  # planning runs the user's algorithm, too
                 trial.fail(error)
         jobs = [trial.job for trial in trials if trial.job]
