@@ -14,9 +14,7 @@ that the walk has met.
 import abc
 import builtins
 import dataclasses
-import functools
 import itertools
-import sys
 import types
 import typing
 from collections import OrderedDict, defaultdict, deque
@@ -25,34 +23,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
 
 from seedbed.agents import torch_internals
+from seedbed.agents.fused import harmless
 from seedbed.agents.fused.bytecode import Uses, Variable, uses_of
 from seedbed.agents.fused.causes import Cause, is_within, place_in
 from seedbed.agents.fused.reads import memory_of
 
 MAX_OBJECTS = 20_000  # more would cost more to watch than a recording saves
-
-_CONSTANTS = (
-    *(type(None), type(...), bool, int, float, complex, str, bytes, range, slice, np.ufunc),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo),
-)
-_PURE_BUILTINS = """
-    abs all any bool callable dict divmod enumerate filter float frozenset getattr hasattr int
-    isinstance issubclass iter len list map max min next pow range reversed round set setattr
-    slice sorted str sum super tuple type zip
-"""
-_PURE = [getattr(builtins, name) for name in _PURE_BUILTINS.split()]
-_PURE += [functools.partial, functools.reduce, dataclasses.replace, Tensor, torch.Size]
-_PURE += [torch.finfo, torch.iinfo, torch.device, torch.is_tensor, torch.is_grad_enabled, np.prod]
-_PURE_IDS = set(map(id, _PURE))
-_PURE_MODULES = ("seedbed", "math", "_operator", "itertools", *torch_internals.PURE_MODULES)
-# Names such as __dict__ and __globals__ lead past the walk.
-_HARMLESS_DUNDERS = ("__init__", "__name__", "__call__", "__class__")
 
 
 @dataclass(frozen=True)
@@ -98,7 +79,7 @@ class PythonState:
         self._waiting.extend((part, _Origin(type(part).__name__)) for part in parts)
         while self._waiting:
             value, origin = self._waiting.popleft()
-            if type(value) in _CONSTANTS or id(value) in self._seen:
+            if type(value) in harmless.CONSTANTS or id(value) in self._seen:
                 continue
             self._seen[id(value)] = value
             if len(self._seen) > MAX_OBJECTS:
@@ -178,7 +159,7 @@ class PythonState:
 
     def _visit(self, value: Any, origin: _Origin) -> None:
         kind = type(value)
-        if id(value) in _PURE_IDS or isinstance(value, np.number | np.bool_):
+        if harmless.is_listed(value):
             return
         if kind in (Tensor, nn.Parameter):
             self._tensors.append((origin, value, _identity(value)))
@@ -206,7 +187,7 @@ class PythonState:
         elif kind is property:
             self._follow([value.fget, value.fset, value.fdel], origin)
         elif kind is types.BuiltinFunctionType:
-            is_pure = is_within(value.__module__, *_PURE_MODULES)
+            is_pure = harmless.is_pure_module(value.__module__)
             if not (is_pure or torch_internals.is_tensor_operation(value)):
                 self._doubt("`{}` may do something else on each call", origin)
         elif kind is types.ModuleType:
@@ -222,10 +203,10 @@ class PythonState:
         is_ours = is_within(kind.__module__, "seedbed")
         if is_ours and not (is_module or dataclasses.is_dataclass(value)):
             return  # such as a kernel with its scratch space, which no part is handed
-        if kind is not types.SimpleNamespace and not _shows_its_state(value):
+        if kind is not types.SimpleNamespace and not harmless.shows_its_state(value):
             self._doubt(f"`{{}}` is a {kind.__name__}, which may hold state", origin, unsaved=True)
             return
-        self.is_foreign |= not is_ours and not _is_container(value)
+        self.is_foreign |= not is_ours and not harmless.is_container(value)
         for saved in torch_internals.saved_tensors_of(value) if is_module else ():
             self._seen[id(saved)] = saved
             self._saved.append(saved)
@@ -237,11 +218,11 @@ class PythonState:
     def _visit_class(self, kind: type, origin: _Origin, is_called: bool) -> None:
         """A module that exists has run its `__init__`, so what that does is of no concern."""
         for base in kind.__mro__[:-1]:
-            if is_within(base.__module__, *_PURE_MODULES) or issubclass(base, BaseException):
+            if harmless.is_pure_module(base.__module__) or issubclass(base, BaseException):
                 continue
             if base in (abc.ABC, typing.Generic):
                 continue
-            if _is_library(base.__module__):
+            if harmless.is_library(base.__module__):
                 if not issubclass(kind, FunctionCtx):  # a custom gradient's bases hold no state
                     self._doubt("`{}` may do something else on each call", origin)
                 continue
@@ -250,7 +231,7 @@ class PythonState:
             self._containers.append(_attributes(members, origin))
             for name, member in members.items():
                 is_data_of_python = name.startswith(("__", "_abc_")) and not callable(member)
-                is_generated = _is_generated(member)
+                is_generated = harmless.is_generated(member)
                 if not (
                     is_data_of_python or is_generated or (name == "__init__" and not is_called)
                 ):
@@ -260,10 +241,10 @@ class PythonState:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         cells.pop("__class__", None)  # for super()
         module = function.__globals__.get("__name__")
-        if is_within(module, *_PURE_MODULES):
+        if harmless.is_pure_module(module):
             self._follow(map(_content, cells.values()), origin)  # it may decorate a user's function
             return
-        if _is_library(module):
+        if harmless.is_library(module):
             self._doubt("`{}` may do something else on each call", origin)  # no need to read it
             return
         self.is_foreign = True
@@ -277,7 +258,7 @@ class PythonState:
         for name, place in uses.imports.items():
             self._doubt("`{}` is imported inside a function", _Origin(name, place))
         for name, place in uses.attributes.items():
-            if name.startswith("__") and name.endswith("__") and name not in _HARMLESS_DUNDERS:
+            if name.startswith("__") and name.endswith("__") and name not in harmless.DUNDERS:
                 self._doubt("`{}` may lead to any state", _Origin(name, place))
         for variable in uses.variables:
             if variable.is_global:
@@ -317,34 +298,6 @@ def _identity(tensor: Tensor) -> object:
     address = tensor.data_ptr() if tensor.layout == torch.strided else None
     hooks = len([*torch_internals.hooks_of(tensor)])
     return address, tensor.shape, tensor.requires_grad, hooks
-
-
-def _shows_its_state(value: object) -> bool:
-    """Whether its attributes are all that it holds. A class written in C can hide more."""
-    bases = type(value).__mro__[:-1]
-    known = all(
-        is_within(base.__module__, *_PURE_MODULES) or not is_within(base.__module__, "torch")
-        for base in bases
-    )
-    hidden = (types.WrapperDescriptorType, types.MethodDescriptorType, types.MemberDescriptorType)
-    members = (member for base in bases for member in vars(base).values())
-    return known and hasattr(value, "__dict__") and not any(isinstance(x, hidden) for x in members)
-
-
-def _is_library(module: str | None) -> bool:
-    """Their code is not read: it is pure only where it is listed as such."""
-    return str(module).partition(".")[0] in (*sys.stdlib_module_names, "torch", "numpy")
-
-
-def _is_container(value: object) -> bool:
-    """The few classes of torch that seedbed's own parts are made with."""
-    return type(value) in (nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.Identity)
-
-
-def _is_generated(member: object) -> bool:
-    """A method that `dataclass` has written, which only reads or sets the fields."""
-    code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
-    return code is not None and code.co_qualname.startswith("__create_fn__")
 
 
 def _global(function: types.FunctionType, name: str) -> object:

@@ -1,3 +1,5 @@
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -72,6 +74,7 @@ def test_envs_are_found_by_file_and_by_module(tmp_path):
     )
     assert find_env("mine.py:make").spaces.observations.size == 6
     assert find_env("mine:make", {"name": "MountainCar-v0"}).spaces.observations.size == 2
+    del sys.modules["mine"]  # other tests have modules of that name
     assert find_env("gymnasium.envs.classic_control:CartPoleEnv").spaces.actions.size == 2
 
 
