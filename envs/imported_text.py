@@ -21,11 +21,11 @@ from seedbed.envs.user_files import Loader, text_on_disk
 _INFERRED: dict[int, tuple[object, bytes]] = {}
 
 
-def text_run_by(namespace: Mapping[str, Any], may_guess: bool = False) -> bytes | None:
+def text_run_by(namespace: Mapping[str, Any]) -> bytes | None:
     """`namespace` is the module's. None if the file may have been edited since the import.
 
-    With `may_guess`, a file that was saved while this process ran still counts as unedited if the
-    module's functions and constants are the ones that it spells.
+    A file that was saved while this process ran counts as unedited if it defines the module's
+    functions and constants.
     """
     spec, file = namespace.get("__spec__"), Path(namespace["__file__"])
     loader = getattr(spec, "loader", None)
@@ -36,7 +36,7 @@ def text_run_by(namespace: Mapping[str, Any], may_guess: bool = False) -> bytes 
     text = text_on_disk(file)
     if type(loader) is not SourceFileLoader:  # such as a compiled extension, which cannot reload
         return text
-    if _is_older_than_process(file) or (may_guess and _spells(text, namespace)):
+    if _is_older_than_process(file) or _matches_module(text, namespace):
         _INFERRED[id(spec)] = (spec, text)
         return text
     return None
@@ -47,10 +47,9 @@ def _is_older_than_process(file: Path) -> bool:
     return file.exists() and file.stat().st_mtime < psutil.Process().create_time() - 2
 
 
-def _spells(text: bytes, namespace: Mapping[str, Any]) -> bool:
+def _matches_module(text: bytes, namespace: Mapping[str, Any]) -> bool:
     file = namespace["__file__"]
     try:
-        tree = ast.parse(text)
         compiled = set(code_within(compile(text, file, "exec", dont_inherit=True)))
     except (SyntaxError, ValueError):
         return False
@@ -59,18 +58,28 @@ def _spells(text: bytes, namespace: Mapping[str, Any]) -> bool:
     running = {x.__code__ for x in members if inspect.isfunction(x)}
     if any(code.co_filename == file and code not in compiled for code in running):
         return False
-    return all(repr(namespace.get(name)) == repr(value) for name, value in _constants(tree))
+    return not has_changed_constants(text, namespace)
 
 
-def _constants(tree: ast.Module) -> Iterator[tuple[str, object]]:
-    """The names that the module sets to a literal, and nowhere to anything else."""
-    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    assignments = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+def has_changed_constants(text: bytes, namespace: Mapping[str, Any]) -> bool:
+    """Whether a name that the text sets once, to a literal, has another value in the module."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):  # such as a compiled extension
+        return False
+    bindings = Counter(map(_name_bound_by, ast.walk(tree)))
     for node in tree.body:
         match node:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=value)):
-                if assignments[name] == 1:
-                    yield name, value
+                if bindings[name] == 1 and repr(namespace.get(name)) != repr(value):
+                    return True
+    return False
+
+
+def _name_bound_by(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return node.id
+    return (node.asname or node.name) if isinstance(node, ast.alias) else None
 
 
 def code_within(code: CodeType) -> Iterator[CodeType]:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from seedbed.envs.errors import UsageError, missing_extra, unknown
 from seedbed.envs.mujoco import BATCHED, GOAL_REACHER, SPEED_LIMITS, quieten
 from seedbed.envs.multi.names import pettingzoo_specs, short_name, team_factory
 from seedbed.envs.user_code import load_object
+from seedbed.envs.user_files import locate
 
 # The package behind a namespace of ids, and the extra that installs it.
 _NAMESPACES = {
@@ -53,7 +55,11 @@ def registered(name: str) -> tuple[str, Callable[..., Any]]:
         known = [*gymnasium.registry, *NATIVE, *BATCHED, *map(short_name, pettingzoo_specs())]
         raise unknown("env", short_name(env_id), known)
     # The spec travels to workers, which may never have run the code that registered the id.
-    return name, partial(make_atari if is_atari(env_id) else _make, gymnasium.spec(env_id))
+    spec = gymnasium.spec(env_id)
+    if isinstance(spec.entry_point, str) and locate(spec.entry_point.partition(":")[0]):
+        # Given only its name, a worker would import the file, which may differ from the module.
+        spec = replace(spec, entry_point=load_object(spec.entry_point))
+    return name, partial(make_atari if is_atari(env_id) else _make, spec)
 
 
 def _register_older_atari_ids(env_id: str) -> None:

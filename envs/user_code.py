@@ -1,4 +1,4 @@
-"""Load the object that `file.py:name` or `package.module:name` points at, as the files now are."""
+"""Load the object that `file.py:name` or `package.module:name` points at."""
 
 import importlib
 import importlib.util
@@ -14,17 +14,19 @@ from typing import Any
 import cloudpickle
 
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.envs.imported_text import text_run_by
 from seedbed.envs.user_files import (
     KNOWN,
     Loader,
     Modules,
     digest,
     file_of,
+    imported_after,
+    is_imported_by_user,
     is_users,
     locate,
+    modules_of_env_id,
     reached_from,
-    registration_of,
+    reloaded_under,
     reread,
     text_of,
     text_on_disk,
@@ -72,12 +74,11 @@ def load_module(name: str) -> ModuleType:
 
 def load_env_id(env_id: str) -> None:
     """Import the module in `module:Env-v0`, and the user's module that the id's class is in."""
-    module, _, plain_id = env_id.rpartition(":")
-    if module:
-        load_module(module)
-    entry_point = getattr(registration_of(plain_id), "entry_point", None)
-    if isinstance(entry_point, str) and locate(home := entry_point.partition(":")[0]):
-        load_module(home)
+    if module := env_id.rpartition(":")[0]:
+        load_module(module)  # which may register the id
+    for name in modules_of_env_id(env_id):
+        if locate(name):
+            load_module(name)
 
 
 def roots_of(where: str) -> Modules:
@@ -150,6 +151,7 @@ def _load_file(file: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
+        sys.modules[name] = sys.modules.pop(name)  # after those that it imported, as Python has it
         cloudpickle.register_pickle_by_value(module)  # workers cannot import it by that name
     return sys.modules[name]
 
@@ -165,34 +167,54 @@ def _refuse_shadowed(root: Path, modules: Modules) -> None:
 
 
 def _refresh(roots: Modules) -> None:
-    """Have Python import again whatever these files need that is not as it is on disk."""
+    """Have Python import again what these files need, if seedbed imported it and it was edited.
+
+    What the user imported stays, with all that it uses: they may have changed it in memory.
+    """
     if _is_training:
         return
-    outdated = set()
     for file, name in reread(roots).items():
         module = sys.modules.get(name)
         loaded = file_of(module)
-        if loaded and (loaded != file or text_run_by(vars(module)) != text_of(file)):
-            outdated.add(loaded)
-    if outdated:
+        if not loaded or is_imported_by_user(module):
+            continue
+        is_edited = vars(module)["__loader__"].text != text_of(file)
+        causes = [file] if is_edited else reloaded_under(file, name)
+        if loaded == file and not causes:
+            continue
+        dropped = [name] if name.startswith(PRIVATE) else sorted(_dependents(name, {loaded}))
+        if any(is_imported_by_user(sys.modules[other]) for other in dropped):
+            continue
         warnings.filterwarnings("ignore", ".*Overriding environment")  # they may register ids again
-        _forget(outdated)
+        for other in dropped:
+            del sys.modules[other]
+        # The module of a `file.py:NAME` is out of the user's reach, so it holds nothing of theirs.
+        public = [other for other in dropped if not other.startswith(PRIVATE)]
+        if public and loaded == file:
+            print(
+                f"Note: {causes[0].name} was edited, so these modules are imported again, without "
+                f"any change that was made to them in memory: {', '.join(public)}.",
+                file=sys.stderr,
+            )
 
 
-def _forget(outdated: set[Path]) -> None:
-    """Drop these files' modules, all that import them, and the whole package of each."""
+def _dependents(first: str, outdated: set[Path]) -> set[str]:
+    """The names of these files' modules, of all that import them, and of the package of each.
+
+    A module that the user imported before the module `first` holds nothing of it.
+    """
     loaded = {name: file_of(module) for name, module in list(sys.modules.items())}
+    later = imported_after(first)
     reach = {
         name: reached_from({file: name}).keys() | {file}
         for name, file in loaded.items()
         if file and file in KNOWN.texts.keys() | outdated and name != "__main__"
+        if name in later or not is_imported_by_user(sys.modules[name])
     }
     needed = {name.partition(".")[0] for name, files in reach.items() if outdated & files}
     names = {name for name in loaded if name.partition(".")[0] in needed}
-    for name in names:
-        del sys.modules[name]
-    if others := {file for name in names if (file := loaded[name])} - outdated:
-        _forget(outdated | others)
+    others = {file for name in names if (file := loaded[name])} - outdated
+    return _dependents(first, outdated | others) if others else names
 
 
 def _places_in_import(error: BaseException) -> list[tuple[Path, int]]:

@@ -40,6 +40,7 @@ class Known:
     texts: dict[Path, bytes] = field(default_factory=dict)
     # By importing file, the modules that it was seen to import, also under a computed name.
     imports: dict[Path, Modules] = field(default_factory=lambda: defaultdict(dict))
+    edited: set[Path] = field(default_factory=set)  # files whose text has changed since first read
 
     def learn(self, other: "Known") -> None:
         self.texts = other.texts | self.texts
@@ -91,6 +92,11 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def is_imported_by_user(module: object) -> bool:
+    """Whether it is a module of the user's that their own script imported, and not seedbed."""
+    return bool(file_of(module)) and not isinstance(vars(module).get("__loader__"), Loader)
+
+
 def locate(name: str, installed_too: bool = False) -> Modules:
     """The user's files that `import name` would run now: its packages', then its own.
 
@@ -100,7 +106,8 @@ def locate(name: str, installed_too: bool = False) -> Modules:
     loaded = getattr(sys.modules.get(top), "__file__", None)
     if top == "__main__" or (loaded and not is_users(loaded) and not installed_too):
         return {}
-    specs = [_find_spec(top, None)]
+    is_kept = is_imported_by_user(sys.modules.get(top))  # even if the path now leads elsewhere
+    specs = [sys.modules[top].__spec__ if is_kept else _find_spec(top, None)]
     for part in parts:
         if (package := specs[-1]) is None:
             break
@@ -149,8 +156,28 @@ def reached_from(roots: Modules) -> Modules:
 
 def reread(roots: Modules) -> Modules:
     """As `reached_from`, once every kept text is what is now on disk."""
-    KNOWN.texts = {file: text_on_disk(file) for file in KNOWN.texts if file.exists()}
+    texts = {file: text_on_disk(file) for file in KNOWN.texts if file.exists()}
+    KNOWN.edited |= {file for file, text in texts.items() if text != KNOWN.texts[file]}
+    KNOWN.texts = texts
     return reached_from(roots)
+
+
+def imported_after(name: str) -> set[str]:
+    """The modules whose import ended after this one's. Python keeps `sys.modules` in that order."""
+    names = list(sys.modules)
+    return set(names[names.index(name) + 1 :])
+
+
+def reloaded_under(file: Path, name: str) -> list[Path]:
+    """The edited files that this module imports, and that the user has reloaded since it did."""
+    if not KNOWN.edited or name not in sys.modules:
+        return []
+    later = imported_after(name)
+    return [
+        other
+        for other, module in reached_from({file: name}).items()
+        if other in KNOWN.edited and module in later and is_imported_by_user(sys.modules[module])
+    ]
 
 
 def _named_in(file: Path, name: str) -> Iterator[str]:
@@ -166,11 +193,11 @@ def _named_in(file: Path, name: str) -> Iterator[str]:
 
 @lru_cache(maxsize=1024)
 def _scan(text: bytes) -> tuple[list[str], list[str]]:
-    """The modules that are imported anywhere in the text, and the env ids that are made."""
+    """The modules that the text may import, also in a function, and the env ids that it makes."""
     modules: list[str] = []
     env_ids: list[str] = []
     try:
-        nodes: Iterable[ast.AST] = ast.walk(ast.parse(text))
+        nodes: Iterable[ast.AST] = _nodes_of_library(ast.parse(text))
     except (SyntaxError, ValueError):  # importing it will say so
         nodes = ()
     for node in nodes:
@@ -189,6 +216,17 @@ def _scan(text: bytes) -> tuple[list[str], list[str]]:
                 elif called in ("make", "make_vec"):
                     env_ids.append(first)
     return modules, env_ids
+
+
+def _nodes_of_library(tree: ast.Module) -> list[ast.AST]:
+    """All but what runs only in a script or a type checker, and a `main` that only that calls."""
+    never = ("__name__ == '__main__'", "'__main__' == __name__", "TYPE_CHECKING")
+    for node in tree.body:
+        if isinstance(node, ast.If) and ast.unparse(node.test).removeprefix("typing.") in never:
+            node.body = []
+    if not any(isinstance(node, ast.Name) and node.id == "main" for node in ast.walk(tree)):
+        tree.body = [node for node in tree.body if getattr(node, "name", None) != "main"]
+    return list(ast.walk(tree))
 
 
 class Loader(importlib.machinery.SourceFileLoader):

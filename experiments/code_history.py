@@ -15,6 +15,7 @@ from seedbed.experiments.run_folder import RunFolder
 ALGORITHM, ENV, ORIGIN = "algorithm", "env", "origin"
 # What is hashed beside files: an object that was given in Python, and what an env id stands for.
 DEFINITION, REGISTRATION = "<definition>", "<registration>"
+CONTENTS = "<contents>"  # such an object's lists, dicts and arrays, which running it may change
 CHOICE = "<choice>"  # which algorithm it is
 
 
@@ -31,10 +32,21 @@ class Version:
     def is_file(self) -> bool:
         return not self.file.startswith("<")
 
+    def explains(self, other: "Version") -> bool:
+        """Whether a change of this may be why the other changed, which then needs no mention.
+
+        An object's hash changes with the files that define it, and its contents with the object.
+        """
+        if other.file == CONTENTS:
+            return self.file != CONTENTS
+        return self.is_file and not other.is_file
+
     @property
     def title(self) -> str:
         if self.file.startswith(CHOICE):
             return "the algorithm"
+        if self.file == CONTENTS:
+            return f"the data that the {self.role} holds in Python"
         if not self.is_file:
             return f"the {self.role}'s {self.file.strip('<>')} in Python"
         return str(PurePosixPath(self.folder, self.file))
@@ -142,9 +154,10 @@ def incomparable_roles(folder: RunFolder, code: Mapping[str, Any]) -> list[str]:
     """Those for which the folder recorded nothing that `code` could be checked against."""
     versions = {version for own in history_of(folder).values() for version in own}
     roles = []
+    optional = {REGISTRATION, CONTENTS}
     for role, hashes in code["code_by_role"].items():
-        before = {version.file for version in versions if version.role == role} - {REGISTRATION}
-        now = hashes.keys() - {REGISTRATION}
+        before = {version.file for version in versions if version.role == role} - optional
+        now = hashes.keys() - optional
         if (DEFINITION in before) != (DEFINITION in now) or (now and not before):
             roles.append(role)
     return roles
@@ -161,6 +174,7 @@ def differing(
     """The titles of the files of which `code`, an entry as in run.json, has another version."""
     now = versions_in(code, sources, by_name_too=True)
     current = {(version.role, version.file): version.digest for version in now}
-    changed = [v for v in versions if current.get((v.role, v.file), v.digest) != v.digest]
-    # An object's hash changes with the files that define it, and those say more.
-    return list(dict.fromkeys(v.title for v in [v for v in changed if v.is_file] or changed))
+    distinct = dict.fromkeys(versions)
+    changed = [v for v in distinct if current.get((v.role, v.file), v.digest) != v.digest]
+    causes = [v for v in changed if not any(other.explains(v) for other in changed)]
+    return list(dict.fromkeys(version.title for version in causes))

@@ -12,6 +12,7 @@ from helpers import cli
 
 TINY = {"steps": 32, "n_envs": 2, "n_steps": 8, "n_epochs": 1, "n_eval_episodes": 1}
 TINY |= {"minibatch_size": 16, "policy_layers": [4], "value_layers": [4], "fused": False}
+TINY |= {"clip_reward": 1e9}  # these rewards hardly vary, so clipping them would draw a note
 HERE = {"seeds": 1, "workers": 1, "quiet": True, **TINY}
 
 # An episode is one step, which pays PAY and a little noise.

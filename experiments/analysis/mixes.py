@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from seedbed.experiments.analysis.arms import Arm
-from seedbed.experiments.code_history import ENV, ORIGIN, Version
+from seedbed.experiments.code_history import CONTENTS, ENV, ORIGIN, Version
 
 ACCEPT = "--accept-mixed-code"
 _MAX_NAMED = 6  # versions of one file, and arms for one version
@@ -25,6 +25,16 @@ class Mix:
 
 
 def mixes_in(arms: Sequence[Arm]) -> list[Mix]:
+    """The differences in code, on which no verdict may rest."""
+    return [mix for mix in _differences(arms) if mix.version.file != CONTENTS]
+
+
+def describe_differences(arms: Sequence[Arm]) -> list[str]:
+    """The mixes, and the differences in data that may be only state, and so withhold no verdict."""
+    return [mix.text for mix in _differences(arms)]
+
+
+def _differences(arms: Sequence[Arm]) -> list[Mix]:
     found: dict[Hashable, dict[str, _Runs]] = defaultdict(lambda: defaultdict(dict))
     first: dict[Hashable, Version] = {}
     for place, arm in enumerate(arms):
@@ -43,17 +53,14 @@ def mixes_in(arms: Sequence[Arm]) -> list[Mix]:
         if not any(members <= wider for wider in named[title]):
             named[title].append(members)
             places = sorted({place for _, place in members})
-            text = _describe(title, list(mixed[scope].values()), arms)
+            text = _describe(first[scope], list(mixed[scope].values()), arms)
             mixes.append(Mix(first[scope], [arms[place] for place in places], text))
 
-    # An object's hash changes with the files that define it, and those say more.
-    in_files = [mix for mix in mixes if mix.version.is_file]
-    return in_files + [
-        mix
-        for mix in mixes
-        if not mix.version.is_file
-        and not any(all(map(other.involves, mix.arms)) for other in in_files)
-    ]
+    def is_explained(mix: Mix) -> bool:
+        causes = [other for other in mixes if other.version.explains(mix.version)]
+        return any(all(map(cause.involves, mix.arms)) for cause in causes)
+
+    return [mix for mix in mixes if not is_explained(mix)]
 
 
 def _scopes(arm: Arm, version: Version) -> Iterator[Hashable]:
@@ -75,7 +82,7 @@ def _members(by_digest: dict[str, _Runs]) -> set[tuple[str, int]]:
     return {(digest, place) for digest, runs in by_digest.items() for place in runs}
 
 
-def _describe(title: str, versions: Sequence[_Runs], arms: Sequence[Arm]) -> str:
+def _describe(version: Version, versions: Sequence[_Runs], arms: Sequence[Arm]) -> str:
     several_envs = len({arms[place].env_title for runs in versions for place in runs}) > 1
 
     def listed(runs: _Runs) -> str:
@@ -90,11 +97,14 @@ def _describe(title: str, versions: Sequence[_Runs], arms: Sequence[Arm]) -> str
         f"{'another' if number else 'one'} for {listed(runs)}"
         for number, runs in enumerate(versions)
     ]
-    text = f"Mixed code: {title} has {len(versions)} versions: "
+    heading = "Different data" if version.file == CONTENTS else "Mixed code"
+    text = f"{heading}: {version.title} has {len(versions)} versions: "
     text += "; ".join(_shortened(parts, "versions")) + "."
     trained = [(place, name) for runs in versions for place in runs for name in set(runs[place])]
     if len(set(trained)) < len(trained):
         text += " A seed that is named twice went on under another version than it began with."
+    if version.file == CONTENTS:
+        text += " That is harmless if it is only a log or a cache that the code fills as it runs."
     return text
 
 

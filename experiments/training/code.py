@@ -8,24 +8,26 @@ from typing import Any
 
 from seedbed.agents.algorithms import Algorithm
 from seedbed.envs.errors import UsageError
-from seedbed.envs.imported_text import text_run_by
+from seedbed.envs.imported_text import has_changed_constants, text_run_by
 from seedbed.envs.user_code import PRIVATE, is_import_path, roots_of
 from seedbed.envs.user_files import (
     Modules,
     digest,
     file_of,
+    is_imported_by_user,
     is_users,
     locate,
     modules_of_env_id,
     reached_from,
     registration_of,
+    reloaded_under,
     reread,
     text_of,
 )
-from seedbed.experiments.code_history import DEFINITION, REGISTRATION
+from seedbed.experiments.code_history import CONTENTS, DEFINITION, REGISTRATION
 from seedbed.experiments.training.fingerprint import Fingerprint, registered_values
 
-# Modules whose files have changed since Python imported them. Workers must be sent their code.
+# Modules that are not as importing their files would make them. Workers must be sent their code.
 OUTDATED: set[Path] = set()
 IMPORTS = "imports"  # the key under which a shard's outcome tells what its process imported
 
@@ -94,12 +96,13 @@ def code_on_disk(source: str, recorded: Iterable[str]) -> Code:
     for file in recorded:
         name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         modules = locate(name) | modules
-    return _code_at(source, modules)
+    modules = reached_from(modules)
+    return Code(modules, {file: digest(text_of(file)) for file in modules})
 
 
 def _code_at(source: str, also: Modules | None = None) -> Code:
-    modules = reached_from(roots_of(source.rpartition(":")[0]) | (also or {}))
-    return Code(modules, {file: digest(text_of(file)) for file in modules})
+    roots = roots_of(source.rpartition(":")[0]) | (also or {})
+    return _code_in_memory(reached_from(roots), {})
 
 
 def _code_of_object(value: Any, name: str, imported: Iterable[str] = ()) -> Code:
@@ -114,22 +117,45 @@ def _code_of_object(value: Any, name: str, imported: Iterable[str] = ()) -> Code
             running[Path(str(file)).resolve()] = namespace
     for module in sorted({*imported, *found.imported} - {""}):
         roots |= locate(module)
-    modules = reread(roots)
+    values = {name: found.digest}
+    if found.contents:
+        values[CONTENTS] = found.contents
+    return replace(_code_in_memory(reread(roots), running), values=values)
 
-    digests, notes = {}, []
-    for file, module in modules.items():
-        if file not in running and file_of(sys.modules.get(module)) == file:
-            running[file] = vars(sys.modules[module])
-        text = text_run_by(running[file], may_guess=True) if file in running else text_of(file)
+
+def _code_in_memory(modules: Modules, running: Mapping[Path, Mapping[str, Any]]) -> Code:
+    """Each file counts with the text that it was imported from, if it has been imported.
+
+    `running` has the namespaces of modules that may since have left `sys.modules`.
+    """
+    digests, changed = {}, []
+    for file, name in modules.items():
+        module, namespace = sys.modules.get(name), running.get(file)
+        if namespace is None and file_of(module) == file:
+            namespace = vars(module)
+        text = text_run_by(namespace) if namespace else text_of(file)
         digests[file] = f"not {digest(text_of(file))}" if text is None else digest(text)
-        OUTDATED.discard(file)
-        if text != text_of(file):
+        is_edited = text != text_of(file)
+        may_be_patched = namespace is not None and is_imported_by_user(module)
+        if is_edited or (may_be_patched and has_changed_constants(text_of(file), vars(module))):
+            changed.append(file)
+
+    OUTDATED.difference_update(modules)
+    for file, name in modules.items():
+        if changed and not reached_from({file: name}).keys().isdisjoint(changed):
             OUTDATED.add(file)
-            notes.append(
-                f"{file.name} has changed since Python imported it, and what trains is the code in "
-                "memory. To train the file's, import it again or restart Python."
-            )
-    return Code(modules, digests, {name: found.digest}, tuple(notes))
+    notes = [
+        f"{file.name} has changed since Python imported it, on disk or in memory. What trains is "
+        "the code in memory. To train the file's, import it again or restart Python."
+        for file in changed
+    ]
+    notes += [
+        f"{file.name} was imported before {other.name} was reloaded, so it may still use the old "
+        "code. Reload it too, or restart Python."
+        for file, name in modules.items()
+        for other in reloaded_under(file, name)
+    ]
+    return Code(modules, digests, notes=tuple(notes))
 
 
 def describe_code(code: Mapping[str, Code]) -> dict[str, Any]:
