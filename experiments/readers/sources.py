@@ -8,7 +8,7 @@ from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, labels_of
-from seedbed.experiments.analysis.mixes import mixes_in
+from seedbed.experiments.analysis.mixes import describe_differences
 from seedbed.experiments.readers.baselines import PREFIX, read_baseline
 from seedbed.experiments.readers.foreign import format_of, read_foreign
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
@@ -54,7 +54,7 @@ def read_sources(
 
 def notes_of(arms: Sequence[Arm]) -> list[str]:
     notes = [" ".join(arm.notes) for arm in arms if arm.notes]
-    return [*notes, *(mix.text for mix in mixes_in(arms))]
+    return [*notes, *describe_differences(arms)]
 
 
 def _on_shared_envs(sources: list[list[Arm]]) -> list[list[Arm]]:
