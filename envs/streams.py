@@ -28,7 +28,7 @@ def skipping(purpose: str, count: int) -> str:
     return f"{purpose}+{count}" if count else purpose
 
 
-def could_reach(seed: int, purpose: str, position: int) -> bool:
+def is_position_of_seed(seed: int, purpose: str, position: int) -> bool:
     """Whether this seed's stream gets to the position. Another's does so 1 time in 65,536."""
     draws = (position - stream_key(seed, purpose)) * pow(_STRIDE, -1, 2**64) % 2**64
     return draws < 2**48

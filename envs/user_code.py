@@ -15,7 +15,7 @@ import cloudpickle
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.user_files import (
-    KNOWN,
+    SEEN_FILES,
     Loader,
     Modules,
     digest,
@@ -208,7 +208,7 @@ def _dependents(first: str, outdated: set[Path]) -> set[str]:
     reach = {
         name: reached_from({file: name}).keys() | {file}
         for name, file in loaded.items()
-        if file and file in KNOWN.texts.keys() | outdated and name != "__main__"
+        if file and file in SEEN_FILES.texts.keys() | outdated and name != "__main__"
         if name in later or not is_imported_by_user(sys.modules[name])
     }
     needed = {name.partition(".")[0] for name, files in reach.items() if outdated & files}

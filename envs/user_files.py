@@ -34,21 +34,21 @@ _LIBRARIES = [
 
 
 @dataclass
-class Known:
-    """What this process has found out. It is shared with the worker processes."""
+class SeenFiles:
+    """What this process has seen of the user's files. It is shared with the worker processes."""
 
     texts: dict[Path, bytes] = field(default_factory=dict)
     # By importing file, the modules that it was seen to import, also under a computed name.
     imports: dict[Path, Modules] = field(default_factory=lambda: defaultdict(dict))
     edited: set[Path] = field(default_factory=set)  # files whose text has changed since first read
 
-    def learn(self, other: "Known") -> None:
+    def learn(self, other: "SeenFiles") -> None:
         self.texts = other.texts | self.texts
         for importer, imported in other.imports.items():
             self.imports[importer] |= imported
 
 
-KNOWN = Known()
+SEEN_FILES = SeenFiles()
 
 
 @lru_cache(maxsize=4096)
@@ -83,9 +83,9 @@ def text_on_disk(file: Path) -> bytes:
 
 
 def text_of(file: Path) -> bytes:
-    if file not in KNOWN.texts:
-        KNOWN.texts[file] = text_on_disk(file)
-    return KNOWN.texts[file]
+    if file not in SEEN_FILES.texts:
+        SEEN_FILES.texts[file] = text_on_disk(file)
+    return SEEN_FILES.texts[file]
 
 
 def digest(content: bytes) -> str:
@@ -144,7 +144,7 @@ def reached_from(roots: Modules) -> Modules:
     while waiting:
         file, name = waiting.pop()
         imported: Modules = {}
-        for seen, module in KNOWN.imports.get(file, {}).items():
+        for seen, module in SEEN_FILES.imports.get(file, {}).items():
             imported |= locate(module) or ({seen: module} if seen.exists() else {})
         for wanted in _named_in(file, name) if is_users(str(file)) else ():
             imported |= locate(wanted)
@@ -156,9 +156,9 @@ def reached_from(roots: Modules) -> Modules:
 
 def reread(roots: Modules) -> Modules:
     """As `reached_from`, once every kept text is what is now on disk."""
-    texts = {file: text_on_disk(file) for file in KNOWN.texts if file.exists()}
-    KNOWN.edited |= {file for file, text in texts.items() if text != KNOWN.texts[file]}
-    KNOWN.texts = texts
+    texts = {file: text_on_disk(file) for file in SEEN_FILES.texts if file.exists()}
+    SEEN_FILES.edited |= {file for file, text in texts.items() if text != SEEN_FILES.texts[file]}
+    SEEN_FILES.texts = texts
     return reached_from(roots)
 
 
@@ -170,13 +170,15 @@ def imported_after(name: str) -> set[str]:
 
 def reloaded_under(file: Path, name: str) -> list[Path]:
     """The edited files that this module imports, and that the user has reloaded since it did."""
-    if not KNOWN.edited or name not in sys.modules:
+    if not SEEN_FILES.edited or name not in sys.modules:
         return []
     later = imported_after(name)
     return [
         other
         for other, module in reached_from({file: name}).items()
-        if other in KNOWN.edited and module in later and is_imported_by_user(sys.modules[module])
+        if other in SEEN_FILES.edited
+        and module in later
+        and is_imported_by_user(sys.modules[module])
     ]
 
 
@@ -256,7 +258,7 @@ class _Watcher:
             if type(spec.loader) is importlib.machinery.SourceFileLoader:
                 spec.loader = Loader(name, spec.origin)
             if importer := _importer():
-                KNOWN.imports[importer][Path(spec.origin).resolve()] = name
+                SEEN_FILES.imports[importer][Path(spec.origin).resolve()] = name
         return spec
 
 

@@ -1,6 +1,5 @@
 """Notice a checkpoint that is not the one that its run wrote."""
 
-import hashlib
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -9,23 +8,22 @@ from typing import Any
 
 from seedbed.agents.checkpoints import DamagedCheckpoint, State, read_checkpoint
 from seedbed.envs.errors import UsageError
-from seedbed.envs.streams import could_reach
+from seedbed.envs.streams import is_position_of_seed
+from seedbed.envs.user_files import digest
 from seedbed.experiments.run_folder import RunFolder, checkpoint_path
-
-
-def checkpoint_digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def refuse_foreign(folder: RunFolder, run: Mapping[str, Any], file: Path, state: State) -> None:
     """`state` is the content of `file`, which should be one of the checkpoints of `run`."""
     digests = folder.written(run).get("checkpoints")
     if digests is not None:
-        is_own = checkpoint_digest(file.read_bytes()) in digests
+        is_own = digest(file.read_bytes()) in digests
     else:
         # Version 0.1.0 kept no digests, but the stream of actions still tells the seed.
         position = state.get("collector.players.0.stream.position")
-        is_own = position is None or could_reach(run["seed"], "actions", int(position.sum()))
+        is_own = position is None or is_position_of_seed(
+            run["seed"], "actions", int(position.sum())
+        )
     if not is_own:
         raise UsageError(
             f"{file} is not what run {run['run']} (seed {run['seed']}) saved: it comes from "

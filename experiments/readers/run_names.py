@@ -65,7 +65,7 @@ def split_names(names: Sequence[Sequence[str]]) -> list[tuple[str, str | None]]:
         counters[stem].append(int(found[1]) if found else 0)
         stems.append((kept, stem))
 
-    follow_on = {stem: max(x) - min(x) < 2 * len(x) for stem, x in counters.items()}
+    is_consecutive = {stem: max(x) - min(x) < 2 * len(x) for stem, x in counters.items()}
     result, seen = [], set()
     for parts, (kept, stem) in zip(names, stems, strict=True):
         if parts and (found := _CLEANRL.fullmatch(parts[-1])):
@@ -77,7 +77,7 @@ def split_names(names: Sequence[Sequence[str]]) -> list[tuple[str, str | None]]:
             seen.add(key)
             result.append((found["arm"], found["env"]))
             continue
-        words = [part.strip(" _.,-") for part in (stem if stem and follow_on[stem] else kept)]
+        words = [part.strip(" _.,-") for part in (stem if stem and is_consecutive[stem] else kept)]
         env = next((word for word in words if _ENV_ID.fullmatch(word)), None)
         result.append(("/".join(word for word in words if word and word != env), env))
     return result

@@ -157,7 +157,7 @@ def _ended_runs(root: Path, cell: Cell, job: Job) -> dict[int, Any]:
                 f"{now[name]}. Give the study another folder with --out, or remove that one."
             )
     for name, literal in before.get("env_literals", {}).items():
-        if name in job.env.kwargs and _spells_another_value(literal, job.env.kwargs[name]):
+        if name in job.env.kwargs and _is_another_value(literal, job.env.kwargs[name]):
             raise UsageError(
                 f"{path} was trained with the env argument {name} = {literal}, and the study now "
                 f"asks for {job.env.kwargs[name]!r}. Give the study another folder with --out."
@@ -165,7 +165,7 @@ def _ended_runs(root: Path, cell: Cell, job: Job) -> dict[int, Any]:
     return dict(ended)
 
 
-def _spells_another_value(literal: str, value: Any) -> bool:
+def _is_another_value(literal: str, value: Any) -> bool:
     """JSON cannot tell a tuple from a list, or the key 0 from "0", but an env can."""
     try:
         return ast.literal_eval(literal) != value

@@ -23,7 +23,7 @@ from seedbed.agents.algorithms import A2C, PPO
 from seedbed.envs.errors import TrainingError, UsageError, missing_extra
 from seedbed.envs.streams import stream_key
 from seedbed.envs.user_code import is_import_path, load_env_id, training
-from seedbed.envs.user_files import KNOWN
+from seedbed.envs.user_files import SEEN_FILES
 from seedbed.experiments.benchmarks.peer_sb3 import TRANSLATED, make_model
 from seedbed.experiments.files import to_json
 from seedbed.experiments.training.code import Code, describe_code
@@ -72,7 +72,7 @@ def train_sb3(runs: Sequence[tuple[Path, Job, int]], workers: int) -> None:
             )
             processes.append(stack.enter_context(process))
             assert process.stdin
-            pickle.dump((sys.path, KNOWN, share), process.stdin)
+            pickle.dump((sys.path, SEEN_FILES, share), process.stdin)
             process.stdin.flush()
         if any(process.wait() for process in processes):
             raise TrainingError("Stable-Baselines3 failed; its message is above.")
@@ -128,8 +128,8 @@ def _exit_with_the_launcher() -> None:
 
 
 if __name__ == "__main__":
-    sys.path[:], known, given = pickle.load(sys.stdin.buffer)
-    KNOWN.learn(known)
+    sys.path[:], seen, given = pickle.load(sys.stdin.buffer)
+    SEEN_FILES.learn(seen)
     threading.Thread(target=_exit_with_the_launcher, daemon=True).start()
     with training():
         for task in given:

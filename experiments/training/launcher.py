@@ -18,7 +18,7 @@ import cloudpickle
 
 from seedbed.envs.errors import TrainingError, UsageError
 from seedbed.envs.user_code import by_value, training
-from seedbed.envs.user_files import KNOWN
+from seedbed.envs.user_files import SEEN_FILES
 from seedbed.experiments.training.code import IMPORTS, OUTDATED
 from seedbed.experiments.training.shard_loop import Progress, Report, Snapshot, train_shard
 from seedbed.experiments.training.shards import Shard
@@ -50,7 +50,7 @@ def train_watched(shard: Shard, report: Report, should_stop: Callable[[], bool])
     def report_with_imports(news: Progress | Snapshot) -> None:
         if isinstance(news, Snapshot):
             for job in set(shard.jobs):
-                news.outcomes[shard.jobs.index(job)][IMPORTS] = KNOWN
+                news.outcomes[shard.jobs.index(job)][IMPORTS] = SEEN_FILES
         report(news)
 
     with training():
@@ -60,7 +60,7 @@ def train_watched(shard: Shard, report: Report, should_stop: Callable[[], bool])
 def packed(shard: Shard, with_modules: bool = False) -> bytes:
     """`with_modules` is for another machine, which cannot import the user's own modules."""
     try:
-        with by_value(KNOWN.texts if with_modules else OUTDATED):
+        with by_value(SEEN_FILES.texts if with_modules else OUTDATED):
             return cloudpickle.dumps(shard)
     except (pickle.PicklingError, TypeError) as error:
         raise UsageError(
@@ -87,7 +87,7 @@ class _Worker:
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 
     def start(self, shard: Shard) -> None:
-        message = pickle.dumps((KNOWN, packed(shard)))  # so that later edits do not reach it
+        message = pickle.dumps((SEEN_FILES, packed(shard)))  # so that later edits do not reach it
         self.shard = shard
         self._send(message)
 

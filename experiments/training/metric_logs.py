@@ -39,7 +39,7 @@ class MetricLogs:
         self._returns: dict[int, list[tuple[float, float, float]]] = defaultdict(list)
         self._seconds_before: dict[int, float] = defaultdict(float)
 
-    def take_up(self, folder: RunFolder, training: Container[int]) -> dict[int, int]:
+    def read_existing_rows(self, folder: RunFolder, training: Container[int]) -> dict[int, int]:
         """Read the rows that the folder holds, and return how many each run has lost.
 
         Columns are matched by name. One that is no longer logged stays, and is empty in new rows.
@@ -53,7 +53,7 @@ class MetricLogs:
         return count_lost_rows(folder, metrics, self._found.get(TIMES))
 
     def describe_columns(self) -> list[str]:
-        """How the columns of the rows that were taken up differ from those that are logged now."""
+        """How the columns of the existing rows differ from those that are logged now."""
         if METRICS not in self._found or self._found[METRICS].empty:
             return []
         stored = [name for name in self._found[METRICS] if name not in _KEYS]

@@ -12,11 +12,11 @@ from typing import Any
 
 from seedbed.agents.checkpoints import DamagedCheckpoint, decode_checkpoint, read_checkpoint
 from seedbed.envs.errors import UsageError
-from seedbed.envs.user_files import KNOWN, Known
+from seedbed.envs.user_files import SEEN_FILES, SeenFiles, digest
 from seedbed.experiments.code_history import incomparable_roles
 from seedbed.experiments.files import read_limited, to_json, write_atomically
 from seedbed.experiments.readers.seedbed_runs import METRICS, TIMES, describe_lost_rows
-from seedbed.experiments.run_checkpoints import checkpoint_digest, refuse_foreign
+from seedbed.experiments.run_checkpoints import refuse_foreign
 from seedbed.experiments.run_folder import NO_OUTCOME, RunFolder, checkpoint_path, origin_path
 from seedbed.experiments.training.code import IMPORTS, describe_code
 from seedbed.experiments.training.manifest import describe_job, describe_software
@@ -81,7 +81,7 @@ class RunWriter:
                 self._lost_rows.pop(run.number, None)
             saved = [content for at, content in run.saved.items() if at != start]
             saved += [run.saved[start]] if start else []
-            self._written[run.number] = {"checkpoints": [*map(checkpoint_digest, saved)]}
+            self._written[run.number] = {"checkpoints": [*map(digest, saved)]}
             if start:
                 state = decode_checkpoint(run.saved[start], run.number)
                 hidden = not any(name.startswith("env.") for name in state)
@@ -124,8 +124,8 @@ class RunWriter:
         # The digests go first, so that no kill leaves a checkpoint that the summary does not know.
         for run, _, checkpoint in runs:
             digests = self._written[run.number]["checkpoints"]
-            if digests[-1:] != [digest := checkpoint_digest(checkpoint)]:
-                digests.append(digest)
+            if digests[-1:] != [latest := digest(checkpoint)]:
+                digests.append(latest)
             del digests[:-_KEPT_DIGESTS]
         self._write_summary()
         for run, _, checkpoint in runs:
@@ -179,7 +179,7 @@ class RunWriter:
         self.job = replace(job, runs=runs)
 
         self._written |= {run["run"]: folder.written(run) for run in folder.runs}
-        self._lost_rows = self.logs.take_up(folder, {run.number for run in runs})
+        self._lost_rows = self.logs.read_existing_rows(folder, {run.number for run in runs})
         self._notes += describe_lost_rows(folder, self._lost_rows)
         if not runs:  # so `begin` will not be called
             for note in describe_lost_rows(folder, self._lost_rows):
@@ -204,9 +204,9 @@ class RunWriter:
         """The part of run.json that describes the command that is training now."""
         return self._manifest.get("additions", [self._manifest])[-1]
 
-    def _record_imports(self, known: Known) -> None:
+    def _record_imports(self, seen: SeenFiles) -> None:
         """Training may have imported modules that planning could not foresee."""
-        KNOWN.learn(known)
+        SEEN_FILES.learn(seen)
         code = {role: own.with_later_imports() for role, own in self.job.code.items()}
         by_role = describe_code(code)["code_by_role"]
         if by_role != self._command_entry["code_by_role"]:
@@ -223,8 +223,8 @@ class RunWriter:
                 runs[version.title, version.digest].append(run.number)
         if runs:
             self._manifest["origin_code"] = [
-                {"file": file, "digest": digest, "runs": sorted(set(numbers))}
-                for (file, digest), numbers in runs.items()
+                {"file": file, "digest": hashed, "runs": sorted(set(numbers))}
+                for (file, hashed), numbers in runs.items()
             ]
 
     def _write_summary(self) -> None:

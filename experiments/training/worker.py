@@ -27,7 +27,7 @@ def serve() -> None:
 
     from seedbed.envs.errors import TrainingError, UsageError
     from seedbed.envs.user_code import training
-    from seedbed.envs.user_files import KNOWN
+    from seedbed.envs.user_files import SEEN_FILES
     from seedbed.experiments.training.launcher import train_watched
 
     def reply(message: Any) -> None:
@@ -39,8 +39,8 @@ def serve() -> None:
 
     try:
         while message := shards.get():
-            known, shard = pickle.loads(message)
-            KNOWN.learn(known)
+            seen, shard = pickle.loads(message)
+            SEEN_FILES.learn(seen)
             with training():  # unpickling imports the user's modules
                 train_watched(pickle.loads(shard), reply, stop.is_set)
     except (UsageError, TrainingError) as error:
