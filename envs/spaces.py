@@ -87,6 +87,8 @@ def as_array(value: Any) -> np.ndarray | None:
     """None if the value is no regular array of real numbers."""
     try:
         array = np.asarray(value)
+        if array.dtype == object:  # such as a data frame's row of floats and flags
+            array = np.asarray(array.tolist())
     except (TypeError, ValueError, RuntimeError):  # ragged, or a tensor that NumPy cannot read
         return None
     return array if array.dtype.kind in "biuf" else None

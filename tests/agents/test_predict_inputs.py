@@ -106,6 +106,14 @@ def test_a_tuple_of_masks_may_be_by_env_or_by_choice():
     assert policy("choices").predict(ONE, action_masks=[[0, 1], [1, 0]])[0].tolist() == [1, 0]
 
 
+def test_numbers_may_come_as_objects():
+    row = np.array([0.5, True, 2, -1.0], object)
+    found, expected = (
+        policy("real").predict(x, deterministic=True) for x in (row, [0.5, 1, 2, -1])
+    )
+    assert found[0].tolist() == expected[0].tolist()
+
+
 def test_a_mask_may_have_the_shape_of_a_board():
     boards = np.array([[[0, 0], [1, 0]], [[0, 1], [0, 0]]])
     assert policy("vector").predict(TWO, action_masks=boards)[0].tolist() == [2, 1]
