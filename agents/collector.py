@@ -164,7 +164,8 @@ class Collector(nn.Module):
                 player.act(t, policy, step, noise[:, t])
                 for player, policy, noise in zip(self.players, policies, noises, strict=True)
             ]
-            launch(self.env.step, joint_action(squads, actions))  # overwrites `step`
+            action = self.env.stage(joint_action(squads, actions))
+            launch(self.env.step, action)  # overwrites `step`
             if self.settings.reset_on_nan:
                 self._forgive(step)
             write(t, reward=step.reward, final_obs=step.final_obs, final_state=step.final_state)

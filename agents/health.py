@@ -40,7 +40,8 @@ class Health(nn.Module):
         # x * 0 is 0 for finite x and NaN otherwise, so a sum of them cannot overflow.
         broken = torch.stack([(x * 0).flatten(3).sum(3) != 0 for x in fields], dim=2).flatten(1)
         first, share = broken.float().argmax(1, keepdim=True), self.n_envs // ranks.size
-        first = first + first // share * (self.n_envs - share) + ranks.rank * share
+        if ranks.size > 1:  # the index among the envs of all ranks
+            first = first + first // share * (self.n_envs - share) + ranks.rank * share
         first = ranks.pooled(torch.where(broken.any(1, keepdim=True), first, -1), largest=True)
         fails = self.alive & (first >= 0)
         self.env_fault.copy_(torch.where(fails, first, self.env_fault))

@@ -70,6 +70,13 @@ class Env(ABC):
     def step(self, action: Tensor) -> Step:
         """`action` is [run, env, agent] indices, or [run, env, agent, size] within the bounds."""
 
+    def stage(self, action: Tensor) -> Tensor:
+        """The tensor to give to `step`. An env may move `action` to where its simulator reads it.
+
+        Unlike `step`, this can be recorded, which makes that copy cheaper.
+        """
+        return action
+
     def state_dict(self) -> dict[str, Tensor]:
         """The simulator's state, each tensor with a leading run axis; empty if it is hidden."""
         return {}

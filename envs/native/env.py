@@ -77,8 +77,13 @@ class NativeEnv(Env):
         self._reset.launch(self._stream)
         return self._step
 
-    def step(self, action: Tensor) -> Step:
+    def stage(self, action: Tensor) -> Tensor:
         self._action.copy_(action)
+        return self._action
+
+    def step(self, action: Tensor) -> Step:
+        if action is not self._action:
+            self.stage(action)
         self._advance.launch(self._stream)
         return self._step
 
