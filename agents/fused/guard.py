@@ -10,7 +10,8 @@ from itertools import chain
 from seedbed.agents.fused.causes import Cause
 from seedbed.agents.fused.python_state import PythonState
 
-_COST = "The results are those of plain torch, but training can take several times as long."
+# The range is that of `seedbed bench parts-speed`.
+_COST = "The results stay right, but with small networks training takes 2 to 15 times as long."
 _TOO_LARGE = (
     "Some phases of training are too large to record, so they run as plain torch. With large "
     "tensors that costs little time."
