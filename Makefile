@@ -9,7 +9,8 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n 2 -m "not (slow or cluster or gpu)"
 
-# The manual's examples, each claim's quick run, MuJoCo Warp on the CPU, and twenty kills.
+# The manual's examples, each claim's quick run, the costliest tests on every algorithm, MuJoCo Warp
+# on the CPU, and twenty kills.
 # CI leaves out those marked long.
 test-slow: setup
 	$(BIN)/pytest -q -m slow

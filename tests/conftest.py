@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -6,5 +8,6 @@ import torch
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in an empty folder, on one thread as a worker does."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # loading a user's file adds its folder
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     torch.set_num_threads(1)

@@ -17,7 +17,10 @@ SOURCES = [
         (r"\btorch(\.\w+)*\._[A-Za-z]|\bop\._schema", "agents/torch_internals.py"),
         (r"(from|import) (numba\.core|llvmlite)|@intrinsic", "agents/fused/intrinsics.py"),
         (r"\._cls\b|\b(wp|warp)\._[a-z]", "envs/native/warp_internals.py"),
-        (r"(from|import) tensorboard\b", "experiments/tensorboard_internals.py"),
+        (
+            r"\btensorboard\.(compat|backend|summary)|(from|import) tensorboard\b",
+            "experiments/tensorboard_internals.py",
+        ),
     ],
 )
 def test_one_module_uses_them(pattern, home):

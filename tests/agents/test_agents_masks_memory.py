@@ -46,6 +46,7 @@ def train(env, iterations, algorithm="ppo", **settings):
 
 
 @pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.slow
 def test_a_team_learns_within_its_mask(fused):
     trainer = train(Team(), 25, gamma=0.0, fused=fused)
     assert (trainer.learners[0].rollout.action != 3).all()

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 import seedbed
-from helpers import QUICK, Sampled, Script, make_trainer, slow_unless_core, trained, weights
+from helpers import QUICK, Sampled, Script, make_trainer, trained, weights
 from seedbed import UsageError
 from seedbed.agents.distributions import Categorical
 from seedbed.agents.features import ConvNet
@@ -208,7 +208,10 @@ class Costly(Sampled):
 
 @pytest.mark.parametrize(
     ("algorithm", "form"),
-    [*(slow_unless_core(name, "clip") for name in ALGORITHMS), ("ppo", "adaptive-kl")],
+    [
+        *(pytest.param(name, "clip", marks=pytest.mark.slow) for name in ALGORITHMS),
+        ("ppo", "adaptive-kl"),
+    ],
 )
 def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algorithm, form):
     def train(seeds, rates, **settings):

@@ -136,6 +136,7 @@ def test_one_that_fails_it_trains_in_plain_torch_with_a_warning(
     assert result.scores == plain.scores
 
 
+@pytest.mark.slow
 def test_starting_numbas_threads_leaves_torch_its_one():
     """In a new process, since only the first start resets it."""
     script = """

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import (
+from helpers import slow_unless_core, (
     EVERY_ALGORITHM,
     Script,
     enough_digits,
@@ -23,7 +23,7 @@ EVERYTHING = {"normalize_obs": True, "normalize_reward": True, "ent_coef": 0.01,
 _PENALIZED = {"trust_region": "adaptive-kl", "advantage_scope": "rollout", "clip_range_vf": 0.2}
 _RANDOM_DROPS = {"drop_rule": "random", "noise_correlation": 0.5}
 CASES = [
-    *((name, env, {}) for name, env in EVERY_ALGORITHM),
+    *(slow_unless_core(name, env, {}) for name, env in EVERY_ALGORITHM),
     *(("ppo", env, _PENALIZED) for env in ("CartPole-v1", "Pendulum-v1")),
     *(("d-ppo", env, _RANDOM_DROPS) for env in ("CartPole-v1", "Pendulum-v1")),
 ]

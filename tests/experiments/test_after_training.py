@@ -94,6 +94,7 @@ MIXED = spaces.Tuple((spaces.Box(10, 20, (2,)), spaces.Discrete(3, start=-1)))
         ),
     ],
 )
+@pytest.mark.slow
 def test_onnx_runtime_and_plain_torch_give_the_policys_actions(
     observation, action, options, capsys
 ):

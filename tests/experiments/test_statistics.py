@@ -129,6 +129,7 @@ def without_power_calculation(monkeypatch):
 
 @every_shape
 @pytest.mark.parametrize(("seeds", "others"), [(10, 1), (32, 1), (10, 4)])
+@pytest.mark.slow
 def test_identical_arms_get_a_false_verdict_one_time_in_twenty_or_less(
     shape, seeds, others, without_power_calculation
 ):
@@ -156,6 +157,7 @@ def test_a_gap_as_large_as_the_margin_is_seldom_called_a_match(shape, without_po
 
 @every_shape
 @pytest.mark.parametrize(("envs", "seeds"), [(2, 10), (5, 10), (3, 32)])
+@pytest.mark.slow
 def test_the_aggregate_interval_misses_a_true_zero_one_time_in_twenty_or_less(shape, envs, seeds):
     rng, trials, false = np.random.default_rng(0), 500, 0
     offsets = np.linspace(0, 1, envs)[:, None]

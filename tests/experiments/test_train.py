@@ -86,6 +86,7 @@ def test_the_recorded_command_gives_the_same_results(algorithm, capsys):
     assert first.scores.tolist() == seedbed.load("again").scores.tolist()
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_workers_change_no_result():
     Path("script.py").write_text(f"""
 import dataclasses, gymnasium, seedbed

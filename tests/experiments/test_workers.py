@@ -22,12 +22,11 @@ from seedbed.experiments.training.run_writer import covered_seconds
 FAULTY = """
 import os, gymnasium
 class Faulty(gymnasium.Wrapper):
-    def __init__(self, how):
+    def __init__(self, how, launcher):
         super().__init__(gymnasium.make("CartPole-v1"))
-        self.how, self.steps = how, 0
+        self.how, self.launcher = how, launcher
     def step(self, action):
-        self.steps += 1
-        if self.steps == 1:  # the launching process takes one step, to see what is reported
+        if os.getpid() == self.launcher:  # it plays at random first, to see what is reported
             return super().step(action)
         return 1 / 0 if self.how == "raise" else os.kill(os.getpid(), 9)
 """
@@ -39,7 +38,8 @@ class Faulty(gymnasium.Wrapper):
 )
 def test_a_failed_worker_is_explained_and_leaves_no_process_or_folder(how, parts, capsys):
     Path("faulty.py").write_text(FAULTY)
-    words = ["train", "ppo", "faulty.py:Faulty", "--env-kwargs", f"how={how}", *QUICK_FLAGS]
+    kwargs = ("--env-kwargs", f"how={how}", f"launcher={os.getpid()}")
+    words = ["train", "ppo", "faulty.py:Faulty", *kwargs, *QUICK_FLAGS]
     status, _, err = cli(capsys, *words, "--seeds", 2, "--workers", 2, "--out", "run")
     assert status == 1 and all(part in err for part in parts)
     assert not psutil.Process().children() and not Path("run").exists()
@@ -48,6 +48,7 @@ def test_a_failed_worker_is_explained_and_leaves_no_process_or_folder(how, parts
 @pytest.mark.parametrize(
     ("number", "workers"), [(signal.SIGINT, 2), (signal.SIGTERM, 1), (signal.SIGKILL, 2)]
 )
+@pytest.mark.slow
 def test_a_stopped_job_leaves_a_folder_that_opens(number, workers):
     words = (
         f"train ppo CartPole-v1 --seeds 2 --steps 1b --n-logs 100k --workers {workers} --out run"
