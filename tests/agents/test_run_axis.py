@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import slow_unless_core, (
+from helpers import (
     EVERY_ALGORITHM,
     Script,
     enough_digits,
     estimated,
     make_trainer,
+    slow_unless_core,
     trained,
     weights,
 )
