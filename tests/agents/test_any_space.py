@@ -226,7 +226,8 @@ def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algor
             "trust_region": form,
         }
         if algorithm == "bounded-po":
-            common["temperature"] = 1.0  # its own, a thousandth, magnifies rounding as much
+            # Its median reads raw pixels. They saturate tanh, whose slope is then mere rounding.
+            common["activation"] = "relu"
         return trained(2, make, algorithm, seeds, {"learning_rate": rates}, **common | settings)
 
     usual, other = (train((0, 1, 2), (1e-3, rate, 1e-3)) for rate in (1e-3, 1e30))
