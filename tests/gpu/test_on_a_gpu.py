@@ -56,7 +56,7 @@ def test_graphs_train_as_eager_code_does_and_neither_waits_for_the_host(algorith
         train(DEVICE, algorithm, strict=True, cuda_graphs=graphs) for graphs in (True, False)
     )
     torch.testing.assert_close(ours, eager, atol=1e-5, rtol=0)
-    for phase in (trainer.collect, trainer.learners[0].learn) if DEVICE != "cpu" else ():
+    for phase in (trainer.roll_out, trainer.learners[0].learn) if DEVICE != "cpu" else ():
         assert all(tape.graph for tape in phase.tapes.values())
 
 
