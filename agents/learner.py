@@ -8,23 +8,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents import ranks
-from seedbed.agents.algorithms import Algorithm
-from seedbed.agents.batch import Batch
-from seedbed.agents.diagnostics import ObservationClipping, Updates, approx_kl, describe_batch
-from seedbed.agents.distributions import Distribution
-from seedbed.agents.estimators import ValueEstimator
-from seedbed.agents.health import Health
-from seedbed.agents.normalizers import RewardScaler
-from seedbed.agents.optimizers import Optimizer
-from seedbed.agents.parts import Setup, call_by_name, inputs_of, make_term
-from seedbed.agents.policy import Policy
-from seedbed.agents.rollout import Rollout
-from seedbed.agents.scalars import Scalars
-from seedbed.agents.settings import Settings
-from seedbed.agents.squads import Squad
-from seedbed.agents.tensors import standardize, total, weighted_mean
-from seedbed.agents.trees import map_tensors
+from seedbed.agents.accel.trees import map_tensors
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.experience.health import Health
+from seedbed.agents.experience.policy_groups import PolicyGroup
+from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.models.distributions import Distribution
+from seedbed.agents.models.policy import Policy
+from seedbed.agents.on_policy.batch import Batch
+from seedbed.agents.on_policy.diagnostics import (
+    ObservationClipping,
+    Updates,
+    approx_kl,
+    describe_batch,
+)
+from seedbed.agents.on_policy.estimators import ValueEstimator
+from seedbed.agents.on_policy.terms import Setup, call_by_name, inputs_of, make_term
+from seedbed.agents.ops import ranks
+from seedbed.agents.ops.normalizers import RewardScaler
+from seedbed.agents.ops.optimizers import Optimizer
+from seedbed.agents.ops.scalars import Scalars
+from seedbed.agents.ops.tensors import standardize, total, weighted_mean
+from seedbed.agents.settings.core import Settings
 
 _ON_REQUEST = ("reward", "terminated", "truncated")
 
@@ -38,7 +43,11 @@ class Learner(nn.Module):
     batch: Batch
 
     def __init__(
-        self, algorithm: Algorithm, squad: Squad, runs: Sequence[Settings], seeds: Sequence[int]
+        self,
+        algorithm: Algorithm,
+        squad: PolicyGroup,
+        runs: Sequence[Settings],
+        seeds: Sequence[int],
     ) -> None:
         super().__init__()
         self.settings = settings = runs[0]

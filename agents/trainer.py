@@ -7,20 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents import ranks
-from seedbed.agents.algorithms import Algorithm
-from seedbed.agents.collector import Collector, Player
-from seedbed.agents.diagnostics import pool
-from seedbed.agents.episodes import Episodes
-from seedbed.agents.fused.causes import Cause
-from seedbed.agents.fused.guard import Guard
-from seedbed.agents.fused.replay import Replayed
-from seedbed.agents.graphs import Captured
-from seedbed.agents.health import Health
+from seedbed.agents.accel.causes import Cause
+from seedbed.agents.accel.cuda_graphs import Captured
+from seedbed.agents.accel.guard import Guard
+from seedbed.agents.accel.recording import Recorded
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.experience.collector import Collector, Player
+from seedbed.agents.experience.episodes import Episodes
+from seedbed.agents.experience.health import Health
+from seedbed.agents.experience.policy_groups import policy_groups
+from seedbed.agents.experience.rollout import Rollout
 from seedbed.agents.learner import Learner
-from seedbed.agents.rollout import Rollout
-from seedbed.agents.settings import Settings
-from seedbed.agents.squads import squads_of
+from seedbed.agents.on_policy.diagnostics import pool
+from seedbed.agents.ops import ranks
+from seedbed.agents.settings.core import Settings
 from seedbed.envs.contract import Env
 from seedbed.envs.errors import UsageError
 
@@ -39,7 +39,7 @@ class Trainer(nn.Module):
         super().__init__()
         self.settings = settings = runs[0]
         assert all(run.structure() == settings.structure() for run in runs)
-        self.squads = squads_of(env.spaces, settings)
+        self.squads = policy_groups(env.spaces, settings)
         learners = [Learner(algorithm, squad, runs, squad.seeds(seeds)) for squad in self.squads]
         self.learners: Any = nn.ModuleList(learners)
         self.policies = tuple(learner.policy for learner in learners)
@@ -61,17 +61,17 @@ class Trainer(nn.Module):
         self._guards: list[Guard] = []  # those that are in use
         # Each phase has fixed shapes and keeps its state in tensors, so it can be replayed.
         if settings.fused and self.health.alive.is_cpu:
-            _wrap(Replayed, self._guard_rollout, self.collector, "play")
-            self.accelerate(Replayed, with_env=True)
+            _wrap(Recorded, self._guard_rollout, self.collector, "play")
+            self.accelerate(Recorded, with_env=True)
         elif settings.cuda_graphs and self.health.alive.is_cuda and ranks.size == 1:
             self.accelerate(Captured, with_env=env.capturable)
 
-    def accelerate(self, wrapper: type[Replayed | Captured], with_env: bool) -> None:
+    def accelerate(self, wrapper: type[Recorded | Captured], with_env: bool) -> None:
         guard_env = Guard("the env's step")
         self._guards = [self._guard_rollout, self._guard_update, guard_env]
         if with_env:
             _wrap(wrapper, self._guard_rollout, self, "roll_out")
-        if wrapper is Replayed or not with_env:  # graphs do not nest
+        if wrapper is Recorded or not with_env:  # graphs do not nest
             self.collector.env.accelerate(partial(wrapper, guard=guard_env))
         for learner in self.learners:
             _wrap(wrapper, self._guard_update, learner, *_PHASES_OF_A_LEARNER)
@@ -133,6 +133,6 @@ class Trainer(nn.Module):
         return torch.cat(parts, dim=2)
 
 
-def _wrap(wrapper: type[Replayed | Captured], guard: Guard, owner: nn.Module, *phases: str) -> None:
+def _wrap(wrapper: type[Recorded | Captured], guard: Guard, owner: nn.Module, *phases: str) -> None:
     for phase in phases:
         setattr(owner, phase, wrapper(getattr(owner, phase), guard))

@@ -7,7 +7,7 @@ from typing import Any
 
 from seedbed.envs.builtin import NATIVE, native_arguments, usual_name
 from seedbed.envs.errors import UsageError
-from seedbed.envs.user_code import is_import_path, load_object
+from seedbed.envs.user_code.loading import is_import_path, load_object
 
 
 def refuse_env_arguments(

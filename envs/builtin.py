@@ -5,16 +5,16 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from seedbed.envs.adapters.team_ids import among
 from seedbed.envs.contract import Env
 from seedbed.envs.errors import UsageError
-from seedbed.envs.multi import game
-from seedbed.envs.multi.names import among
+from seedbed.envs.native import random_game as game
 from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze, maze_arguments
 from seedbed.envs.native.mpe.tasks import SCENARIOS, default_arguments, mpe_task
 from seedbed.envs.native.tasks import OWN_TASKS, TASKS, Task
 from seedbed.envs.native.user_env import WarpEnv
 from seedbed.envs.source import EnvSource
-from seedbed.envs.user_code import absolute, load_object
+from seedbed.envs.user_code.loading import absolute, load_object
 
 ONLY_NATIVE = (*OWN_TASKS, *MAZES, game.NAME)
 NATIVE = (*TASKS, *SCENARIOS, *ONLY_NATIVE)

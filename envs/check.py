@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from gymnasium.utils.env_checker import data_equivalence
 
+from seedbed.envs.adapters.gymnasium_spaces import five_values, flatten_mask, mask_of
+from seedbed.envs.adapters.pettingzoo_env import PettingZooEnv
 from seedbed.envs.errors import UsageError
-from seedbed.envs.gymnasium_spaces import five_values, flatten_mask, mask_of
-from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
 from seedbed.envs.random_play import random_actions, random_reply
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import unbatch

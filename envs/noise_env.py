@@ -7,7 +7,7 @@ from torch import Tensor
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import Stream
-from seedbed.envs.teams import Team
+from seedbed.envs.teams import MultiAgentSpaces
 
 
 class NoiseEnv(Env):
@@ -15,7 +15,7 @@ class NoiseEnv(Env):
         self.spaces, self._stream = spaces, Stream(seeds, "noise")
         step = Step.zeros(spaces, len(seeds), n_envs)
         more: dict = {}
-        if isinstance(spaces, Team):
+        if isinstance(spaces, MultiAgentSpaces):
             more = {"active": ~step.terminated, "over": step.terminated[..., :1].clone()}
             if spaces.state is not None:
                 state = step.reward.new_zeros(*more["over"].shape, spaces.state.size)

@@ -11,13 +11,13 @@ from typing import Any
 
 import gymnasium
 
-from seedbed.envs.atari import is_atari, make_atari
+from seedbed.envs.adapters.atari import is_atari, make_atari
+from seedbed.envs.adapters.team_ids import pettingzoo_specs, short_name, team_factory
 from seedbed.envs.builtin import NATIVE
 from seedbed.envs.errors import UsageError, missing_extra, unknown
 from seedbed.envs.mujoco import BATCHED, GOAL_REACHER, SPEED_LIMITS, quieten
-from seedbed.envs.multi.names import pettingzoo_specs, short_name, team_factory
-from seedbed.envs.user_code import load_object
-from seedbed.envs.user_files import locate
+from seedbed.envs.user_code.files import locate
+from seedbed.envs.user_code.loading import load_object
 
 # The package behind a namespace of ids, and the extra that installs it.
 _NAMESPACES = {

@@ -12,15 +12,25 @@ import gymnasium
 import numpy as np
 import torch
 
-from seedbed.envs import atari, tensor_env, vector_env
+from seedbed.envs.adapters import atari, tensor_env, vector_env, vmas_env
+from seedbed.envs.adapters.gymnasium_env import GymnasiumEnv
+from seedbed.envs.adapters.gymnasium_spaces import is_from_old_gym, read_spaces
+from seedbed.envs.adapters.observation_notes import first_observation_notes, image_notes
+from seedbed.envs.adapters.one_at_a_time import make_one_at_a_time
+from seedbed.envs.adapters.pettingzoo_env import PettingZooEnv
+from seedbed.envs.adapters.pettingzoo_spaces import (
+    in_parallel_if_possible,
+    is_pettingzoo,
+    read_team,
+)
+from seedbed.envs.adapters.wrappers import (
+    TrueReward,
+    can_reach_true_reward,
+    layers_of,
+    true_reward_depth,
+    wrapper_notes,
+)
 from seedbed.envs.errors import UsageError
-from seedbed.envs.gymnasium_env import GymnasiumEnv
-from seedbed.envs.gymnasium_spaces import is_from_old_gym, read_spaces
-from seedbed.envs.multi import vmas_env
-from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
-from seedbed.envs.multi.pettingzoo_spaces import in_parallel_if_possible, is_pettingzoo, read_team
-from seedbed.envs.observation_notes import first_observation_notes, image_notes
-from seedbed.envs.one_at_a_time import make_one_at_a_time
 from seedbed.envs.originals import missing_package
 from seedbed.envs.probe_memory import remembered
 from seedbed.envs.random_play import random_reply
@@ -28,13 +38,6 @@ from seedbed.envs.reading import REWARD, STACK, Reading, usual_way
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import ADAPTER_VERSION, Spaces
 from seedbed.envs.teams import in_adapter_version
-from seedbed.envs.wrappers import (
-    TrueReward,
-    can_reach_true_reward,
-    layers_of,
-    true_reward_depth,
-    wrapper_notes,
-)
 
 # Random play lasts the fewest steps, and then until an episode has ended, up to the most.
 _FEWEST_STEPS, _MOST_STEPS = 200, 2000

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seedbed.envs.adapters.gymnasium_env import env_seeds
 from seedbed.envs.contract import Env, Step
-from seedbed.envs.gymnasium_env import env_seeds
 from seedbed.envs.spaces import Discrete, Spaces
-from seedbed.envs.teams import Team, groups_of
+from seedbed.envs.teams import MultiAgentSpaces, roles_of
 
 
 def random_actions(spaces: Spaces, mask: Any, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -34,12 +34,12 @@ def random_reply(spaces: Spaces, step: Step, rngs: Sequence[np.random.Generator]
     joint = torch.zeros(*step.reward.shape, spaces.action_size)
     masks = None if step.action_mask is None else step.action_mask.cpu().numpy()
     for run, rng in enumerate(rngs):
-        for group, agents in groups_of(spaces):
+        for group, agents in roles_of(spaces):
             part = joint[run, :, agents, : group.spaces.action_size]
             mask = masks[run, :, agents] if masks is not None and group.spaces.mask else None
             drawn = random_actions(group.spaces, mask, part.shape[:2].numel(), rng)
             part.copy_(torch.from_numpy(drawn).view(part.shape))
-    is_index = isinstance(spaces.actions, Discrete) and not isinstance(spaces, Team)
+    is_index = isinstance(spaces.actions, Discrete) and not isinstance(spaces, MultiAgentSpaces)
     return (joint[..., 0].long() if is_index else joint).to(step.reward.device)
 
 

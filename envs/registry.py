@@ -19,7 +19,7 @@ from seedbed.envs.errors import UsageError, missing_extra, unknown
 from seedbed.envs.mujoco import BATCHED, GOAL_REACHER
 from seedbed.envs.native.user_env import WarpEnv
 from seedbed.envs.source import EnvSource
-from seedbed.envs.user_code import importing, is_import_path, load_object
+from seedbed.envs.user_code.loading import importing, is_import_path, load_object
 
 BACKENDS = ("auto", "native", "mujoco", "mujoco-warp", "gymnasium", "pettingzoo")
 ORIGINALS = ("gymnasium", "pettingzoo")  # either means: not seedbed's own simulator

@@ -1,7 +1,7 @@
 """Say how an env's spaces differ from those that a policy was trained on."""
 
 from seedbed.envs.spaces import Actions, Choices, Continuous, Discrete, Field, Observations, Spaces
-from seedbed.envs.teams import Team
+from seedbed.envs.teams import MultiAgentSpaces
 
 _MASKS = {
     "": "nowhere",
@@ -13,9 +13,13 @@ _MASKS = {
 
 def difference(found: Spaces, trained: Spaces) -> str:
     """The first difference, as in "the action is Discrete(3), not Discrete(2)"."""
-    if isinstance(found, Team) and isinstance(trained, Team):
+    if isinstance(found, MultiAgentSpaces) and isinstance(trained, MultiAgentSpaces):
         return _of_teams(found, trained)
-    if isinstance(found, Team) or isinstance(trained, Team) or found.n_agents != trained.n_agents:
+    if (
+        isinstance(found, MultiAgentSpaces)
+        or isinstance(trained, MultiAgentSpaces)
+        or found.n_agents != trained.n_agents
+    ):
         return f"it has {_agents(found)}, not {_agents(trained)}"
     if found.observations != trained.observations:
         return _of_observations("observation", found.observations, trained.observations)
@@ -24,7 +28,7 @@ def difference(found: Spaces, trained: Spaces) -> str:
     return f"action masks are given {_MASKS[found.mask]}, not {_MASKS.get(trained.mask)}"
 
 
-def _of_teams(found: Team, trained: Team) -> str:
+def _of_teams(found: MultiAgentSpaces, trained: MultiAgentSpaces) -> str:
     if found.agents != trained.agents:
         return f"it has {_agents(found)}, not {_agents(trained)}"
     own, theirs = ([g.spaces for g in team.groups for _ in g.agents] for team in (found, trained))
@@ -43,7 +47,9 @@ def _of_teams(found: Team, trained: Team) -> str:
 
 def _agents(spaces: Spaces) -> str:
     count = f"{spaces.n_agents} agent{'s' if spaces.n_agents > 1 else ''}"
-    return f"{count} ({', '.join(spaces.agents)})" if isinstance(spaces, Team) else count
+    return (
+        f"{count} ({', '.join(spaces.agents)})" if isinstance(spaces, MultiAgentSpaces) else count
+    )
 
 
 def _of_observations(what: str, found: Observations, trained: Observations) -> str:

@@ -278,6 +278,23 @@ class Spaces:
     adapter_version: int = dataclasses.field(default=ADAPTER_VERSION, compare=False, kw_only=True)
 
     @property
+    def is_multi_agent(self) -> bool:
+        """True of `MultiAgentSpaces`, whose fields give the next three their values."""
+        return False
+
+    @property
+    def turns(self) -> bool:
+        return False
+
+    @property
+    def state(self) -> Observations | None:
+        return None
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        return ()
+
+    @property
     def has_image(self) -> bool:
         return any(field.white for field in self.observations.fields)
 

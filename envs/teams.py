@@ -13,7 +13,7 @@ AnySpaces = TypeVar("AnySpaces", bound=Spaces)
 
 
 @dataclass(frozen=True)
-class Group:
+class Role:
     """Agents with one role and equal spaces, such as adversary_0 and adversary_1."""
 
     name: str
@@ -22,17 +22,21 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Team(Spaces):
+class MultiAgentSpaces(Spaces):
     """The agent axis runs through the groups in order.
 
     Observations, masks and actions are padded on the right to the widest group's, which is what
     the inherited fields describe. Every action is a vector of floats, even a single choice.
     """
 
-    groups: tuple[Group, ...] = ()
+    groups: tuple[Role, ...] = ()
     state: Observations | None = None  # a global state, if it is more than all observations joined
     turns: bool = False  # one agent moves at a time, and may be paid while it waits
     measures: tuple[str, ...] = ()  # what `Env.measure` returns
+
+    @property
+    def is_multi_agent(self) -> bool:
+        return True
 
     @property
     def agents(self) -> list[str]:
@@ -51,7 +55,7 @@ class Team(Spaces):
         return any(group.spaces.has_image for group in self.groups)
 
 
-def make_team(agents: Mapping[str, Spaces], **facts: Any) -> Team:
+def multi_agent_spaces(agents: Mapping[str, Spaces], **facts: Any) -> MultiAgentSpaces:
     """Group agents by their names, less a trailing number, and by their spaces."""
     members: dict[tuple[str, Spaces], list[str]] = {}
     for agent, spaces in agents.items():
@@ -59,7 +63,7 @@ def make_team(agents: Mapping[str, Spaces], **facts: Any) -> Team:
     roles = [role for role, _ in members]
     names = plain_names([r if roles.count(r) == 1 else a[0] for (r, _), a in members.items()])
     groups = tuple(
-        Group(name, tuple(listed), replace(spaces, n_agents=len(listed)))
+        Role(name, tuple(listed), replace(spaces, n_agents=len(listed)))
         for name, ((_, spaces), listed) in zip(names, members.items(), strict=True)
     )
     own = list(agents.values())
@@ -68,7 +72,7 @@ def make_team(agents: Mapping[str, Spaces], **facts: Any) -> Team:
     width = max(spaces.action_size for spaces in own)
     actions = Continuous((-math.inf,) * width, (math.inf,) * width, (width,))
     mask = max(spaces.mask for spaces in own)
-    return Team(observations, actions, len(own), mask, groups, **facts)
+    return MultiAgentSpaces(observations, actions, len(own), mask, groups, **facts)
 
 
 def plain_names(names: Sequence[str]) -> list[str]:
@@ -79,10 +83,10 @@ def plain_names(names: Sequence[str]) -> list[str]:
     return [f"{name}_{number}" for number, name in enumerate(plain)]
 
 
-def groups_of(spaces: Spaces) -> list[tuple[Group, slice]]:
+def roles_of(spaces: Spaces) -> list[tuple[Role, slice]]:
     """Each group with its place on the agent axis. Any other env is one nameless group."""
-    if not isinstance(spaces, Team):
-        return [(Group("", ("",) * spaces.n_agents, spaces), slice(0, spaces.n_agents))]
+    if not isinstance(spaces, MultiAgentSpaces):
+        return [(Role("", ("",) * spaces.n_agents, spaces), slice(0, spaces.n_agents))]
     ends = itertools.accumulate(len(group.agents) for group in spaces.groups)
     return [
         (g, slice(end - len(g.agents), end)) for g, end in zip(spaces.groups, ends, strict=True)
@@ -90,15 +94,15 @@ def groups_of(spaces: Spaces) -> list[tuple[Group, slice]]:
 
 
 def is_continuous(spaces: Spaces) -> bool:
-    return not any(group.spaces.actions.classes for group, _ in groups_of(spaces))
+    return not any(group.spaces.actions.classes for group, _ in roles_of(spaces))
 
 
 def sides_of(spaces: Spaces) -> dict[str, slice]:
     """Whose returns are reported apart: the groups, or the players of a game with one group."""
-    if not isinstance(spaces, Team) or (len(spaces.groups) == 1 and not spaces.turns):
+    if not isinstance(spaces, MultiAgentSpaces) or (len(spaces.groups) == 1 and not spaces.turns):
         return {}
     if len(spaces.groups) > 1:
-        return {group.name: place for group, place in groups_of(spaces)}
+        return {group.name: place for group, place in roles_of(spaces)}
     return {name: slice(k, k + 1) for k, name in enumerate(plain_names(spaces.agents))}
 
 
@@ -112,7 +116,7 @@ def in_adapter_version(spaces: AnySpaces, version: int) -> AnySpaces:
         return replace(seen, fields=tuple(fields))
 
     changes: dict[str, Any] = {"observations": without_stacks(spaces.observations)}
-    if isinstance(spaces, Team):
+    if isinstance(spaces, MultiAgentSpaces):
         changes["state"] = spaces.state and without_stacks(spaces.state)
         changes["groups"] = tuple(
             replace(group, spaces=in_adapter_version(group.spaces, version))
@@ -127,9 +131,9 @@ def spaces_from_dict(data: Mapping[str, Any]) -> Spaces:
     if "groups" not in data:
         return padded
     groups = tuple(
-        Group(group["name"], tuple(group["agents"]), Spaces.from_dict(group["spaces"]))
+        Role(group["name"], tuple(group["agents"]), Spaces.from_dict(group["spaces"]))
         for group in data["groups"]
     )
     state = data["state"] and Observations.from_dict(data["state"])
     facts = {"turns": data["turns"], "measures": tuple(data["measures"])}
-    return Team(**vars(padded), groups=groups, state=state, **facts)
+    return MultiAgentSpaces(**vars(padded), groups=groups, state=state, **facts)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from typing import NoReturn
 
-from seedbed.agents.settings import ELSEWHERE
+from seedbed.agents.settings.core import ELSEWHERE
 from seedbed.envs.errors import TrainingError, UsageError, unknown
 from seedbed.experiments.commands.options import add_own_settings, read_pairs
 
@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         words = list(sys.argv[1:] if argv is None else argv)
         arguments = _parse(words)
         if vars(arguments).pop("distributed", False):
-            from seedbed.experiments.training.on_ranks import run_on_ranks
+            from seedbed.experiments.launch.on_ranks import run_on_ranks
 
             status = run_on_ranks(lambda: _run(words[0], arguments))
         else:
@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(name: str, arguments: argparse.Namespace) -> int:
     from seedbed.envs.probe_memory import remembering_probes
-    from seedbed.experiments.files import check_writable
+    from seedbed.experiments.storage.files import check_writable
 
     for option in _WRITTEN_FILES.get(name, []):
         if path := getattr(arguments, option):

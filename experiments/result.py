@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seedbed.envs.teams import Team
-from seedbed.experiments.run_folder import RunFolder, checkpoint_path
+from seedbed.envs.teams import MultiAgentSpaces
+from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from seedbed.agents.trained_policy import TrainedPolicy
+    from seedbed.agents.saving.trained_policy import TrainedPolicy
     from seedbed.marl.team_policy import TeamPolicy
 
 
@@ -82,7 +82,11 @@ class Result:
         from seedbed.marl.team_policy import TeamPolicy
 
         agents = load_agents(self._folder, self._folder.find_run(seed, run), algorithm)
-        return TeamPolicy(agents) if isinstance(self._folder.spaces(), Team) else agents[""]
+        return (
+            TeamPolicy(agents)
+            if isinstance(self._folder.spaces(), MultiAgentSpaces)
+            else agents[""]
+        )
 
     def _warn(self, texts: Sequence[str]) -> None:
         for text in texts:
@@ -93,7 +97,7 @@ class Result:
 
 def warn_of_faults(folder: RunFolder) -> None:
     """What a command that takes the checkpoints of all runs together must say."""
-    from seedbed.experiments.run_checkpoints import warn_of_foreign
+    from seedbed.experiments.storage.run_checkpoints import warn_of_foreign
 
     warn_of_foreign(folder, folder.runs)
     for text in _describe_mixes(folder):
@@ -111,9 +115,9 @@ def load_agents(
     folder: RunFolder, run: dict[str, Any], algorithm: Any = None
 ) -> dict[str, "TrainedPolicy"]:
     """Each agent's policy by its name. A single-agent env's has the empty name."""
-    from seedbed.agents.checkpoints import read_checkpoint
-    from seedbed.agents.trained_policy import agents_policies
-    from seedbed.experiments.run_checkpoints import warn_of_foreign
+    from seedbed.agents.saving.checkpoints import read_checkpoint
+    from seedbed.agents.saving.trained_policy import agents_policies
+    from seedbed.experiments.storage.run_checkpoints import warn_of_foreign
 
     warn_of_foreign(folder, [run])
     state, spaces = read_checkpoint(checkpoint_path(folder.path, run["run"])), folder.spaces()

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from seedbed.agents.squads import Squad
+from seedbed.agents.experience.policy_groups import PolicyGroup
 from seedbed.envs.spaces import Field, Observations
-from seedbed.envs.teams import Team, groups_of
+from seedbed.envs.teams import MultiAgentSpaces, roles_of
 
 
 class CriticInput:
@@ -14,9 +14,9 @@ class CriticInput:
     An env with no global state of its own has all observations joined as its state, as MPE does.
     """
 
-    def __init__(self, squad: Squad, kind: str) -> None:
-        assert isinstance(squad.whole, Team)
-        self.squad, self.groups = squad, groups_of(squad.whole)
+    def __init__(self, squad: PolicyGroup, kind: str) -> None:
+        assert isinstance(squad.whole, MultiAgentSpaces)
+        self.squad, self.groups = squad, roles_of(squad.whole)
         state = squad.whole.state if kind in ("state", "agent-specific") else None
         self.reads_state, self.is_shared = state is not None, kind != "local"
         self.with_own = kind in ("local", "agent-specific")

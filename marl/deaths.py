@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from seedbed.agents.rollout import Rollout
+from seedbed.agents.experience.rollout import Rollout
 
 
 def outlive_deaths(rollout: Rollout) -> Rollout:

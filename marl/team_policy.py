@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from seedbed.agents.predict_inputs import read_episode_start
-from seedbed.agents.trained_policy import TrainedPolicy
+from seedbed.agents.saving.predict_inputs import read_episode_start
+from seedbed.agents.saving.trained_policy import TrainedPolicy
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.spaces import describe_value
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from seedbed.agents.estimators import Valued
-from seedbed.agents.scan import scan
+from seedbed.agents.on_policy.estimators import ValuedSteps
+from seedbed.agents.ops.scan import scan
 
 
 def join_turns(
-    steps: Valued, active: Tensor, next_active: Tensor, fused: bool
-) -> tuple[Valued, Tensor]:
+    steps: ValuedSteps, active: Tensor, next_active: Tensor, fused: bool
+) -> tuple[ValuedSteps, Tensor]:
     """The steps as each player lives them, and where a move's outcome is known.
 
     While a player waits, nothing is discounted and its value is 0. The errors of those steps
@@ -24,4 +24,4 @@ def join_turns(
     unknown = scan(nothing, waits, torch.ones_like(value[:, 0]), reverse=True, fused=fused) > 0
     reward = torch.where(unknown, value, steps.reward)
     next_value = torch.where(waits, 0.0, steps.next_value)
-    return Valued(reward, value, next_value, steps.ended, waits), ~unknown
+    return ValuedSteps(reward, value, next_value, steps.ended, waits), ~unknown

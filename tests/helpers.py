@@ -13,8 +13,10 @@ from gymnasium.spaces import Box, Discrete
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
+from seedbed.experiments.catalog import ALGORITHMS, fit_to
 from seedbed.experiments.cli import main
-from seedbed.marl.algorithms import ALGORITHMS, fit_to
+
+ROOT = Path(__file__).parents[1]
 
 # Sizes that are distinct primes, so that a tensor on the wrong axis cannot fit by luck.
 SMALL = {"n_envs": 5, "n_steps": 13, "n_epochs": 2, "minibatch_size": 23, "steps": 650}

@@ -14,12 +14,12 @@ SOURCES = [
 @pytest.mark.parametrize(
     ("pattern", "home"),
     [
-        (r"\btorch(\.\w+)*\._[A-Za-z]|\bop\._schema", "agents/torch_internals.py"),
-        (r"(from|import) (numba\.core|llvmlite)|@intrinsic", "agents/fused/intrinsics.py"),
+        (r"\btorch(\.\w+)*\._[A-Za-z]|\bop\._schema", "agents/accel/torch_internals.py"),
+        (r"(from|import) (numba\.core|llvmlite)|@intrinsic", "agents/accel/cpu/intrinsics.py"),
         (r"\._cls\b|\b(wp|warp)\._[a-z]", "envs/native/warp_internals.py"),
         (
             r"\btensorboard\.(compat|backend|summary)|(from|import) tensorboard\b",
-            "experiments/tensorboard_internals.py",
+            "experiments/storage/tensorboard_internals.py",
         ),
     ],
 )

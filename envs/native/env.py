@@ -17,7 +17,7 @@ from seedbed.envs.native.team_kernel import Options, Teams
 from seedbed.envs.native.warp_internals import array_ndim
 from seedbed.envs.spaces import Discrete
 from seedbed.envs.streams import Stream
-from seedbed.envs.teams import Team
+from seedbed.envs.teams import MultiAgentSpaces
 
 
 def start_warp() -> None:
@@ -92,7 +92,7 @@ class NativeEnv(Env):
 
     def _new_worlds(self, device: str) -> tuple[Any, dict[str, Tensor]]:
         """The kernel's argument, and any tensors that it needs beside the step's."""
-        if not isinstance(self.spaces, Team):
+        if not isinstance(self.spaces, MultiAgentSpaces):
             return Worlds(), {}
         teams: Any = Teams()
         teams.options = Options(*(*self._task.options, 0, 0, 0)[:4])

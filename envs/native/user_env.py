@@ -28,7 +28,7 @@ class WarpEnv:
     max_episode_steps: int
 
     def task(self) -> Task:
-        from seedbed.envs.gymnasium_spaces import read_spaces
+        from seedbed.envs.adapters.gymnasium_spaces import read_spaces
 
         spaces = read_spaces(SimpleNamespace(**vars(self)))
         is_plain = isinstance(spaces.actions, Discrete | Continuous)
@@ -46,8 +46,8 @@ class WarpEnv:
 
     def notes(self) -> list[str]:
         """Where seedbed takes the observation differently than it would another env's."""
-        from seedbed.envs.gymnasium_spaces import MASK
-        from seedbed.envs.observation_notes import image_notes
+        from seedbed.envs.adapters.gymnasium_spaces import MASK
+        from seedbed.envs.adapters.observation_notes import image_notes
 
         spaces = self.task().spaces
         notes = image_notes(spaces)

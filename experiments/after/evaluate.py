@@ -6,20 +6,20 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from seedbed.agents.checkpoints import read_checkpoint
-from seedbed.agents.evaluation import evaluate
-from seedbed.agents.fused.versions import fallback_warning
-from seedbed.agents.trained_policy import load_policies
+from seedbed.agents.experience.evaluation import evaluate
+from seedbed.agents.saving.checkpoints import read_checkpoint
+from seedbed.agents.saving.trained_policy import load_policies
+from seedbed.agents.self_check import fallback_warning
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.random_play import PartlyRandom
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
-from seedbed.envs.teams import groups_of, sides_of
+from seedbed.envs.teams import roles_of, sides_of
 from seedbed.experiments.analysis.intervals import mean_interval
-from seedbed.experiments.run_folder import RunFolder, checkpoint_path
-from seedbed.experiments.training.memory import available_bytes, bytes_per_run
-from seedbed.experiments.training.shard_loop import one_thread
-from seedbed.experiments.training.shards import MAX_CPU_RUNS
+from seedbed.experiments.launch.memory import available_bytes, bytes_per_run
+from seedbed.experiments.launch.shard_loop import one_thread
+from seedbed.experiments.launch.shards import MAX_CPU_RUNS
+from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
 
 
 def evaluate_folder(
@@ -105,7 +105,7 @@ def say_notes(notes: Sequence[str]) -> None:
 def find_agents(spaces: Spaces, names: Sequence[str]) -> list[int]:
     """The places on the agent axis that agents' names, groups' names or "all" stand for."""
     places = list(range(spaces.n_agents))
-    known = {"all": places} | {group.name: places[part] for group, part in groups_of(spaces)}
+    known = {"all": places} | {group.name: places[part] for group, part in roles_of(spaces)}
     known |= {agent: [place] for place, agent in enumerate(getattr(spaces, "agents", ()))}
     known.pop("", None)
     for name in names:

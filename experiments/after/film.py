@@ -12,11 +12,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from seedbed.envs.adapters.vmas_env import is_vmas
 from seedbed.envs.errors import UsageError, missing_extra
-from seedbed.envs.multi.vmas_env import is_vmas
 from seedbed.envs.spaces import as_array, describe_value
 from seedbed.experiments.after.step_timer import seconds_per_frame
-from seedbed.experiments.files import write_atomically
+from seedbed.experiments.storage.files import write_atomically
 
 _MAX_FPS = 25  # a GIF's delays are whole hundredths, and viewers slow shorter ones down
 _SMALLEST_SIDE = 200

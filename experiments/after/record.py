@@ -11,21 +11,21 @@ import gymnasium
 import numpy as np
 from torch import Tensor
 
-from seedbed.agents.evaluation import evaluate
-from seedbed.agents.policy import Policy
-from seedbed.agents.trained_policy import TrainedPolicy
+from seedbed.agents.experience.evaluation import evaluate
+from seedbed.agents.models.policy import Policy
+from seedbed.agents.saving.trained_policy import TrainedPolicy
+from seedbed.envs.adapters.gymnasium_env import env_seeds, flatten_one, one_number
+from seedbed.envs.adapters.gymnasium_spaces import five_values, flatten_mask, mask_of
+from seedbed.envs.adapters.pettingzoo_env import PettingZooEnv
+from seedbed.envs.adapters.pettingzoo_spaces import is_pettingzoo
+from seedbed.envs.adapters.wrappers import TrueReward
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.errors import UsageError
-from seedbed.envs.gymnasium_env import env_seeds, flatten_one, one_number
-from seedbed.envs.gymnasium_spaces import five_values, flatten_mask, mask_of
-from seedbed.envs.multi.pettingzoo_env import PettingZooEnv
-from seedbed.envs.multi.pettingzoo_spaces import is_pettingzoo
 from seedbed.envs.native.mazes.drawing import draw
 from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
-from seedbed.envs.teams import Team
-from seedbed.envs.wrappers import TrueReward
+from seedbed.envs.teams import MultiAgentSpaces
 from seedbed.experiments.after.film import Film
 from seedbed.experiments.after.step_timer import StepTimer
 
@@ -83,7 +83,7 @@ def play_batched(
     settings, make, episodes = replace(policies[0].settings, **changes), source.make, []
     if source.backend == "pettingzoo":
         factory = partial(_renderable, source.factory)
-        make = partial(PettingZooEnv, factory, cast(Team, source.spaces))
+        make = partial(PettingZooEnv, factory, cast(MultiAgentSpaces, source.spaces))
     elif source.name in MAZES:
         make = partial(_DrawnMaze, find_maze(source.name, source.kwargs), source.make)
     for seed in env_seeds([shoot.seed], shoot.episodes, "record"):

@@ -4,8 +4,8 @@ from typing import Any
 
 import gymnasium
 
-from seedbed.envs import atari
-from seedbed.envs.wrappers import chain_of
+from seedbed.envs.adapters import atari
+from seedbed.envs.adapters.wrappers import chain_of
 
 _USUAL_FPS = 10  # for an env that does not say
 

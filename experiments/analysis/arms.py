@@ -9,7 +9,7 @@ import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.reading import Reading
-from seedbed.experiments.code_history import Version
+from seedbed.experiments.storage.code_history import Version
 
 UNKNOWN_ENV = "unnamed env"
 CONVENTION = "reward convention"  # a fact of teams only

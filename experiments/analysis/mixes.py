@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from seedbed.experiments.analysis.arms import Arm
-from seedbed.experiments.code_history import CONTENTS, ENV, ORIGIN, Version
+from seedbed.experiments.storage.code_history import CONTENTS, ENV, ORIGIN, Version
 
 ACCEPT = "--accept-mixed-code"
 _MAX_NAMED = 6  # versions of one file, and arms for one version

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from seedbed.agents.values import FINITE, POSITIVE, SWITCH, Kind, number
+from seedbed.agents.settings.kinds import FINITE, POSITIVE, SWITCH, Kind, number
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import Arm
 from seedbed.experiments.analysis.scores import Metric

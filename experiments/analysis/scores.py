@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from seedbed.agents.values import FINITE, POSITIVE
+from seedbed.agents.settings.kinds import FINITE, POSITIVE
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.teams import sides_of
 from seedbed.experiments.analysis.arms import Arm, Record, per_agent
 from seedbed.experiments.analysis.episode_rows import Rows, is_episode_mean, rows_of
 
 if TYPE_CHECKING:
-    from seedbed.experiments.training.plan import Job
+    from seedbed.experiments.planning.plan import Job
 
 _BINS = 100
 RETURNS = ("episode_return", "eval_return")  # a side of a team adds its name to these

@@ -14,8 +14,8 @@ from statistics import median
 from typing import Any
 
 from seedbed.experiments.benchmarks.measure import Measured, measure
-from seedbed.experiments.run_folder import RunFolder
-from seedbed.experiments.training.launcher import ONE_THREAD
+from seedbed.experiments.launch.local import ONE_THREAD
+from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.training.run_writer import covered_seconds
 
 HERE = Path(__file__).parent

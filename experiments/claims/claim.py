@@ -8,18 +8,18 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.settings import ELSEWHERE, Settings
-from seedbed.agents.values import FINITE, POSITIVE, SWITCH
+from seedbed.agents.settings.core import ELSEWHERE, Settings
+from seedbed.agents.settings.kinds import FINITE, POSITIVE, SWITCH
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.envs.user_files import is_users
+from seedbed.envs.user_code.files import is_users
 from seedbed.experiments.analysis.question import LEVEL, Question, ask
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.analysis.verdicts import TESTS
-from seedbed.experiments.files import plain
+from seedbed.experiments.planning.plan import Job
+from seedbed.experiments.provenance.code import describe_code
+from seedbed.experiments.storage.files import plain
 from seedbed.experiments.studies.study import KEYS, Study, plan_study, schema_of
 from seedbed.experiments.studies.toml_file import check_keys, check_names, read_toml, take, within
-from seedbed.experiments.training.code import describe_code
-from seedbed.experiments.training.plan import Job
 
 BUILT_IN = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.toml"))}
 WEIGHT_TESTS = ("same-weights", "different-weights")

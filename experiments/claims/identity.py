@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from seedbed.agents.checkpoints import read_checkpoint
+from seedbed.agents.saving.checkpoints import read_checkpoint
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.verdicts import CONTRADICTED, SUPPORTED
 from seedbed.experiments.claims.claim import Identity
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.run_folder import checkpoint_path
-from seedbed.experiments.study_folder import SB3, Cell
+from seedbed.experiments.storage.run_folder import checkpoint_path
+from seedbed.experiments.storage.study_folder import SB3, Cell
 
 _ZERO = 1e-17  # where a difference of exactly 0 is drawn
 

@@ -17,11 +17,11 @@ from seedbed.experiments.claims.claim import Claim, Identity
 from seedbed.experiments.figures.learning_curves import draw_curves
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.figures.verdict_tables import finding_as_data, verdict_table
-from seedbed.experiments.files import plain, to_json, write_atomically
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
-from seedbed.experiments.run_checkpoints import check_latest
-from seedbed.experiments.run_folder import RunFolder
-from seedbed.experiments.study_folder import SB3, Cell
+from seedbed.experiments.storage.files import plain, to_json, write_atomically
+from seedbed.experiments.storage.run_checkpoints import check_latest
+from seedbed.experiments.storage.run_folder import RunFolder
+from seedbed.experiments.storage.study_folder import SB3, Cell
 from seedbed.experiments.training.manifest import describe_software
 
 FORMAT_VERSION = 1

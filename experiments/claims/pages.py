@@ -14,8 +14,8 @@ from seedbed.experiments.claims.judge import FORMAT_VERSION
 from seedbed.experiments.claims.withdrawn import Verdict, with_withdrawal
 from seedbed.experiments.figures.tables import Table, markdown, one_line
 from seedbed.experiments.figures.verdict_tables import NO_VERDICT
-from seedbed.experiments.files import to_json, write_atomically
-from seedbed.experiments.run_folder import checked, read_versioned
+from seedbed.experiments.storage.files import to_json, write_atomically
+from seedbed.experiments.storage.run_folder import checked, read_versioned
 
 _MARK = "<!-- `seedbed claim` writes this page from the files beside it. -->"
 _TABLES_START = "<!-- `seedbed claim` writes these tables from results/claims. -->\n"

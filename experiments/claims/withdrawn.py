@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seedbed.experiments.claims.claim import BUILT_IN
-from seedbed.experiments.files import plain
+from seedbed.experiments.storage.files import plain
 from seedbed.experiments.studies.toml_file import read_toml
 
 Verdict = Mapping[str, Any]  # the content of verdict.json

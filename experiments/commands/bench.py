@@ -31,7 +31,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
-from seedbed.agents.values import COUNT
+from seedbed.agents.settings.kinds import COUNT
 from seedbed.envs.errors import UsageError, unknown
 
 _DEFAULTS: dict[str, dict[str, int]] = {
@@ -73,8 +73,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from seedbed.experiments.files import check_writable, to_json, write_atomically
-    from seedbed.experiments.training.machines import read_device
+    from seedbed.experiments.launch.machines import read_device
+    from seedbed.experiments.storage.files import check_writable, to_json, write_atomically
 
     suite, out = arguments.suite or ("device" if arguments.device else "speed"), arguments.out
     device = read_device(arguments.device or "cuda") if suite == "device" else None
@@ -97,51 +97,54 @@ def run(arguments: Namespace) -> None:
         check_writable(out)
 
     if arguments.from_baselines:
-        from seedbed.experiments.benchmarks.leaderboard import page_from_baselines
+        from seedbed.experiments.benchmarks.suites.leaderboard import page_from_baselines
 
         page = page_from_baselines(out)
     elif suite == "learning":
-        from seedbed.experiments.benchmarks.learning import learning_page
+        from seedbed.experiments.benchmarks.suites.learning import learning_page
 
         page = learning_page(sizes["seeds"], sizes.get("steps"), command, out, say)
     elif not _DEFAULTS[suite]:
-        from seedbed.experiments.benchmarks.studies import study_page
+        from seedbed.experiments.benchmarks.suites.studies import study_page
 
         check_writable(arguments.runs)
         page = study_page(suite, sizes, command, arguments.runs, out)
     elif suite == "million":
-        from seedbed.experiments.benchmarks.million import million_page
+        from seedbed.experiments.benchmarks.suites.million import million_page
 
         page = million_page(sizes["steps"], command, out)
     elif suite == "scale":
-        from seedbed.experiments.benchmarks.scale import run_scale_benchmark, scale_page
+        from seedbed.experiments.benchmarks.suites.scale import run_scale_benchmark, scale_page
 
         report = run_scale_benchmark(sizes["steps"], say)
         page = scale_page(report, command, out)
     elif device:
-        from seedbed.experiments.benchmarks.device import device_page, run_device_benchmark
+        from seedbed.experiments.benchmarks.suites.device import device_page, run_device_benchmark
 
         report = run_device_benchmark(device, **sizes, say=say)
         page = device_page(report, f"{command} --device {device}")
     elif suite == "estimator-speed":
-        from seedbed.experiments.benchmarks import estimator_speed
+        from seedbed.experiments.benchmarks.suites import estimator_speed
 
         report = estimator_speed.run_estimator_benchmark(**sizes, say=say)
         page = estimator_speed.estimator_speed_page(report, command)
     elif suite == "parts-speed":
-        from seedbed.experiments.benchmarks import parts_speed
+        from seedbed.experiments.benchmarks.suites import parts_speed
 
         report = parts_speed.run_parts_benchmark(**sizes, say=say)
         page = parts_speed.parts_speed_page(report, command)
     elif suite == "team-speed":
-        from seedbed.experiments.benchmarks.team_speed import run_team_benchmark, team_speed_page
+        from seedbed.experiments.benchmarks.suites.team_speed import (
+            run_team_benchmark,
+            team_speed_page,
+        )
 
         python = arguments.benchmarl_python
         report = run_team_benchmark(**sizes, python=python, say=say)
         page = team_speed_page(report, command + " --benchmarl-python PATH" * bool(python))
     else:
-        from seedbed.experiments.benchmarks.speed import run_benchmark
-        from seedbed.experiments.benchmarks.speed_page import speed_page
+        from seedbed.experiments.benchmarks.suites.speed import run_benchmark
+        from seedbed.experiments.benchmarks.suites.speed_page import speed_page
 
         report = run_benchmark(suite, **sizes, rejax_python=arguments.rejax_python, say=say)
         page = speed_page(report, command + " --rejax-python PATH" * bool(arguments.rejax_python))

@@ -10,7 +10,7 @@ example:
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from seedbed.agents.values import COUNT
+from seedbed.agents.settings.kinds import COUNT
 from seedbed.experiments.commands import options
 
 
@@ -25,10 +25,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from seedbed.envs.check import check_env
     from seedbed.envs.registry import find_env, find_factory
-    from seedbed.envs.teams import groups_of
+    from seedbed.envs.teams import roles_of
     from seedbed.experiments.analysis.intervals import mean_interval
     from seedbed.experiments.figures.tables import one_line
-    from seedbed.experiments.files import to_json
+    from seedbed.experiments.storage.files import to_json
 
     steps, kwargs = (
         COUNT.read("steps", arguments.steps),
@@ -46,7 +46,7 @@ def run(arguments: Namespace) -> int:
     else:
         sizes = [
             f"{len(group.agents)} x {group.name}: " * bool(group.name) + _sizes(group.spaces)
-            for group, _ in groups_of(spaces)
+            for group, _ in roles_of(spaces)
         ]
         each = " per agent" * (spaces.n_agents > 1)
         envs = "1 env" if found.n_envs == 1 else f"{found.n_envs} envs"

@@ -83,7 +83,7 @@ def _run(arguments: Namespace) -> None:
     from seedbed.experiments.claims.claim import BUILT_IN, find_claim
     from seedbed.experiments.claims.judge import judge
     from seedbed.experiments.claims.withdrawn import REASONS
-    from seedbed.experiments.files import check_writable, to_json
+    from seedbed.experiments.storage.files import check_writable, to_json
     from seedbed.experiments.studies.runner import run_study
 
     quick, machine = arguments.quick, read_machine(arguments)

@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from seedbed.experiments.comparison import compare
-    from seedbed.experiments.files import to_json
+    from seedbed.experiments.storage.files import to_json
 
     shared = {n: getattr(arguments, n) for n in ("metric", "level", "arms", "labels", "format")}
     comparison = compare(*arguments.sources, **shared, **options.read_question(arguments))

@@ -11,7 +11,7 @@ examples:
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from seedbed.agents.settings import read_settings
+from seedbed.agents.settings.core import read_settings
 from seedbed.experiments.commands import options
 
 
@@ -35,10 +35,10 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.after.evaluate import evaluate_folder
     from seedbed.experiments.analysis.intervals import mean_interval
     from seedbed.experiments.figures.tables import Table
-    from seedbed.experiments.files import to_json
+    from seedbed.experiments.launch.machines import read_device
     from seedbed.experiments.result import network_of, warn_of_faults
-    from seedbed.experiments.run_folder import RunFolder
-    from seedbed.experiments.training.machines import read_device
+    from seedbed.experiments.storage.files import to_json
+    from seedbed.experiments.storage.run_folder import RunFolder
     from seedbed.experiments.training.resuming import env_of
 
     folder, device = RunFolder(arguments.folder.absolute()), read_device(arguments.device)

@@ -24,12 +24,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from seedbed.agents.export import export
+    from seedbed.agents.saving.export import export
     from seedbed.envs.teams import plain_names
     from seedbed.experiments.after.evaluate import say_notes
-    from seedbed.experiments.files import write_atomically
     from seedbed.experiments.result import load_agents
-    from seedbed.experiments.run_folder import RunFolder
+    from seedbed.experiments.storage.files import write_atomically
+    from seedbed.experiments.storage.run_folder import RunFolder
 
     folder, endings, name = RunFolder(arguments.folder), (".pt2", ".onnx"), arguments.agent
     chosen = folder.find_run(*options.read_run_choice(arguments))

@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
-from seedbed.agents.settings import PER_RUN, SETTINGS
-from seedbed.agents.values import spell
+from seedbed.agents.settings.core import PER_RUN, SETTINGS
+from seedbed.agents.settings.kinds import spell
 from seedbed.envs.errors import unknown
 from seedbed.envs.mujoco import BATCHED
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.presets import PRESETS, TUNED
+from seedbed.experiments.planning.presets import PRESETS, TUNED
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _algorithms() -> Table:
-    from seedbed.marl.algorithms import ALGORITHMS, SUMMARIES
+    from seedbed.experiments.catalog import ALGORITHMS, SUMMARIES
 
     rows = [(name, SUMMARIES[name], ", ".join(x.settings)) for name, x in ALGORITHMS.items()]
     return Table(("Algorithm", "", "Own settings"), rows)

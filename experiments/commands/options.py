@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.settings import SETTINGS
-from seedbed.agents.values import SWITCH
+from seedbed.agents.settings.core import SETTINGS
+from seedbed.agents.settings.kinds import SWITCH
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.presets import PRESETS
+from seedbed.experiments.planning.presets import PRESETS
 
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _REPEATED: dict[str, Any] = {"action": "append", "default": []}
@@ -51,7 +51,7 @@ def add_settings(parser: ArgumentParser) -> None:
 
 def add_own_settings(parser: ArgumentParser, algorithm: str) -> None:
     """Finding them loads the algorithm, and torch with it, so it waits for an unknown flag."""
-    from seedbed.experiments.training.plan import find_algorithm
+    from seedbed.experiments.planning.plan import find_algorithm
 
     for name in find_algorithm(algorithm).settings:
         parser.add_argument(f"--{name.replace('_', '-')}", default=SUPPRESS)
@@ -66,7 +66,7 @@ def add_machine_options(parser: ArgumentParser) -> None:
 
 
 def read_machine(arguments: Namespace) -> Any:
-    from seedbed.experiments.training.machines import Machine
+    from seedbed.experiments.launch.machines import Machine
 
     return Machine(arguments.workers, arguments.device, arguments.quiet, arguments.ray)
 

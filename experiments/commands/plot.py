@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> None:
     if arguments.kind == "distances":
         from seedbed.experiments.figures.distance_map import draw_distances
         from seedbed.experiments.result import warn_of_faults
-        from seedbed.experiments.run_folder import RunFolder
+        from seedbed.experiments.storage.run_folder import RunFolder
 
         if len(arguments.sources) > 1 or arguments.table:
             raise UsageError("A map of distances is of one run folder, and has no --table.")

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from seedbed.agents.values import COUNT, SWITCH
+from seedbed.agents.settings.kinds import COUNT, SWITCH
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.commands import options
 
@@ -24,17 +24,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from seedbed.agents.checkpoints import read_checkpoint
-    from seedbed.agents.trained_policy import load_policies
+    from seedbed.agents.saving.checkpoints import read_checkpoint
+    from seedbed.agents.saving.trained_policy import load_policies
     from seedbed.envs.builtin import ONLY_NATIVE
     from seedbed.envs.native.mazes.tasks import MAZES
-    from seedbed.envs.teams import Team
+    from seedbed.envs.teams import MultiAgentSpaces
     from seedbed.experiments.after.evaluate import say_notes
     from seedbed.experiments.after.film import Film, go_headless
     from seedbed.experiments.after.record import Shoot, play_alone, play_batched
     from seedbed.experiments.result import load_agents, network_of
-    from seedbed.experiments.run_checkpoints import warn_of_foreign
-    from seedbed.experiments.run_folder import RunFolder, checkpoint_path
+    from seedbed.experiments.storage.run_checkpoints import warn_of_foreign
+    from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
     from seedbed.experiments.training.resuming import env_of
 
     go_headless()
@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> None:
         Film(out.absolute()) as film,
         env_of(folder, arguments.env, changes, backend, "cpu") as env,
     ):
-        if isinstance(env.spaces, Team) or source in MAZES:
+        if isinstance(env.spaces, MultiAgentSpaces) or source in MAZES:
             warn_of_foreign(folder, [chosen])
             state = read_checkpoint(checkpoint_path(folder.path, chosen["run"]))
             settings = replace(folder.settings(chosen), fused=False)

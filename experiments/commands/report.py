@@ -26,8 +26,8 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.figures.report import report_page
     from seedbed.experiments.figures.saving import SIGN, refuse_unless_ours
     from seedbed.experiments.figures.score_plots import Scoring
-    from seedbed.experiments.files import write_atomically
     from seedbed.experiments.readers.sources import read_sources
+    from seedbed.experiments.storage.files import write_atomically
 
     if arguments.out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"A report's file must end in .html, unlike {arguments.out}.")

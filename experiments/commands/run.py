@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from seedbed.experiments.figures.tables import one_line
-    from seedbed.experiments.files import check_writable, with_home
+    from seedbed.experiments.storage.files import check_writable, with_home
     from seedbed.experiments.studies.bare_words import keep_text_of_earlier_runs
     from seedbed.experiments.studies.runner import run_study, status_text
     from seedbed.experiments.studies.study import plan_study

@@ -10,8 +10,8 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
-from seedbed.agents.settings import SETTINGS, read_settings
-from seedbed.agents.values import COUNT
+from seedbed.agents.settings.core import SETTINGS, read_settings
+from seedbed.agents.settings.kinds import COUNT
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.commands import options
 
@@ -34,12 +34,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from seedbed.envs.arguments import refuse_env_arguments
     from seedbed.experiments.analysis.scores import Metric
-    from seedbed.experiments.files import folder_name
+    from seedbed.experiments.planning.plan import find_algorithm
+    from seedbed.experiments.storage.files import folder_name
     from seedbed.experiments.studies import tuning
     from seedbed.experiments.studies.runner import run_study
     from seedbed.experiments.studies.search import Search
     from seedbed.experiments.studies.search_space import DEFAULT_SPACE, read_range
-    from seedbed.experiments.training.plan import find_algorithm
 
     found = find_algorithm(arguments.algorithm)
     given = {k: v for k, v in vars(arguments).items() if k in SETTINGS or k in found.settings}

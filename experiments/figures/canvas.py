@@ -21,7 +21,7 @@ from seedbed.experiments.analysis.readings import reading_notes
 from seedbed.experiments.figures.fonts import fonts_for
 from seedbed.experiments.figures.saving import NUMBERS_SIGN, refuse_unless_ours
 from seedbed.experiments.figures.tables import Table, one_line
-from seedbed.experiments.files import write_atomically
+from seedbed.experiments.storage.files import write_atomically
 
 # Okabe and Ito's palette, which people with each common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

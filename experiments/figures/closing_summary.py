@@ -8,7 +8,7 @@ import numpy as np
 from seedbed.envs.teams import sides_of
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.run_folder import STATUSES, RunFolder, run_name
+from seedbed.experiments.storage.run_folder import STATUSES, RunFolder, run_name
 
 _MAX_REASONS = 10
 

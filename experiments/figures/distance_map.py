@@ -9,18 +9,18 @@ from matplotlib.figure import Figure
 from scipy.sparse.csgraph import shortest_path
 from scipy.stats import spearmanr
 
-from seedbed.agents.checkpoints import joined, read_checkpoint
-from seedbed.agents.contrastive import ContrastiveEstimator
-from seedbed.agents.parts import Setup
-from seedbed.agents.squads import squads_of
-from seedbed.agents.trained_policy import load_policies
+from seedbed.agents.algorithms.cppo import ContrastiveEstimator
+from seedbed.agents.experience.policy_groups import policy_groups
+from seedbed.agents.on_policy.terms import Setup
+from seedbed.agents.saving.checkpoints import joined, read_checkpoint
+from seedbed.agents.saving.trained_policy import load_policies
 from seedbed.envs.errors import UsageError
 from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
 from seedbed.envs.registry import find_env
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.run_folder import RunFolder, checkpoint_path
+from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
 
 _N_TARGETS = 3
 
@@ -68,7 +68,7 @@ def _learnt_distances(
     """[run, target, cell]"""
     settings, spaces = replace(folder.settings(runs[0]), fused=False), folder.spaces()
     states = [read_checkpoint(checkpoint_path(folder.path, run["run"])) for run in runs]
-    [policy], [squad] = load_policies(states, spaces, settings), squads_of(spaces, settings)
+    [policy], [squad] = load_policies(states, spaces, settings), policy_groups(spaces, settings)
     critic = ContrastiveEstimator(Setup(squad, settings, range(len(runs)), policy))
     critic.to(getattr(torch, settings.precision))
     critic.load_state_dict(joined(states, "learners.0.estimator."))

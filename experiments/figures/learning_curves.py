@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from seedbed.agents.values import COUNT
+from seedbed.agents.settings.kinds import COUNT
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import CONVENTION, Arm, per_agent
 from seedbed.experiments.analysis.curves import Curve, curve_of

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from seedbed.agents.values import spell
+from seedbed.agents.settings.kinds import spell
 from seedbed.experiments.analysis.arms import Arm, labels_of
 from seedbed.experiments.analysis.findings import Finding
 from seedbed.experiments.figures import canvas

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.files import check_writable, write_atomically
+from seedbed.experiments.storage.files import check_writable, write_atomically
 
 SIGN = "Written by seedbed, which replaces this file when it runs again."
 NUMBERS_SIGN = b",ci95_low,ci95_high,n"  # how the header of a figure's CSV ends

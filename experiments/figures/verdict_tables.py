@@ -8,7 +8,7 @@ from seedbed.experiments.analysis.findings import Finding, Row, Side
 from seedbed.experiments.analysis.intervals import show
 from seedbed.experiments.analysis.verdicts import INCONCLUSIVE, MAX_SEEDS
 from seedbed.experiments.figures.tables import Table, one_line
-from seedbed.experiments.files import plain
+from seedbed.experiments.storage.files import plain
 
 NO_VERDICT = "no verdict"
 

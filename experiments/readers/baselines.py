@@ -10,7 +10,7 @@ import pandas as pd
 
 from seedbed.envs.errors import unknown
 from seedbed.experiments.analysis.arms import Arm, Record
-from seedbed.experiments.files import plain
+from seedbed.experiments.storage.files import plain
 
 PREFIX = "baseline:"
 FILE = Path(__file__).with_name("baselines.json.gz")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.files import read_limited
+from seedbed.experiments.storage.files import read_limited
 
 MAX_BYTES = 2**32  # above what the most runs that a folder may hold write by default
 MAX_COLUMNS = 10_000

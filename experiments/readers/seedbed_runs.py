@@ -11,9 +11,9 @@ import pandas as pd
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import CONVENTION, Arm, Record
 from seedbed.experiments.analysis.mixes import name_seeds
-from seedbed.experiments.code_history import ORIGIN, Version, choice_of, history_of
 from seedbed.experiments.readers.own_csv import read_own_csv
-from seedbed.experiments.run_folder import SIGNAL_SCORES, RunFolder, checked
+from seedbed.experiments.storage.code_history import ORIGIN, Version, choice_of, history_of
+from seedbed.experiments.storage.run_folder import SIGNAL_SCORES, RunFolder, checked
 
 METRICS, TIMES = "metrics.csv", "times.csv"
 _SIMULATORS = ("gymnasium", "mujoco", "ale-py", "pettingzoo", "mpe2", "vmas", "gymnasium-robotics")

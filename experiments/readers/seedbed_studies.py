@@ -7,11 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from seedbed.experiments.analysis.arms import Arm, Record
-from seedbed.experiments.files import read_json
 from seedbed.experiments.readers.own_csv import read_own_csv
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
-from seedbed.experiments.run_folder import RunFolder, checked
-from seedbed.experiments.study_folder import SB3, Cell, read_index
+from seedbed.experiments.storage.files import read_json
+from seedbed.experiments.storage.run_folder import RunFolder, checked
+from seedbed.experiments.storage.study_folder import SB3, Cell, read_index
 
 
 def read_study_folder(root: Path) -> list[Arm]:

@@ -11,10 +11,10 @@ from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, labels_of
 from seedbed.experiments.analysis.mixes import describe_differences
 from seedbed.experiments.analysis.readings import reading_notes
 from seedbed.experiments.readers.baselines import PREFIX, read_baseline
-from seedbed.experiments.readers.foreign import format_of, read_foreign
+from seedbed.experiments.readers.foreign.folders import format_of, read_foreign
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
-from seedbed.experiments.run_folder import RunFolder
+from seedbed.experiments.storage.run_folder import RunFolder
 
 MAX_FILES = 100_000
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from seedbed.experiments.files import plain
-from seedbed.experiments.run_folder import RunFolder
+from seedbed.experiments.storage.files import plain
+from seedbed.experiments.storage.run_folder import RunFolder
+from seedbed.experiments.storage.study_folder import read_index
 from seedbed.experiments.studies.toml_file import Bare
-from seedbed.experiments.study_folder import read_index
 
 # Lower-case none is no word of Python's, and envs use it as the name of an option.
 _MEANINGS = {"True": True, "False": False, "None": None}

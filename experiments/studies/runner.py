@@ -11,23 +11,23 @@ from typing import Any
 
 import pandas as pd
 
-from seedbed.agents.settings import Settings, read_settings
+from seedbed.agents.settings.core import Settings, read_settings
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, Record
 from seedbed.experiments.analysis.mixes import ACCEPT, mixes_in
-from seedbed.experiments.code_history import differing
 from seedbed.experiments.figures.tables import Table, one_line
-from seedbed.experiments.files import locked, plain, read_json, to_json, write_atomically
-from seedbed.experiments.run_folder import RunFolder
+from seedbed.experiments.launch.launchers import launcher_for
+from seedbed.experiments.launch.machines import Machine, usable_cores
+from seedbed.experiments.planning.plan import Job, as_trained
+from seedbed.experiments.planning.warm_start import with_origins
+from seedbed.experiments.provenance.code import describe_code, refuse_namesakes
+from seedbed.experiments.storage.code_history import differing
+from seedbed.experiments.storage.files import locked, plain, read_json, to_json, write_atomically
+from seedbed.experiments.storage.run_folder import RunFolder
+from seedbed.experiments.storage.study_folder import FORMAT_VERSION, SB3, Cell, read_index
 from seedbed.experiments.studies.sb3_arm import require_sb3, train_sb3
 from seedbed.experiments.studies.study import Study
-from seedbed.experiments.study_folder import FORMAT_VERSION, SB3, Cell, read_index
-from seedbed.experiments.training.code import describe_code, refuse_namesakes
 from seedbed.experiments.training.jobs import train_jobs
-from seedbed.experiments.training.launchers import launcher_for
-from seedbed.experiments.training.machines import Machine, usable_cores
-from seedbed.experiments.training.origins import with_origins
-from seedbed.experiments.training.plan import Job, as_trained
 
 _MAX_REASONS = 10
 

@@ -19,16 +19,16 @@ from typing import Any
 
 import numpy as np
 
-from seedbed.agents.algorithms import A2C, PPO
+from seedbed.agents.algorithm import A2C, PPO
 from seedbed.envs.errors import TrainingError, UsageError, missing_extra
 from seedbed.envs.streams import stream_key
-from seedbed.envs.user_code import is_import_path, load_env_id, training
-from seedbed.envs.user_files import SEEN_FILES
+from seedbed.envs.user_code.files import SEEN_FILES
+from seedbed.envs.user_code.loading import is_import_path, load_env_id, training
 from seedbed.experiments.benchmarks.peer_sb3 import TRANSLATED, make_model
-from seedbed.experiments.files import to_json
-from seedbed.experiments.training.code import Code, describe_code
-from seedbed.experiments.training.launcher import ONE_THREAD
-from seedbed.experiments.training.plan import Job, resolve
+from seedbed.experiments.launch.local import ONE_THREAD
+from seedbed.experiments.planning.plan import Job, resolve
+from seedbed.experiments.provenance.code import Code, describe_code
+from seedbed.experiments.storage.files import to_json
 
 _REPORTING = ("steps", "n_logs", "n_eval_episodes", "eval_deterministic", "eval_max_steps")
 

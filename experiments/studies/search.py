@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.algorithms import Algorithm
+from seedbed.agents.algorithm import Algorithm
 from seedbed.envs.errors import UsageError, quoted
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.commands.options import read_env_kwargs
-from seedbed.experiments.files import plain
+from seedbed.experiments.launch.machines import Machine
+from seedbed.experiments.planning import plan
+from seedbed.experiments.storage.files import plain
 from seedbed.experiments.studies.search_space import Range, corners
 from seedbed.experiments.studies.study import take_env_kwargs
 from seedbed.experiments.studies.toml_file import parse_toml, toml_text
-from seedbed.experiments.training import plan
-from seedbed.experiments.training.machines import Machine
 
 FIRST_SEED = 1_000_000  # counting up from 0, reported seeds cannot get this far
 

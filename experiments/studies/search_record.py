@@ -13,11 +13,11 @@ from pathlib import Path
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.commands.options import MANY, read_pairs
-from seedbed.experiments.run_folder import RunFolder, checked
+from seedbed.experiments.storage.run_folder import RunFolder, checked
+from seedbed.experiments.storage.study_folder import Cell, read_index
 from seedbed.experiments.studies.search_space import DEFAULT_SPACE
 from seedbed.experiments.studies.study import cell_folder
 from seedbed.experiments.studies.toml_file import parse_toml, toml_text
-from seedbed.experiments.study_folder import Cell, read_index
 
 SEARCH_FILE = Path("search")  # stands where a study has the name of its file
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from seedbed.agents.settings import Settings, read_settings
-from seedbed.agents.values import spell
+from seedbed.agents.settings.core import Settings, read_settings
+from seedbed.agents.settings.kinds import spell
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.training.plan import read_sweep
+from seedbed.experiments.planning.plan import read_sweep
 
 DEFAULT_SPACE = {
     "learning_rate": "1e-4:1e-2:log",

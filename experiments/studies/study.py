@@ -9,18 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.settings import ELSEWHERE, SETTINGS, Settings, read_settings, settings_with
+from seedbed.agents.settings.core import ELSEWHERE, SETTINGS, Settings, read_settings, settings_with
 from seedbed.envs.arguments import refuse_env_arguments
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
 from seedbed.experiments.commands.options import read_env_kwargs
-from seedbed.experiments.files import folder_name
-from seedbed.experiments.run_folder import name_values
+from seedbed.experiments.planning import plan
+from seedbed.experiments.storage.files import folder_name
+from seedbed.experiments.storage.run_folder import name_values
+from seedbed.experiments.storage.study_folder import SB3, SEEDBED, Cell
 from seedbed.experiments.studies.bare_words import in_python
 from seedbed.experiments.studies.sb3_arm import check_sb3_job
 from seedbed.experiments.studies.toml_file import check_keys, check_names, take, within
-from seedbed.experiments.study_folder import SB3, SEEDBED, Cell
-from seedbed.experiments.training import plan
 
 MAX_CELLS = 5000  # each is checked before any is trained, and gets a run folder
 _MAX_NAME = 1000  # characters of an arm's name, which each swept value repeats

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seedbed.envs.errors import UsageError, quoted, unknown
-from seedbed.experiments.files import as_utf8, read_limited
+from seedbed.experiments.storage.files import as_utf8, read_limited
 
 MAX_BYTES = 2**20
 # Of keys, tables and lists. tomllib's time and memory grow with the square of a key's depth.

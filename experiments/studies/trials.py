@@ -11,15 +11,15 @@ import numpy as np
 
 from seedbed.envs.errors import TrainingError, UsageError
 from seedbed.experiments.figures.tables import one_line
-from seedbed.experiments.files import DISK_FULL
+from seedbed.experiments.launch.launchers import launcher_for
+from seedbed.experiments.planning.plan import Job, as_trained
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
-from seedbed.experiments.run_folder import RunFolder
+from seedbed.experiments.storage.files import DISK_FULL
+from seedbed.experiments.storage.run_folder import RunFolder
+from seedbed.experiments.storage.study_folder import SEEDBED, Cell
 from seedbed.experiments.studies.search import Search
 from seedbed.experiments.studies.search_record import SEARCH_FILE, SearchRecord
 from seedbed.experiments.studies.study import Study, cell_folder
-from seedbed.experiments.study_folder import SEEDBED, Cell
-from seedbed.experiments.training.launchers import launcher_for
-from seedbed.experiments.training.plan import Job, as_trained
 
 
 @dataclass

@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.settings import read_settings
-from seedbed.agents.values import spell
+from seedbed.agents.settings.core import read_settings
+from seedbed.agents.settings.kinds import spell
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.figures.tables import Table, one_line
-from seedbed.experiments.files import check_writable, write_atomically
-from seedbed.experiments.run_folder import name_values
+from seedbed.experiments.planning.plan import find_algorithm
+from seedbed.experiments.storage.files import check_writable, write_atomically
+from seedbed.experiments.storage.run_folder import name_values
 from seedbed.experiments.studies.search import Search
 from seedbed.experiments.studies.search_record import SearchRecord, read_record
 from seedbed.experiments.studies.study import Study
 from seedbed.experiments.studies.trials import Trial, TrialRunner
-from seedbed.experiments.training.plan import find_algorithm
 
 _SHOWN = 5  # of the best trials, and of the failed ones
 

@@ -13,18 +13,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.algorithms import Algorithm
+from seedbed.agents.algorithm import Algorithm
 from seedbed.envs.errors import TrainingError
-from seedbed.experiments.files import check_writable, folder_name, locked, with_home
+from seedbed.experiments.launch.launchers import Launcher, launcher_for
+from seedbed.experiments.launch.machines import Machine
+from seedbed.experiments.launch.shard_loop import Progress, Snapshot
+from seedbed.experiments.launch.shards import Shard
+from seedbed.experiments.planning.plan import Job, plan_job, read_seeds
+from seedbed.experiments.planning.warm_start import with_origins
 from seedbed.experiments.result import Result
-from seedbed.experiments.training.launchers import Launcher, launcher_for
-from seedbed.experiments.training.machines import Machine
-from seedbed.experiments.training.origins import with_origins
-from seedbed.experiments.training.plan import Job, plan_job, read_seeds
+from seedbed.experiments.storage.files import check_writable, folder_name, locked, with_home
 from seedbed.experiments.training.progress import ProgressDisplay
 from seedbed.experiments.training.run_writer import RunWriter, refuse_if_taken
-from seedbed.experiments.training.shard_loop import Progress, Snapshot
-from seedbed.experiments.training.shards import Shard
 
 # A run folder gets a figure for each of these columns that it has.
 _FIGURES = {

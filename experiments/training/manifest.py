@@ -10,12 +10,12 @@ from typing import Any
 
 from seedbed.envs.builtin import NATIVE, native_arguments
 from seedbed.envs.source import EnvSource
-from seedbed.envs.teams import Team
-from seedbed.experiments.files import plain
-from seedbed.experiments.run_folder import FORMAT_VERSION
-from seedbed.experiments.training.code import describe_code
-from seedbed.experiments.training.plan import Job
-from seedbed.experiments.training.trust import remember
+from seedbed.envs.teams import MultiAgentSpaces
+from seedbed.experiments.planning.plan import Job
+from seedbed.experiments.provenance.code import describe_code
+from seedbed.experiments.provenance.trusted_code import remember
+from seedbed.experiments.storage.files import plain
+from seedbed.experiments.storage.run_folder import FORMAT_VERSION
 
 _PACKAGES = (
     *("seedbed", "torch", "numpy", "numba", "warp-lang", "gymnasium", "mujoco", "ale-py"),
@@ -63,7 +63,7 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
 
 def reward_convention(env: EnvSource) -> str | None:
     """One name, such as simple_spread, covers many rewards. This tells a team's apart."""
-    if not isinstance(env.spaces, Team):
+    if not isinstance(env.spaces, MultiAgentSpaces):
         return None
     arguments = (native_arguments(env.name) if env.name in NATIVE else {}) | dict(env.kwargs)
     words = [f"{k}={v}" for k, v in sorted(arguments.items()) if k != "continuous_actions"]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.episode_rows import train_return
-from seedbed.experiments.files import folder_name, write_atomically
+from seedbed.experiments.planning.plan import Run
 from seedbed.experiments.readers.seedbed_runs import (
     METRICS,
     TIMES,
@@ -21,8 +21,8 @@ from seedbed.experiments.readers.seedbed_runs import (
     read_rows,
     refuse_cut_runs,
 )
-from seedbed.experiments.run_folder import RunFolder, run_name
-from seedbed.experiments.training.plan import Run
+from seedbed.experiments.storage.files import folder_name, write_atomically
+from seedbed.experiments.storage.run_folder import RunFolder, run_name
 from seedbed.experiments.training.tensorboard_log import log_scalars
 
 _KEYS = ("run", "seed", "step")

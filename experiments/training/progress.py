@@ -11,8 +11,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from seedbed.experiments.training import shard_loop
-from seedbed.experiments.training.shards import Shard
+from seedbed.experiments.launch import shard_loop
+from seedbed.experiments.launch.shards import Shard
 
 _SECONDS_PER_LINE = 60  # and a line for every tenth
 

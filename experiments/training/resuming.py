@@ -11,27 +11,27 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.algorithms import Algorithm
-from seedbed.agents.values import COUNT
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.settings.kinds import COUNT
 from seedbed.envs.errors import UsageError
 from seedbed.envs.registry import BACKENDS, ORIGINALS
 from seedbed.envs.source import EnvSource
 from seedbed.envs.space_differences import difference
-from seedbed.experiments.code_history import ALGORITHM, ENV, changed_files
-from seedbed.experiments.readers.seedbed_runs import METRICS, read_rows
-from seedbed.experiments.result import Result
-from seedbed.experiments.run_folder import RunFolder
-from seedbed.experiments.training.code import (
+from seedbed.experiments.launch.launchers import launcher_for
+from seedbed.experiments.launch.machines import Machine
+from seedbed.experiments.planning.plan import Job, Run, find_algorithm, find_env_and_code
+from seedbed.experiments.provenance.code import (
     Code,
     code_of_algorithm,
     describe_code,
     refuse_namesakes,
 )
+from seedbed.experiments.provenance.trusted_code import source_of
+from seedbed.experiments.readers.seedbed_runs import METRICS, read_rows
+from seedbed.experiments.result import Result
+from seedbed.experiments.storage.code_history import ALGORITHM, ENV, changed_files
+from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.training.jobs import train_jobs
-from seedbed.experiments.training.launchers import launcher_for
-from seedbed.experiments.training.machines import Machine
-from seedbed.experiments.training.plan import Job, Run, find_algorithm, find_env_and_code
-from seedbed.experiments.training.trust import source_of
 
 
 def resume(

@@ -10,18 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seedbed.agents.checkpoints import DamagedCheckpoint, decode_checkpoint, read_checkpoint
+from seedbed.agents.saving.checkpoints import DamagedCheckpoint, decode_checkpoint, read_checkpoint
 from seedbed.envs.errors import UsageError
-from seedbed.envs.user_files import SEEN_FILES, SeenFiles, digest
-from seedbed.experiments.code_history import incomparable_roles
-from seedbed.experiments.files import read_limited, to_json, write_atomically
+from seedbed.envs.user_code.files import SEEN_FILES, SeenFiles, digest
+from seedbed.experiments.planning.plan import Job, Run
+from seedbed.experiments.provenance.code import IMPORTS, describe_code
 from seedbed.experiments.readers.seedbed_runs import METRICS, TIMES, describe_lost_rows
-from seedbed.experiments.run_checkpoints import refuse_foreign
-from seedbed.experiments.run_folder import NO_OUTCOME, RunFolder, checkpoint_path, origin_path
-from seedbed.experiments.training.code import IMPORTS, describe_code
+from seedbed.experiments.storage.code_history import incomparable_roles
+from seedbed.experiments.storage.files import read_limited, to_json, write_atomically
+from seedbed.experiments.storage.run_checkpoints import refuse_foreign
+from seedbed.experiments.storage.run_folder import (
+    NO_OUTCOME,
+    RunFolder,
+    checkpoint_path,
+    origin_path,
+)
 from seedbed.experiments.training.manifest import describe_job, describe_software
 from seedbed.experiments.training.metric_logs import MetricLogs
-from seedbed.experiments.training.plan import Job, Run
 
 _KEPT_DIGESTS = 3  # of the previous checkpoint, the current one, and one that is being written
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from seedbed.experiments.tensorboard_internals import internal
+from seedbed.experiments.storage.tensorboard_internals import internal
 
 # Looked up now, so that a TensorBoard that lacks them is refused before training starts.
 Event = internal("Event")

@@ -7,20 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seedbed.agents.algorithms import A2C, PPO
-    from seedbed.agents.batch import Estimate
-    from seedbed.agents.estimators import Estimator, value_estimator
-    from seedbed.agents.parts import Term
-    from seedbed.agents.samplers import Sampler
-    from seedbed.agents.settings import Setting
+    from seedbed.agents.algorithm import A2C, PPO
+    from seedbed.agents.on_policy.batch import Estimate
+    from seedbed.agents.on_policy.estimators import Estimator, value_estimator
+    from seedbed.agents.on_policy.samplers import Sampler
+    from seedbed.agents.on_policy.terms import Term
+    from seedbed.agents.settings.core import Setting
     from seedbed.envs.errors import TrainingError, UsageError
     from seedbed.envs.native.kernel import warp_uniform
     from seedbed.envs.native.user_env import WarpEnv
+    from seedbed.experiments.catalog import IPPO, MAPPO
     from seedbed.experiments.comparison import Comparison, compare
     from seedbed.experiments.result import Result, load
     from seedbed.experiments.training.jobs import train
     from seedbed.experiments.training.resuming import resume
-    from seedbed.marl.algorithms import IPPO, MAPPO
 
 __all__ = [
     "A2C",
@@ -47,17 +47,17 @@ __all__ = [
 
 # Imported on first use, so that `seedbed --help` does not wait for torch.
 _HOMES = {
-    "A2C": "agents.algorithms",
+    "A2C": "agents.algorithm",
     "Comparison": "experiments.comparison",
-    "Estimate": "agents.batch",
-    "Estimator": "agents.estimators",
-    "IPPO": "marl.algorithms",
-    "MAPPO": "marl.algorithms",
-    "PPO": "agents.algorithms",
+    "Estimate": "agents.on_policy.batch",
+    "Estimator": "agents.on_policy.estimators",
+    "IPPO": "experiments.catalog",
+    "MAPPO": "experiments.catalog",
+    "PPO": "agents.algorithm",
     "Result": "experiments.result",
-    "Sampler": "agents.samplers",
-    "Setting": "agents.settings",
-    "Term": "agents.parts",
+    "Sampler": "agents.on_policy.samplers",
+    "Setting": "agents.settings.core",
+    "Term": "agents.on_policy.terms",
     "TrainingError": "envs.errors",
     "UsageError": "envs.errors",
     "WarpEnv": "envs.native.user_env",
@@ -65,7 +65,7 @@ _HOMES = {
     "load": "experiments.result",
     "resume": "experiments.training.resuming",
     "train": "experiments.training.jobs",
-    "value_estimator": "agents.estimators",
+    "value_estimator": "agents.on_policy.estimators",
     "warp_uniform": "envs.native.kernel",
 }
 

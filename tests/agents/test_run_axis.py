@@ -16,8 +16,8 @@ from helpers import (
     trained,
     weights,
 )
-from seedbed.agents.settings import PER_RUN
-from seedbed.marl.algorithms import ALGORITHMS
+from seedbed.agents.settings.core import PER_RUN
+from seedbed.experiments.catalog import ALGORITHMS
 
 SEEDS = (0, 1, 2)
 EVERYTHING = {"normalize_obs": True, "normalize_reward": True, "ent_coef": 0.01, "target_kl": 0.05}

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from helpers import cli
-from seedbed.agents.checkpoints import read_checkpoint
+from seedbed.agents.saving.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.cluster
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from helpers import cli
-from seedbed.agents.checkpoints import read_checkpoint
+from seedbed.agents.saving.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.cluster
 
@@ -24,7 +24,7 @@ PARTS = ["ppo", "CartPole-v1", *SIZES, "--minibatch-size", 16]
 SCRIPT = """
 import json, sys
 from seedbed.experiments.cli import main
-from seedbed.experiments.training.on_ranks import run_on_ranks
+from seedbed.experiments.launch.on_ranks import run_on_ranks
 
 commands = json.loads(sys.argv[1])
 sys.exit(run_on_ranks(lambda: print([main(words) for words in commands]) or 0))

@@ -18,14 +18,14 @@ import numpy as np
 import torch
 
 import seedbed
-from seedbed.agents.settings import SETTINGS
+from seedbed.agents.settings.core import SETTINGS
 from seedbed.envs.builtin import NATIVE
 from seedbed.envs.mujoco import BATCHED
+from seedbed.experiments.catalog import ALGORITHMS
 from seedbed.experiments.claims.claim import BUILT_IN
 from seedbed.experiments.cli import COMMANDS, main
-from seedbed.experiments.presets import PRESETS
+from seedbed.experiments.planning.presets import PRESETS
 from seedbed.experiments.readers.baselines import stored_cells
-from seedbed.marl.algorithms import ALGORITHMS
 
 TINY = {
     **{"seeds": 2, "steps": 64, "n_envs": 2, "n_steps": 16, "n_epochs": 2, "minibatch_size": 16},

@@ -17,8 +17,8 @@ from gymnasium.vector import SyncVectorEnv
 import seedbed
 from helpers import QUICK, Bandit, Sampled, Script, cli, trained
 from seedbed import UsageError
-from seedbed.agents.features import ConvNet
-from seedbed.envs.gymnasium_spaces import read_spaces
+from seedbed.agents.models.encoders import ConvNet
+from seedbed.envs.adapters.gymnasium_spaces import read_spaces
 from seedbed.envs.native.warp_internals import array_ndim
 from seedbed.envs.registry import find_env
 from seedbed.envs.streams import Stream

@@ -12,12 +12,12 @@ import torch
 
 import seedbed
 from helpers import make_trainer, weights
-from seedbed.agents.graphs import own_stream
+from seedbed.agents.accel.cuda_graphs import own_stream
 from seedbed.envs.builtin import NATIVE
 from seedbed.envs.random_play import random_reply
 from seedbed.envs.registry import find_env
 from seedbed.experiments.benchmarks.tensor_reach import TensorReach
-from seedbed.marl.algorithms import ALGORITHMS
+from seedbed.experiments.catalog import ALGORITHMS
 
 DEVICE = os.environ.get("SEEDBED_TEST_DEVICE", "cuda")
 pytestmark = pytest.mark.gpu

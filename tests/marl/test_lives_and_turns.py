@@ -8,7 +8,7 @@ import torch
 
 from helpers import make_trainer, trained
 from seedbed import UsageError
-from seedbed.agents.evaluation import evaluate
+from seedbed.agents.experience.evaluation import evaluate
 from seedbed.envs.registry import find_env
 from team_helpers import Lives, Moves, column, first_estimate, targets
 

@@ -9,13 +9,13 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import seedbed
 from helpers import QUICK, make_trainer, trained, weights
-from seedbed.agents.algorithms import D_PPO, SPO
-from seedbed.agents.batch import Estimate
-from seedbed.agents.distributions import Categorical
-from seedbed.agents.normalizers import ValueScaler
-from seedbed.agents.scalars import Scalars
-from seedbed.agents.settings import Settings
-from seedbed.marl.decentralized import adapt_both_penalties, decentralized_objective
+from seedbed.agents.algorithm import D_PPO, SPO
+from seedbed.agents.models.distributions import Categorical
+from seedbed.agents.on_policy.batch import Estimate
+from seedbed.agents.ops.normalizers import ValueScaler
+from seedbed.agents.ops.scalars import Scalars
+from seedbed.agents.settings.core import Settings
+from seedbed.marl.algorithms.decentralized_po import adapt_both_penalties, decentralized_objective
 from team_helpers import Lives, first_estimate
 
 TEAM_ALGORITHMS = ("ippo", "mappo", "decentralized-po")

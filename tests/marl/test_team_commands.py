@@ -14,7 +14,7 @@ import seedbed
 from helpers import cli, write_scores
 from seedbed.experiments.figures.learning_curves import draw_curves
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
-from seedbed.experiments.run_folder import RunFolder
+from seedbed.experiments.storage.run_folder import RunFolder
 from team_helpers import Lives
 
 SMALL = {"n_envs": 4, "n_steps": 25, "minibatch_size": 50, "n_epochs": 1, "n_eval_episodes": 3}
@@ -102,9 +102,9 @@ def test_the_loaded_policy_and_the_exported_ones_act_alike_in_the_real_env(tag, 
 
 
 def test_predict_gives_the_actions_that_training_would(tag):
-    from seedbed.agents.checkpoints import read_checkpoint
-    from seedbed.agents.squads import squads_of
-    from seedbed.agents.trained_policy import load_policies
+    from seedbed.agents.experience.policy_groups import policy_groups
+    from seedbed.agents.saving.checkpoints import read_checkpoint
+    from seedbed.agents.saving.trained_policy import load_policies
 
     folder = RunFolder(tag.path)
     spaces, settings = folder.spaces(), folder.settings(tag.runs[0])
@@ -112,7 +112,7 @@ def test_predict_gives_the_actions_that_training_would(tag):
         0
     ]
     obs = torch.randn(1, 50, 4, 16, generator=torch.Generator().manual_seed(0))
-    seen = policy.prepare(squads_of(spaces, settings)[0].observe(obs))
+    seen = policy.prepare(policy_groups(spaces, settings)[0].observe(obs))
     expected = policy(seen, policy.initial_memory(seen.shape[:3]))[0].mode()[0]
     batches = {f"adversary_{k}": obs[0, :, k].numpy() for k in range(3)}
     actions = tag.policy(0).predict(batches, deterministic=True)[0]

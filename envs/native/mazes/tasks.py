@@ -11,7 +11,7 @@ from typing import Any
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.native.tasks import Task
 from seedbed.envs.spaces import ACHIEVED, DESIRED, Continuous, Discrete, Field, Observations, Spaces
-from seedbed.envs.teams import make_team
+from seedbed.envs.teams import multi_agent_spaces
 
 STATE_PER_AGENT = 7
 ARRIVAL, DIAMETER = 0.4, 0.6  # in cells
@@ -48,7 +48,9 @@ class Maze:
         signals = ("cost", "success") if self.hazard else ("success",)
         if self.n_agents == 1:
             return replace(own, signals=signals)
-        return make_team({f"agent_{k}": own for k in range(self.n_agents)}, signals=signals)
+        return multi_agent_spaces(
+            {f"agent_{k}": own for k in range(self.n_agents)}, signals=signals
+        )
 
     @property
     def task(self) -> Task:

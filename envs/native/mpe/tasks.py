@@ -7,7 +7,7 @@ from typing import Any
 from seedbed.envs.errors import UsageError
 from seedbed.envs.native.tasks import Task
 from seedbed.envs.spaces import Continuous, Discrete, Field, Observations, Spaces
-from seedbed.envs.teams import make_team
+from seedbed.envs.teams import multi_agent_spaces
 
 _MAX_COUNT = 1000
 
@@ -64,7 +64,7 @@ def mpe_task(name: str, kwargs: Mapping[str, Any]) -> Task:
         for agent, (seen, choices, reals) in sizes.items()
     }
     options = tuple(map(float, (continuous, *arguments.values())))
-    return Task(f"mpe.{module}", state_size, make_team(agents), limit, options)
+    return Task(f"mpe.{module}", state_size, multi_agent_spaces(agents), limit, options)
 
 
 def _check(key: str, value: Any) -> None:

@@ -10,10 +10,10 @@ import warp as wp
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 
-from seedbed.agents import algorithms
-from seedbed.agents.parts import Term
-from seedbed.agents.tensors import weighted_mean
-from seedbed.agents.variants import bands
+from seedbed.agents import algorithm as algorithms
+from seedbed.agents.algorithms.variants import band_po as bands
+from seedbed.agents.on_policy.terms import Term
+from seedbed.agents.ops.tensors import weighted_mean
 from seedbed.envs.native.kernel import Floats, Rng, observe_state, uniform
 from seedbed.envs.native.user_env import WarpEnv
 

@@ -8,9 +8,9 @@ import warp as wp
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 
-from seedbed.agents.parts import Term
-from seedbed.agents.tensors import weighted_mean
-from seedbed.agents.variants import value_calibrated
+from seedbed.agents.algorithms.variants import vc_ppo as value_calibrated
+from seedbed.agents.on_policy.terms import Term
+from seedbed.agents.ops.tensors import weighted_mean
 from seedbed.envs.native.kernel import Floats, Rng, observe_state
 from seedbed.envs.native.user_env import WarpEnv
 

@@ -9,9 +9,9 @@ from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv, generate_random_m
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from seedbed.agents.algorithms import PPO
-from seedbed.agents.parts import Setup, Term
-from seedbed.agents.variants.sparse_value import Anchors
+from seedbed.agents.algorithm import PPO
+from seedbed.agents.algorithms.variants.sp3o import Anchors
+from seedbed.agents.on_policy.terms import Setup, Term
 
 _EXPLORATION, _IMPATIENCE = 0.1, 0.95
 

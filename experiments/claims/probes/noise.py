@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from seedbed.agents.variants.scheduled_noise import SCHEDULED_NOISE, ScheduledStd
+from seedbed.agents.algorithms.variants.scheduled_noise import SCHEDULED_NOISE, ScheduledStd
 
 
 class StraightStd(ScheduledStd):

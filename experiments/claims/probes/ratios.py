@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from seedbed.agents.algorithms import PPO as PLAIN_PPO
-from seedbed.agents.parts import Term
-from seedbed.agents.tensors import weighted_mean
-from seedbed.agents.variants import bounded
+from seedbed.agents.algorithm import PPO as PLAIN_PPO
+from seedbed.agents.algorithms.variants import bounded_po as bounded
+from seedbed.agents.on_policy.terms import Term
+from seedbed.agents.ops.tensors import weighted_mean
 
 _LOGS = ("ratio_above", "ratio_below", "band_excess")
 

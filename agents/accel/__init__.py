@@ -1,0 +1,1 @@
+"""What makes the loop fast: recordings on a CPU, and graphs on a GPU."""

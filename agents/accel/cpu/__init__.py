@@ -1,0 +1,1 @@
+"""The CPU's kernels, and the interpreter that runs a recording."""

@@ -1,0 +1,320 @@
+"""Cheaper ways to repeat common torch operations: as the interpreter's instructions, or in NumPy.
+
+A rule takes the program, the output, and the arguments of one ATen overload. It first checks that
+the types, shapes and options are those that it is proven for. If not, it adds nothing and returns
+False. The tests try every entry of `RULES` against torch.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seedbed.agents.accel.cpu import interpreter as vm
+from seedbed.agents.accel.cpu.program import Program
+
+Rule = Callable[..., bool]
+Operand = Tensor | float
+
+_FLOATS = (torch.float32, torch.float64)
+_NUMBERS = (*_FLOATS, torch.int64)
+_BITS = (torch.int64, torch.bool)
+_SHORT_ROW, _FEW_CLASSES = 32, 8
+
+
+def _elementwise(
+    op: int, dtypes: Sequence[torch.dtype], p: Program, out: Tensor, *inputs: Any, **options: Any
+) -> bool:
+    if options or len(inputs) != vm.n_inputs(op) or out.dtype not in dtypes:  # such as an alpha
+        return False
+    # In place, torch would compute in the wider type, and round afterwards.
+    if len(inputs) == 2 and torch.promote_types(torch.result_type(*inputs), out.dtype) != out.dtype:
+        return False
+    p.map(op, out.dtype, out, *inputs)
+    return True
+
+
+def _reversed_sub(p: Program, out: Tensor, *inputs: Any, **options: Any) -> bool:
+    return _elementwise(vm.SUB, _NUMBERS, p, out, *inputs[::-1], **options)
+
+
+def _reciprocal(p: Program, out: Tensor, x: Tensor) -> bool:
+    return _elementwise(vm.DIV, _FLOATS, p, out, 1, x)
+
+
+def _pow(p: Program, out: Tensor, x: Tensor, exponent: float) -> bool:
+    if x.dtype != out.dtype or exponent not in (1, 2):
+        return False
+    return _copy(p, out, x) if exponent == 1 else _elementwise(vm.MUL, _NUMBERS, p, out, x, x)
+
+
+def _shift_right(p: Program, out: Tensor, x: Tensor, bits: int) -> bool:
+    is_proven = x.dtype == torch.int64 and type(bits) is int and 0 <= bits < 64
+    return is_proven and _elementwise(vm.SHIFT, [torch.int64], p, out, x, bits)
+
+
+def _compare(op: int, p: Program, out: Tensor, a: Operand, b: Operand) -> bool:
+    p.map(op, torch.result_type(a, b), out, a, b)
+    return True
+
+
+def _compare_reversed(op: int, p: Program, out: Tensor, a: Operand, b: Operand) -> bool:
+    return _compare(op, p, out, b, a)
+
+
+def _not(p: Program, out: Tensor, x: Tensor) -> bool:
+    return x.dtype == torch.bool and _compare(vm.EQ, p, out, x, False)
+
+
+def _logical_and(p: Program, out: Tensor, a: Tensor, b: Tensor) -> bool:
+    return a.dtype == b.dtype == torch.bool and _elementwise(vm.MIN, [torch.bool], p, out, a, b)
+
+
+def _where(p: Program, out: Tensor, condition: Tensor, yes: Operand, no: Operand) -> bool:
+    if condition.dtype != torch.bool:
+        return False
+    p.map(vm.WHERE, out.dtype, out, condition, yes, no)
+    return True
+
+
+def _masked_fill(p: Program, out: Tensor, x: Tensor, mask: Tensor, value: float) -> bool:
+    return out.dtype in _FLOATS and _where(p, out, mask, value, x)
+
+
+def _copy(p: Program, out: Tensor, source: Tensor, *_: Any, **__: Any) -> bool:
+    """The other arguments chose the type and the layout that `out` has."""
+    p.map(vm.COPY, source.dtype if out.dtype == torch.bool else out.dtype, out, source)
+    return True
+
+
+def _copy_into(p: Program, out: Tensor, _: Tensor, source: Any, *__: Any) -> bool:
+    return isinstance(source, Tensor) and _copy(p, out, source)
+
+
+def _constant(p: Program, out: Tensor, *_: Any, **__: Any) -> bool:
+    return _copy(p, out, out.clone())  # written again each time, as later steps may change it
+
+
+def _clamp(p: Program, out: Tensor, x: Tensor, low: Any = None, high: Any = None) -> bool:
+    bounds = [(op, bound) for op, bound in ((vm.MAX, low), (vm.MIN, high)) if bound is not None]
+    # In place, torch would compute in a wider bound's type.
+    widest = reduce(torch.promote_types, [torch.result_type(x, bound) for _, bound in bounds])
+    if out.dtype not in _NUMBERS or widest != out.dtype:
+        return False
+    for op, bound in bounds:
+        p.map(op, out.dtype, out, x, bound)
+        x = out
+    return True
+
+
+def _nan_to_num(p: Program, out: Tensor, x: Tensor, *replacements: Any) -> bool:
+    if replacements or out.dtype not in _FLOATS:
+        return False
+    is_number = torch.empty_like(x)
+    p.map(vm.EQ, out.dtype, is_number, x, x)
+    p.map(vm.WHERE, out.dtype, out, is_number, x, 0)
+    return _clamp(p, out, out, torch.finfo(out.dtype).min, torch.finfo(out.dtype).max)
+
+
+def _sum(p: Program, out: Tensor, x: Tensor, dims: Any = None, *_: Any, **__: Any) -> bool:
+    """Of floats or integers in their own type, or a count."""
+    is_count = x.dtype == torch.bool and out.dtype == torch.int64
+    if not (is_count or (x.dtype == out.dtype and x.dtype in _NUMBERS)):
+        return False
+    dims = dims or range(x.ndim)
+    if not p.can_reduce(out, x, dims):
+        return False
+    p.reduce(vm.ADD, out, x, dims)
+    return True
+
+
+def _any(p: Program, out: Tensor, x: Tensor, dim: int, keepdim: bool = False) -> bool:
+    if x.dtype != torch.bool or not p.can_reduce(out, x, [dim]):
+        return False
+    p.reduce(vm.MAX, out, x, [dim])
+    return True
+
+
+def _cat(p: Program, out: Tensor, tensors: list[Tensor], dim: int = 0) -> bool:
+    for part, x in zip(out.split([x.shape[dim] for x in tensors], dim), tensors, strict=True):
+        _copy(p, part, x)
+    return True
+
+
+def _stack(p: Program, out: Tensor, tensors: list[Tensor], dim: int = 0) -> bool:
+    return _cat(p, out, [x.unsqueeze(dim) for x in tensors], dim)
+
+
+def _ufunc(function: np.ufunc, p: Program, out: Tensor, x: Tensor) -> bool:
+    if x.dtype != out.dtype:
+        return False
+    p.call(partial(function, x.numpy(), out.numpy()))
+    return True
+
+
+def _log_softmax(p: Program, out: Tensor, x: Tensor, dim: int, _: bool) -> bool:
+    """Torch's own is slow on rows as short as a handful of actions."""
+    exp, per_row = torch.empty_like(out), x.sum(dim, keepdim=True).contiguous()
+    if not p.can_reduce(per_row, x, [dim]):
+        return False
+    p.reduce(vm.MAX, per_row, x, [dim])
+    p.map(vm.SUB, out.dtype, out, x, per_row)
+    _ufunc(np.exp, p, exp, out)
+    p.reduce(vm.ADD, per_row, exp, [dim])
+    _ufunc(np.log, p, per_row, per_row)
+    p.map(vm.SUB, out.dtype, out, out, per_row)
+    return True
+
+
+def _log_softmax_backward(
+    p: Program, out: Tensor, grad: Tensor, y: Tensor, dim: int, _: torch.dtype
+) -> bool:
+    probs, per_row = torch.empty_like(out), grad.sum(dim, keepdim=True).contiguous()
+    is_alike = grad.shape == y.shape and grad.dtype == y.dtype == out.dtype
+    if not is_alike or not p.can_reduce(per_row, grad, [dim]):
+        return False
+    _ufunc(np.exp, p, probs, y)
+    p.reduce(vm.ADD, per_row, grad, [dim])
+    p.map(vm.MUL, out.dtype, out, probs, per_row)
+    p.map(vm.SUB, out.dtype, out, grad, out)
+    return True
+
+
+def _picks_one(p: Program, x: Tensor, dim: int, index: Tensor) -> Tensor | None:
+    """A mask over x, if `index` picks one element from each short row along the last axis."""
+    if x.dtype not in _FLOATS or not x.ndim or x.shape[-1] > _SHORT_ROW:
+        return None
+    if dim not in (-1, x.ndim - 1) or index.shape != (*x.shape[:-1], 1):
+        return None
+    chosen = torch.empty(x.shape, dtype=torch.float32)
+    p.check_indices(index, x.shape[-1])
+    p.map(vm.EQ, chosen.dtype, chosen, index, torch.arange(x.shape[-1], dtype=chosen.dtype))
+    return chosen
+
+
+def _gather(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, **_: Any) -> bool:
+    if not out.is_contiguous() or (chosen := _picks_one(p, x, dim, index)) is None:
+        return False
+    picked = torch.empty_like(x)
+    p.map(vm.WHERE, x.dtype, picked, chosen, x, 0)
+    p.reduce(vm.ADD, out, picked, [-1])
+    return True
+
+
+def _scatter_add(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, new: Tensor) -> bool:
+    if new.shape != index.shape or (chosen := _picks_one(p, x, dim, index)) is None:
+        return False
+    placed = torch.empty_like(x)
+    p.map(vm.WHERE, x.dtype, placed, chosen, new, 0)
+    p.map(vm.ADD, x.dtype, out, x, placed)
+    return True
+
+
+def _argmax(p: Program, out: Tensor, x: Tensor, dim: Any = None, keepdim: bool = False) -> bool:
+    if dim is None or not x.ndim or not out.is_contiguous():
+        return False
+    if dim not in (-1, x.ndim - 1) or x.shape[-1] > _FEW_CLASSES:
+        p.call(partial(x.numpy().argmax, dim, out.numpy(), keepdims=keepdim))
+        return True
+    # Among a few actions, instructions are cheaper than leaving the interpreter.
+    best, hit, is_nan = x.new_empty(*x.shape[:-1], 1), torch.empty_like(x), torch.empty_like(x)
+    p.reduce(vm.MAX, best, x, [-1])
+    p.map(vm.EQ, x.dtype, hit, x, best)
+    p.map(vm.NE, x.dtype, is_nan, x, x)  # torch ranks NaN highest
+    p.map(vm.MAX, x.dtype, hit, hit, is_nan)
+    out = out.view(x.shape[:-1])
+    p.map(vm.COPY, out.dtype, out, x.shape[-1] - 1)
+    for index in reversed(range(x.shape[-1] - 1)):
+        p.map(vm.WHERE, out.dtype, out, hit[..., index], index, out)
+    return True
+
+
+def _index_select(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor) -> bool:
+    if not x.ndim or index.ndim != 1:
+        return False
+    p.take(out, x, dim, index)
+    return True
+
+
+def _sort(p: Program, outs: Any, x: Tensor, dim: int = -1, descending: bool = False) -> bool:
+    if descending or not x.ndim:
+        return False
+    array, values, indices = (tensor.numpy().swapaxes(dim, -1) for tensor in (x, *outs))
+
+    def sort() -> None:
+        values[...] = np.sort(array)
+        if (values[..., :-1] < values[..., 1:]).all():
+            indices[...] = array.argsort()
+        else:  # each library puts equal values and NaN in an order of its own
+            torch.sort(x, dim, out=outs)
+
+    p.call(sort)
+    return True
+
+
+def _overloads(names: str, rule: Rule) -> dict[Any, Rule]:
+    return {reduce(getattr, name.split("."), torch.ops.aten): rule for name in names.split()}
+
+
+def _arithmetic(names: str, op: int, dtypes: Sequence[torch.dtype]) -> dict[Any, Rule]:
+    return _overloads(names, partial(_elementwise, op, dtypes))
+
+
+RULES: dict[Any, Rule] = {
+    **_arithmetic("add.Tensor add_.Tensor", vm.ADD, _NUMBERS),
+    **_arithmetic("sub.Tensor sub_.Tensor", vm.SUB, _NUMBERS),
+    **_arithmetic("mul.Tensor mul.Scalar mul_.Tensor", vm.MUL, _NUMBERS),
+    **_arithmetic("div.Tensor div.Scalar div_.Tensor", vm.DIV, _FLOATS),
+    **_arithmetic("maximum.default", vm.MAX, _NUMBERS),
+    **_arithmetic("minimum.default", vm.MIN, _NUMBERS),
+    **_arithmetic("neg.default", vm.NEG, _NUMBERS),
+    **_arithmetic("abs.default", vm.ABS, _NUMBERS),
+    **_arithmetic("sgn.default", vm.SIGN, _NUMBERS),
+    **_arithmetic("sqrt.default", vm.SQRT, _FLOATS),
+    **_arithmetic("bitwise_and.Tensor bitwise_and.Scalar bitwise_and_.Tensor", vm.AND, _BITS),
+    **_arithmetic("bitwise_or.Tensor bitwise_or_.Tensor", vm.OR, _BITS),
+    **_arithmetic("bitwise_xor.Tensor", vm.XOR, _BITS),
+    **_overloads("rsub.Scalar", _reversed_sub),
+    **_overloads("reciprocal.default", _reciprocal),
+    **_overloads("pow.Tensor_Scalar", _pow),
+    **_overloads("__rshift__.Scalar", _shift_right),
+    **_overloads("eq.Tensor eq.Scalar", partial(_compare, vm.EQ)),
+    **_overloads("ne.Tensor ne.Scalar", partial(_compare, vm.NE)),
+    **_overloads("lt.Tensor lt.Scalar", partial(_compare, vm.LT)),
+    **_overloads("le.Tensor le.Scalar", partial(_compare, vm.LE)),
+    **_overloads("gt.Tensor gt.Scalar", partial(_compare_reversed, vm.LT)),
+    **_overloads("ge.Tensor ge.Scalar", partial(_compare_reversed, vm.LE)),
+    **_overloads("bitwise_not.default", _not),
+    **_overloads("logical_and.default", _logical_and),
+    **_overloads("where.self", _where),
+    **_overloads("masked_fill.Scalar masked_fill_.Scalar", _masked_fill),
+    **_overloads("clamp.default clamp.Tensor clamp_.default", _clamp),
+    **_overloads("nan_to_num.default", _nan_to_num),
+    **_overloads("exp.default", partial(_ufunc, np.exp)),
+    **_overloads("log.default", partial(_ufunc, np.log)),
+    **_overloads("tanh.default", partial(_ufunc, np.tanh)),
+    **_overloads("clone.default _to_copy.default", _copy),
+    **_overloads("copy_.default", _copy_into),
+    **_overloads("arange.default arange.start arange.start_step scalar_tensor.default", _constant),
+    **_overloads("zeros.default zeros_like.default new_zeros.default", _constant),
+    **_overloads("ones.default ones_like.default new_ones.default", _constant),
+    **_overloads("full.default full_like.default", _constant),
+    **_overloads("cat.default", _cat),
+    **_overloads("stack.default", _stack),
+    **_overloads("sum.default sum.dim_IntList", _sum),
+    **_overloads("any.dim", _any),
+    **_overloads("argmax.default", _argmax),
+    **_overloads("sort.default", _sort),
+    **_overloads("_log_softmax.default", _log_softmax),
+    **_overloads("_log_softmax_backward_data.default", _log_softmax_backward),
+    **_overloads("gather.default", _gather),
+    **_overloads("scatter_add.default", _scatter_add),
+    **_overloads("index_select.default", _index_select),
+}
+# On a user's line these stay with torch, whose error can then say which line had a bad index.
+CHECKS_INDICES = {
+    op for op, rule in RULES.items() if rule in (_gather, _scatter_add, _index_select)
+}

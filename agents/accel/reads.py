@@ -1,0 +1,108 @@
+"""Notice Python reading a tensor's values. What it then does could differ from call to call."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from seedbed.agents.accel.causes import is_within, place_in
+from seedbed.agents.accel.torch_internals import call_past_the_mode
+
+_READING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_BACKWARD = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
+_ONLY_LOOKS = """
+    __hash__ __len__ __set__ _version device dim dtype element_size expand_as grad grad_fn
+    is_complex is_contiguous is_cpu is_cuda is_floating_point is_leaf is_meta is_nested is_sparse
+    itemsize layout ndim ndimension nelement numel register_hook requires_grad requires_grad_
+    reshape_as result_type shape size stride to type_as view_as
+"""
+# The functions that are known to take a tensor for its shape, its type or its place in a graph.
+ONLY_LOOKS = frozenset(_ONLY_LOOKS.split())
+
+
+def reads_values(op: Any, args: tuple[Any, ...]) -> bool:
+    """Whether an ATen operation gives a Python number, or a shape that depends on values."""
+    if op is torch.ops.aten.index.Tensor:
+        return any(
+            index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1]
+        )
+    return not _READING_TAGS.isdisjoint(op.tags)
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    """All that nested lists, tuples, dicts and slices hold."""
+    if isinstance(tree, tuple | list):
+        for item in tree:
+            yield from leaves(item)
+    elif isinstance(tree, dict):
+        yield from leaves(list(tree.values()))
+    elif isinstance(tree, slice):
+        yield from (tree.start, tree.stop, tree.step)
+    else:
+        yield tree
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def users_line() -> str | None:
+    """The innermost line of the phase under way that is neither seedbed's nor torch's."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "first_call":
+        if not is_within(frame.f_globals.get("__name__"), "seedbed", "torch", "numpy", "functools"):
+            return place_in(frame.f_code, frame.f_lineno, frame.f_globals)
+        frame = frame.f_back
+    return None
+
+
+class ReadWatch(TorchFunctionMode):
+    """Catches the reads that are no ATen operation, as in `x.tolist()` and `torch.tensor([x])`.
+
+    A call of torch counts as a read unless it is seen to be none: it gives only tensors, and every
+    tensor that it takes reaches an operation.
+    """
+
+    def __init__(self, is_listening: Callable[[], bool], on_read: Callable[[], None]) -> None:
+        super().__init__()
+        self.is_listening, self.on_read = is_listening, on_read
+        self.used: set[int] = set()
+
+    def note_use(self, tensors: list[Tensor]) -> None:
+        """An operation has taken these."""
+        self.used.update(map(memory_of, tensors))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.is_listening() and func in _BACKWARD:
+            with self:  # a backward pass may run a user's hooks and custom gradients
+                return call_past_the_mode(func, types, args, kwargs or {})
+        if not self.is_listening() or _name_of(func) in ONLY_LOOKS:
+            return func(*args, **(kwargs or {}))
+        self.used.clear()
+        taken = tensors_in((args, kwargs))
+        memories = [memory_of(tensor) for tensor in taken]
+        result = func(*args, **(kwargs or {}))
+        gives_values = any(x is not None and not isinstance(x, Tensor) for x in leaves(result))
+        # A call with nothing to do, such as x.contiguous(), gives back what it took.
+        is_in_place = _name_of(func).endswith("_") and not _name_of(func).endswith("__")
+        given_back = set() if is_in_place else set(map(memory_of, tensors_in(result)))
+        if (taken and gives_values) or not set(memories) <= self.used | given_back | {0}:
+            self.on_read()
+        return result
+
+
+def _name_of(func: Any) -> str:
+    """For a property such as `shape`, torch passes the `__get__` of its descriptor."""
+    name = getattr(func, "__name__", "")
+    return getattr(func.__self__, "__name__", name) if name == "__get__" else name
+
+
+def memory_of(tensor: Tensor) -> int:
+    """The same for all views of a tensor, and for its wrappers under vmap. 0 if it has none."""
+    try:
+        return torch.func.debug_unwrap(tensor).untyped_storage().data_ptr()
+    except (RuntimeError, NotImplementedError):
+        return 0

@@ -1,0 +1,224 @@
+"""Record the tensor operations of a function once, then replay them without torch's overhead.
+
+With small networks, Python, dispatch and autograd cost far more than the arithmetic. So the
+first call runs as usual while every operation, the backward pass included, is noted together
+with the memory that it reads and writes. Later calls run only that list, on the same memory.
+
+It is the CPU's counterpart of a CUDA graph and has the same rules: shapes are fixed, and state
+lives in tensors that are changed in place. A `Guard` sees to it that code which breaks them runs
+as plain torch.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seedbed.agents.accel.causes import Cause
+from seedbed.agents.accel.guard import Guard
+from seedbed.agents.accel.reads import (
+    ReadWatch,
+    leaves,
+    memory_of,
+    reads_values,
+    tensors_in,
+    users_line,
+)
+from seedbed.agents.accel.torch_internals import DispatchMode, writes_to_arguments
+from seedbed.agents.accel.trees import copy_tensors, map_tensors
+
+MAX_BYTES = 128 * 2**20
+_BYTES_PER_TENSOR = 2000  # the Python objects around it
+
+_aten = torch.ops.aten
+# Their results hold nothing that a replay has to write again.
+_NO_WORK = {
+    *(_aten._unsafe_view, _aten._efficientzerotensor, _aten.is_same_size),
+    *(_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided),
+}
+
+_thread = threading.local()
+
+
+class _Recorder(DispatchMode):
+    def __init__(self, guard: Guard) -> None:
+        # Imported here, so that a GPU run or a loaded policy does not need numba.
+        from seedbed.agents.accel.cpu import translate
+
+        super().__init__()
+        self.guard, self.translate = guard, translate
+        self.program = translate.Program()
+        self.is_paused = False
+        self.bytes = 0
+        self.reads = ReadWatch(self.is_listening, self._on_read) if guard.is_foreign else None
+
+    def is_listening(self) -> bool:
+        return not self.is_paused and self.guard.cause is None
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.bytes > MAX_BYTES
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self.is_listening():
+            return op(*args, **kwargs)
+        self.is_paused = True  # the recorder's own calls of torch are no part of the function
+        try:
+            return self._run_and_note(op, args, kwargs)
+        finally:
+            self.is_paused = False
+
+    def _run_and_note(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if reads_values(op, args):
+            self._on_read()
+            return op(*args, **kwargs)
+        if op is _aten.lift_fresh.default:
+            op = _aten.clone.default  # a literal tensor must start afresh each time
+        if self.reads:
+            return self._run_foreign(self.reads, op, args, kwargs)
+        return self._record(op, args, kwargs, place=None)
+
+    def _run_foreign(self, reads: ReadWatch, op: Any, args: Any, kwargs: Any) -> Any:
+        """With the checks that seedbed's own operations are known to pass."""
+        inputs = tensors_in((args, kwargs))
+        reads.note_use(inputs)
+        memories = list(map(memory_of, inputs))
+        if op.is_view or op.overloadpacket in _NO_WORK or any(x.is_meta for x in inputs):
+            result = op(*args, **kwargs)
+            # Some operations that may give a view, such as reshape, may also copy.
+            is_right = op.overloadpacket in _NO_WORK or all(
+                x.is_meta or memory_of(x) in memories for x in tensors_in(result)
+            )
+        elif all(map(_is_ordinary, inputs)) and not torch.is_inference_mode_enabled():
+            result = self._record(op, args, kwargs, users_line())
+            is_right = all(x is None or _is_ordinary(x) for x in leaves(result))
+        else:
+            result, is_right = op(*args, **kwargs), False
+        if not is_right or memories != list(map(memory_of, inputs)):
+            self.guard.step_aside(Cause(f"this use of {op} cannot be recorded", users_line()))
+        return result
+
+    def _record(self, op: Any, args: Any, kwargs: Any, place: str | None) -> Any:
+        is_view = op.is_view or torch.Tag.inplace_view in op.tags
+        if is_view or self.is_too_large:
+            return op(*args, **kwargs)
+        if op.overloadpacket in _NO_WORK:
+            result = op(*args, **kwargs)
+        else:
+            result = self.translate.record(self.program, op, args, kwargs, place)
+        if not writes_to_arguments(op):
+            outputs = (x for x in tensors_in(result) if x.layout == torch.strided)
+            self.bytes += sum(x.nbytes + _BYTES_PER_TENSOR for x in outputs)
+        return result
+
+    def _on_read(self) -> None:
+        self.guard.step_aside(Cause("a tensor's values are read in Python", users_line()))
+
+
+def _is_ordinary(x: object) -> bool:
+    """A dense tensor in the CPU's memory, whose bytes are its values."""
+    if type(x) not in (Tensor, torch.nn.Parameter):
+        return False
+    assert isinstance(x, Tensor)
+    is_dense = x.is_cpu and x.layout == torch.strided and not (x.is_nested or x.is_quantized)
+    has_memory = is_dense and (memory_of(x) != 0 or x.numel() == 0)
+    return has_memory and not (x.is_conj() or x.is_neg())
+
+
+def launch(function: Callable[..., Any], *args: Any, as_numpy: bool = False) -> None:
+    """Call something that is not torch, such as a kernel or an env, as one recorded step.
+
+    It must deliver its results by writing into memory that stays in place.
+    """
+    with unrecorded() as recorder:
+        step = partial(function, *(map_tensors(_as_numpy, args) if as_numpy else args))
+        step()
+    if recorder and not recorder.is_too_large:
+        recorder.program.call(step, already_run=True)
+
+
+@contextmanager
+def unrecorded() -> Iterator[_Recorder | None]:
+    """A replay leaves the block out. It yields the recorder that it has paused, if any."""
+    recorder = getattr(_thread, "recorder", None)
+    if recorder is None or not recorder.is_listening():
+        yield None
+        return
+    recorder.is_paused = True
+    try:
+        yield recorder
+    finally:
+        recorder.is_paused = False
+
+
+def _as_numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().numpy()
+
+
+@dataclass
+class _Tape:
+    program: Any  # None if the function is too large to replay
+    steps: list[Callable[[], Any]]
+    inputs: list[Tensor]
+    result: Any
+
+
+class Recorded:
+    """Wraps a function of tensors, with one recording per set of shapes and other arguments.
+
+    Calls that share a recording return the same tensors, overwritten, so that another
+    recording can rely on where they are. Once the guard has a cause, it only calls the function.
+    """
+
+    def __init__(self, function: Callable[..., Any], guard: Guard | None = None) -> None:
+        self.function = function
+        self.guard = guard or Guard("this function", function)
+        self.tapes: dict[tuple[Any, ...], _Tape] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        if self.guard.cause:
+            return self.function(*args)
+        key = signature_of(args)
+        tape = self.tapes.get(key)
+        with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
+            if tape is None:
+                return self.first_call(key, args)
+            if tape.program is None:
+                copy_tensors(tape.result, self.function(*args))
+            else:
+                for fixed, arg in zip(tape.inputs, args, strict=True):
+                    if isinstance(arg, Tensor):
+                        fixed.copy_(arg)
+                for step in tape.steps:
+                    step()
+        return tape.result
+
+    def first_call(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
+        args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
+        outer = getattr(_thread, "recorder", None)  # an env records within a rollout's recording
+        recorder = _thread.recorder = _Recorder(self.guard)
+        try:
+            with recorder.reads or nullcontext(), recorder:
+                result = self.function(*args)
+        finally:
+            _thread.recorder = outer
+        self.guard.after_first_call(result)
+        if self.guard.cause:
+            return result
+        if recorder.is_too_large:
+            self.guard.is_too_large = True
+            self.tapes[key] = _Tape(None, [], [], result)
+        else:
+            self.tapes[key] = _Tape(recorder.program, recorder.program.steps(), list(args), result)
+        return result
+
+
+def signature_of(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Calls with the same signature can share a recording."""
+    return tuple((arg.shape, arg.dtype) if isinstance(arg, Tensor) else arg for arg in args)

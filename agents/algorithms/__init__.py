@@ -1,0 +1,1 @@
+"""One file for each algorithm. Start with ppo.py."""

@@ -1,0 +1,89 @@
+"""PPO-EWMA (Hilton, Cobbe and Schulman, 2021).
+
+PPO's old policy has two jobs: it corrects for how the data was collected, and it anchors the step.
+Here the anchor is a running average of the weights, so its age need not follow the batch size.
+"""
+
+import copy
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.models.policy import Policy
+from seedbed.agents.on_policy.batch import Batch, Estimate
+from seedbed.agents.on_policy.terms import Setup, Term
+from seedbed.agents.ops.scalars import Scalars
+from seedbed.agents.ops.tensors import align, total
+
+LOGS = ("anchor_clip_fraction",)
+_MAX_WEIGHT = 100
+
+
+def decoupled_objective(
+    log_prob: Tensor,
+    old_log_prob: Tensor,
+    anchor_log_prob: Tensor,
+    advantage: Tensor,
+    clip_range: Tensor,
+) -> Tensor:
+    """PPO's clip around the anchor, weighted by anchor / behaviour: [run, sample].
+
+    The weight joins each ratio in log space, where a tiny one cannot meet a huge one as 0 * inf.
+    """
+    behaviour = torch.maximum(old_log_prob, log_prob.detach() - math.log(_MAX_WEIGHT))
+    band = (1 - clip_range).clamp(min=1e-30).log(), (1 + clip_range).log()
+    clipped = anchor_log_prob + (log_prob - anchor_log_prob).clamp(*band)
+    free, held = ((x - behaviour).clamp(max=30).exp() * advantage for x in (log_prob, clipped))
+    return torch.minimum(free, held)
+
+
+class Anchor(Term):
+    weight: Tensor  # [run, 1]: of the average so far, in steps; 0 until it is begun
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.policy = copy.deepcopy(setup.policy).requires_grad_(False)
+        self.register_buffer("weight", torch.zeros(setup.n_runs, 1))
+
+    def before_rollout(self, policy: Policy, scalars: Scalars) -> None:
+        # Not begun in __init__, since the policy may start from another run's weights.
+        self._move_to(policy, (self.weight == 0).to(self.weight))
+        self.weight.clamp_(min=1)
+
+    def forward(self, batch: Batch, log_prob: Tensor, clip_range: Tensor) -> dict[str, Tensor]:
+        dist = self.policy.replay(batch.obs, batch.memory, batch.breaks, batch.action_mask)
+        # A sample that does not count must not overflow either.
+        anchor = torch.where(batch.valid > 0, dist.log_prob(batch.action), log_prob.detach())
+        clipped = ((log_prob.detach() - anchor).exp() - 1).abs() > clip_range
+        return {"anchor_log_prob": anchor, LOGS[0]: clipped}
+
+    def after_step(self, policy: Policy, stepped: Tensor, scalars: Scalars) -> None:
+        decay = scalars.anchor_age / (scalars.anchor_age + 1)
+        self.weight.copy_(torch.where(stepped, 1 + decay * self.weight, self.weight))
+        self._move_to(policy, stepped / self.weight)
+
+    def _move_to(self, policy: Policy, share: Tensor) -> None:
+        for own, new in zip(self.policy.parameters(), policy.parameters(), strict=True):
+            own.add_(align(share, own) * (new - own))
+
+
+class AdvantageScaler(Term):
+    """Standardises advantages by their moments over about `advantage_span` rollouts."""
+
+    sums: Tensor  # [run, (count, sum, sum of squares)]
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.register_buffer("sums", torch.zeros(setup.n_runs, 3, dtype=torch.float64))
+
+    def after_estimate(self, rollout: Rollout, estimate: Estimate, scalars: Scalars) -> Estimate:
+        x, valid = estimate.advantage.flatten(1).double(), estimate.valid_in(rollout).flatten(1)
+        decay = (scalars.advantage_span - 1) / (scalars.advantage_span + 1)
+        new = torch.cat([total(valid.double()), total(x * valid), total(x.square() * valid)], 1)
+        self.sums.copy_(decay * self.sums + new)
+        mean, square = (self.sums[:, 1:] / self.sums[:, :1].clamp(min=1e-30)).split(1, 1)
+        scaled = (x - mean) / ((square - mean.square()).clamp(min=0).sqrt() + 1e-8)
+        return replace(estimate, advantage=scaled.view_as(estimate.advantage).to(valid.dtype))

@@ -1,0 +1,1 @@
+"""Newer variants of PPO, written as a user would write them."""

@@ -1,0 +1,51 @@
+"""Bounded Policy Optimization (Ao et al., 2026): regress the ratio onto a bounded target."""
+
+from dataclasses import replace
+
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from seedbed.agents.algorithm import PPO
+from seedbed.agents.on_policy.terms import Setup, Term
+from seedbed.agents.settings.core import Setting
+
+
+def bounded_objective(
+    ratio: Tensor,
+    target: Tensor,
+    value: Tensor,
+    median: Tensor,
+    clip_range: Tensor,
+    temperature: Tensor,
+) -> Tensor:
+    """A return above the median asks for 1 + clip_range, and one below for 1 - clip_range."""
+    wanted = 1 + clip_range * ((target - median.detach()) / (2 * temperature)).tanh()
+    return -(ratio - wanted).abs() * (target - value.detach()).abs()
+
+
+def median_loss(target: Tensor, median: Tensor) -> Tensor:
+    return softplus(target - median) - (target - median) / 2
+
+
+class SoftMedian(Term):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.net = setup.mlp(setup.obs_size, *setup.settings.value_layers, 1, name="median")
+
+    def forward(self, obs: Tensor, target: Tensor, median_coef: Tensor) -> dict[str, Tensor]:
+        median = self.net(obs).squeeze(-1)
+        return {"median": median, "loss": median_coef * median_loss(target, median)}
+
+
+BOUNDED_PO = replace(
+    PPO,
+    name="bounded-po",
+    objective=bounded_objective,
+    terms=[SoftMedian],
+    settings={
+        "temperature": Setting(0.001, "in units of the return", least=1e-9),
+        "median_coef": Setting(0.5, "weight of the median's loss", least=0),
+    },
+    defaults={"clip_range": 0.3, "normalize_advantage": False},
+    ignores=frozenset({"normalize_advantage", "advantage_scope"}),
+)

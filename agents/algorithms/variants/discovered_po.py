@@ -1,0 +1,30 @@
+"""Discovered Policy Optimisation (Lu et al., 2022): a meta-learnt penalty in place of the clip."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from seedbed.agents.algorithm import PPO
+from seedbed.agents.settings.core import Setting
+
+
+def discovered_objective(
+    ratio: Tensor, advantage: Tensor, drift_alpha: Tensor, drift_beta: Tensor
+) -> Tensor:
+    """ratio * A less the drift: [run, sample]. It needs standardised advantages."""
+    is_good = advantage >= 0
+    x = advantage * torch.where(is_good, ratio - 1, ratio.clamp(min=1e-30).log())
+    scale = torch.where(is_good, drift_alpha, drift_beta)
+    return ratio * advantage - (x - scale * (x / scale).tanh()).clamp(min=0)
+
+
+DISCOVERED_PO = replace(
+    PPO,
+    name="discovered-po",
+    objective=discovered_objective,
+    settings={
+        "drift_alpha": Setting(2.0, "how late the push on a good action fades", least=1e-6),
+        "drift_beta": Setting(0.6, "and that on a bad one", least=1e-6),
+    },
+)

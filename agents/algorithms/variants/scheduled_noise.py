@@ -1,0 +1,50 @@
+"""DexPolicy's exploration: the std is not learnt, but falls on a schedule."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seedbed.agents.algorithm import PPO
+from seedbed.agents.on_policy.terms import Setup, Term
+from seedbed.agents.settings.core import Setting
+from seedbed.envs.errors import UsageError
+
+
+def scheduled_std(progress: Tensor) -> Tensor:
+    """From 0.2 to 0.1, then to 0.05, then a last fifth at 0.04."""
+    falling = torch.where(progress < 0.4, 0.2 - progress / 4, 0.15 - progress / 8)
+    return torch.where(progress < 0.8, falling, 0.04)
+
+
+class ScheduledStd(Term):
+    schedule = staticmethod(scheduled_std)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if hasattr(setup.policy, "log_std"):  # in a team, some may only choose
+            setup.policy.log_std.requires_grad_(False)
+
+    def before_rollout(self, policy: Any, scalars: Any) -> None:
+        if hasattr(policy, "log_std"):
+            fall = (self.schedule(scalars.progress) / 0.2).log()
+            policy.log_std.copy_(scalars.first_std.log() + scalars.std_decay * fall)
+
+
+def require_reals(spaces: Any) -> None:
+    if not spaces.has_real_actions:
+        raise UsageError("scheduled-noise sets a Gaussian's std, and this env has no Box action.")
+
+
+SCHEDULED_NOISE = replace(
+    PPO,
+    name="scheduled-noise",
+    terms=[ScheduledStd],
+    settings={
+        "first_std": Setting(0.2, "scales the whole schedule", least=1e-9),
+        "std_decay": Setting(1.0, "a power on the schedule's fall; 0 holds the std", least=0),
+    },
+    ignores=frozenset({"log_std_init", "log_std_max"}),
+    requires=require_reals,
+)

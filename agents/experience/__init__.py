@@ -1,0 +1,1 @@
+"""Acting in envs: collecting rollouts, counting episodes and evaluating."""

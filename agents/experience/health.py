@@ -1,0 +1,71 @@
+"""Notice a run that has gone wrong, freeze it and remember why."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from seedbed.agents.experience.rollout import History
+from seedbed.agents.ops import ranks
+from seedbed.agents.ops.tensors import align
+
+# In the order in which they occur within a step.
+_FIELDS = ("observation", "reward", "observation")
+
+
+class Health(nn.Module):
+    alive: Tensor
+    iterations: Tensor  # begun while alive
+    env_fault: Tensor  # where in the last rollout, as a flat index into [time, field, env]; or -1
+
+    def __init__(self, n_runs: int, n_steps: int, n_envs: int) -> None:
+        super().__init__()
+        self.n_steps, self.n_envs = n_steps, n_envs * ranks.size
+        self.register_buffer("alive", torch.ones(n_runs, 1, dtype=torch.bool))
+        self.register_buffer("iterations", torch.zeros(n_runs, 1, dtype=torch.int64))
+        self.register_buffer("env_fault", torch.full((n_runs, 1), -1))
+
+    @contextmanager
+    def protecting(self, *statistics: nn.Module | None) -> Iterator[None]:
+        """Undo what the block does to `statistics`, for the runs that are frozen at its end."""
+        buffers = [x for module in statistics if module is not None for x in _state_of(module)]
+        saved = [buffer.clone() for buffer in buffers]
+        yield
+        for buffer, before in zip(buffers, saved, strict=True):
+            buffer.copy_(torch.where(align(self.alive, buffer), buffer, before))
+
+    def check_history(self, history: History) -> None:
+        fields = (history.obs, history.reward, history.final_obs)
+        # x * 0 is 0 for finite x and NaN otherwise, so a sum of them cannot overflow.
+        broken = torch.stack([(x * 0).flatten(3).sum(3) != 0 for x in fields], dim=2).flatten(1)
+        first, share = broken.float().argmax(1, keepdim=True), self.n_envs // ranks.size
+        if ranks.size > 1:  # the index among the envs of all ranks
+            first = first + first // share * (self.n_envs - share) + ranks.rank * share
+        first = ranks.pooled(torch.where(broken.any(1, keepdim=True), first, -1), largest=True)
+        fails = self.alive & (first >= 0)
+        self.env_fault.copy_(torch.where(fails, first, self.env_fault))
+        self.iterations += self.alive
+        self.alive &= ~fails
+
+    def check_gradient(self, norm: Tensor, active: Tensor) -> None:
+        self.alive &= (norm < torch.inf) | ~active
+
+    def reason(self, run: int) -> str | None:
+        """Why the run was frozen, if it was."""
+        if self.alive[run]:
+            return None
+        iteration, fault = int(self.iterations[run]), int(self.env_fault[run])
+        if fault < 0:
+            return f"the gradient was not finite in update {iteration}"
+        place, env = divmod(fault, self.n_envs)
+        t, field = divmod(place, len(_FIELDS))
+        step = (iteration - 1) * self.n_steps + t + 1
+        when = "before" if field == 0 else "on"
+        return f"env {env} returned a non-finite {_FIELDS[field]} {when} its step {step}"
+
+
+def _state_of(module: nn.Module) -> list[Tensor]:
+    """The buffers that a checkpoint holds. The others are constants, with no run axis."""
+    saved = module.state_dict().keys()
+    return [buffer for name, buffer in module.named_buffers() if name in saved]

@@ -1,0 +1,59 @@
+"""What a rollout holds. Every tensor starts with the axes [run, time, env, agent]."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from seedbed.agents.models.distributions import Distribution
+
+
+@dataclass(frozen=True)
+class History:
+    """What the env said, to all of its agents. `Step` describes the fields."""
+
+    obs: Tensor
+    action_mask: Tensor | None
+    active: Tensor | None
+    state: Tensor | None
+    # And after the step:
+    reward: Tensor
+    final_obs: Tensor
+    final_state: Tensor | None
+    terminated: Tensor
+    truncated: Tensor
+    over: Tensor | None
+    next_active: Tensor | None
+    cost: Tensor | None
+    success: Tensor | None
+    true_reward: Tensor | None = None
+
+    @property
+    def score(self) -> Tensor:
+        """The reward that returns are sums of."""
+        return self.reward if self.true_reward is None else self.true_reward
+
+    @property
+    def ended(self) -> Tensor:
+        return self.terminated | self.truncated
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One squad's part in a history."""
+
+    obs: Tensor  # as the policy saw it
+    memory: Tensor | None
+    next_memory: Tensor | None  # after the step, before it is cleared
+    action_mask: Tensor | None
+    active: Tensor | None
+    dist: Distribution
+    action: Tensor  # as sampled, before scaling and clipping
+    reward: Tensor
+    final_obs: Tensor  # raw: what the action led to, before any reset
+    terminated: Tensor
+    truncated: Tensor
+    history: History
+
+    @property
+    def ended(self) -> Tensor:
+        return self.terminated | self.truncated

@@ -1,1 +1,0 @@
-"""CPU acceleration. Nothing here defines behaviour: each piece is tested against plain torch."""

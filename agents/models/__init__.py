@@ -1,0 +1,1 @@
+"""The policy and its layers, with a run axis on every weight."""

@@ -1,0 +1,104 @@
+"""Networks whose weights have a leading run axis, so that a layer is one batched matmul."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from seedbed.agents.models.stacked import Network, Stacked
+from seedbed.agents.settings.core import Settings
+from seedbed.envs.streams import Stream
+
+_ACTIVATIONS: dict[str, Any] = {"tanh": torch.tanh, "relu": torch.relu, "silu": functional.silu}
+
+
+class MLP(nn.Module):
+    """One multi-layer perceptron per run.
+
+    A run's parameters are one row of `weights`, which makes clipping and the optimiser a few
+    operations. The row holds each hidden layer's matrix [in, out] and bias, then the output
+    layer's matrix [out, in] and bias, then zeros up to a multiple of 16 (a cache line).
+    """
+
+    def __init__(
+        self, sizes: Sequence[int], output_gain: float, settings: Settings, stream: Stream
+    ) -> None:
+        super().__init__()
+        self.sizes = tuple(sizes)
+        self.activation = _ACTIVATIONS[settings.activation]
+        self.layer_norm, self.samples_per_pass = settings.layer_norm, settings.samples_per_pass
+        shapes = list(itertools.pairwise(sizes))
+        self._pieces = [count for n_in, n_out in shapes for count in (n_in * n_out, n_out)]
+        self._pieces.append(-sum(self._pieces) % 16)
+        weights = torch.zeros(len(stream.position), sum(self._pieces))
+        gains = [math.sqrt(2)] * (len(shapes) - 1) + [output_gain]
+        for (matrix, bias), gain in zip(self.layers(weights), gains, strict=True):
+            if settings.ortho_init:
+                matrix.copy_(gain * orthogonal(stream.normal(*matrix.shape[1:])))
+            else:
+                for part in (matrix, bias):
+                    part.copy_((2 * stream.uniform(*part.shape[1:]) - 1) / matrix.shape[1] ** 0.5)
+        self.weights = nn.Parameter(weights)
+
+        self._fused = None
+        if settings.fused:
+            from seedbed.agents.accel.cpu.ops import FusedMLP
+
+            self._fused = FusedMLP(self.sizes, settings.activation, settings.layer_norm)
+
+    def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Views of each layer's matrix [run, in, out] and bias [run, 1, out]."""
+        *pieces, _ = weights.split(self._pieces, dim=1)
+        layers = []
+        for index, (n_in, n_out) in enumerate(itertools.pairwise(self.sizes)):
+            matrix, bias = pieces[2 * index : 2 * index + 2]
+            is_output = index == len(self.sizes) - 2
+            matrix = matrix.view(-1, n_out, n_in).mT if is_output else matrix.view(-1, n_in, n_out)
+            layers.append((matrix, bias.unsqueeze(1)))
+        return layers
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[run, ..., input] to [run, ..., output]."""
+        if x.ndim == 2:
+            return self(x.unsqueeze(1)).squeeze(1)
+        if self._fused and self._fused.accepts(self.weights, x):
+            return self._fused(self.weights, x, self._pass)
+        rows = x.flatten(1, -2)
+        if isinstance(count := rows.shape[1], int) and count > self.samples_per_pass:
+            parts = rows.split(self.samples_per_pass, 1)
+            y = torch.cat([self._pass(self.weights, part) for part in parts], 1)
+        else:
+            y = self._pass(self.weights, rows)
+        return y.view(*x.shape[:-1], -1)
+
+    def _pass(self, weights: Tensor, h: Tensor) -> Tensor:
+        *hidden, (output_matrix, output_bias) = self.layers(weights)
+        for matrix, bias in hidden:
+            h = torch.baddbmm(bias, h, matrix)
+            h = self.activation(functional.layer_norm(h, h.shape[2:]) if self.layer_norm else h)
+        return torch.baddbmm(output_bias, h, output_matrix)
+
+
+def make_network(
+    own: Network | None,
+    sizes: Sequence[int],
+    output_gain: float,
+    settings: Settings,
+    stream: Stream,
+) -> nn.Module:
+    if own is None:
+        return MLP(sizes, output_gain, settings, stream)
+    return Stacked(lambda: own(sizes[0], sizes[-1]), stream, sizes[-1])
+
+
+def orthogonal(gaussian: Tensor) -> Tensor:
+    """A uniformly random orthogonal matrix per run (Saxe et al., 2014): [run, rows, columns]."""
+    if gaussian.shape[1] < gaussian.shape[2]:
+        return orthogonal(gaussian.mT).mT
+    # In float64, so that the result hardly depends on the batch or the thread count.
+    q, r = torch.linalg.qr(gaussian.double())
+    return q * r.diagonal(dim1=1, dim2=2).sign().unsqueeze(1)

@@ -1,0 +1,131 @@
+"""An ordinary `torch.nn.Module` for each run, with the parameters stacked along a run axis."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from seedbed.agents.accel.recording import unrecorded
+from seedbed.agents.accel.torch_internals import hooks_of
+from seedbed.agents.models.shared_attributes import SharedAttributes
+from seedbed.envs.errors import UsageError
+from seedbed.envs.streams import Stream
+
+Network = Callable[[int, int], nn.Module]  # from the sizes of its input and its output
+State = dict[str, Tensor]  # a module's parameters and buffers
+
+
+class _Trials:
+    """By `training`: whether vmap can run the module. It has no rule for some layers."""
+
+    def __init__(self) -> None:
+        self.can_vmap: dict[bool, bool] = {}
+
+
+class Stacked(nn.Module):
+    """From [run, ..., input] to [run, ..., output]. The module itself sees [sample, input].
+
+    The first run's copy serves as a template, which is called with each run's tensors in turn.
+    """
+
+    def __init__(
+        self, make: Callable[[], nn.Module], stream: Stream, n_outputs: int | None = None
+    ) -> None:
+        super().__init__()
+        self.n_outputs, copies = n_outputs, []
+        for seed in stream.integers(1).flatten().tolist():
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                copies.append(make())
+        if not isinstance(first := copies[0], nn.Module):
+            raise UsageError(f"A network must be a torch.nn.Module, not a {type(first).__name__}.")
+        self._template = (first,)  # in a tuple, so that it is neither trained nor saved
+        self._always_eval = [module for module in first.modules() if not module.training]
+        self._shared = SharedAttributes(copies)
+        self._trials = _Trials()
+        self._names: dict[str, str] = {}
+        for name, own in (*first.named_parameters(), *first.named_buffers()):
+            self._names[name] = flat = "own_" + name.replace(".", "__")
+            if isinstance(own, nn.Parameter):
+                self.register_parameter(flat, _stacked([x.get_parameter(name) for x in copies]))
+            else:
+                self.register_buffer(flat, torch.stack([x.get_buffer(name) for x in copies]).data)
+        self._set_mode()
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._set_mode()
+        rows = x.flatten(1, -2)
+        state = {name: getattr(self, flat) for name, flat in self._names.items()}
+        if len(x) > 1 and self._can_vmap(state, rows):
+            output = vmap(self._one_run, randomness="different")(state, rows)
+        else:
+            output = torch.stack([self._apart(state, run, rows[run]) for run in range(len(x))])
+        self._shared.check_unwritten()
+        return output.reshape(*x.shape[:-1], -1)
+
+    def _set_mode(self) -> None:
+        self._template[0].train(self.training)
+        for module in self._always_eval:
+            module.training = False
+
+    def _one_run(self, own: State, samples: Tensor) -> Tensor:
+        after = dict(own)
+        output = functional_call(self._template[0], after, (samples,))
+        # As in `self.mean = 0.9 * self.mean + ...`. Cloned, as one may be another's old value.
+        rebound = {name: x.detach().clone() for name, x in after.items() if x is not own[name]}
+        for name, tensor in rebound.items():
+            own[name].copy_(tensor)
+        if self.n_outputs and output.numel() != samples.shape[0] * self.n_outputs:
+            raise UsageError(
+                f"The network was made for {self.n_outputs} outputs, but gave the shape "
+                f"{list(output.shape)} for {len(samples)} samples."
+            )
+        return output
+
+    def _apart(self, state: State, run: int, samples: Tensor) -> Tensor:
+        """One run without vmap. Only then does torch allow `weight.data = ...`, which is kept."""
+        own = {name: tensor[run] for name, tensor in state.items()}
+        output = self._one_run(own, samples)
+        if not torch.compiler.is_exporting():
+            with unrecorded():
+                moved = [k for k, x in own.items() if x.data_ptr() != state[k][run].data_ptr()]
+            for name in moved:
+                state[name].data[run] = own[name].detach()
+        return output
+
+    def _can_vmap(self, state: State, rows: Tensor) -> bool:
+        """It is tried once on copies, so that a failure halfway leaves no trace."""
+        if self.training not in self._trials.can_vmap:
+            with unrecorded(), torch.random.fork_rng(devices=[]):
+                with torch.enable_grad():
+                    first = {name: x[0].detach().clone() for name, x in state.items()}
+                    output = self._one_run(first, rows[0].detach().clone())
+                    self._shared.check_template_unused(self._template[0], output)
+                copies = {name: x.clone() for name, x in state.items()}
+                try:
+                    vmap(self._one_run, randomness="different")(copies, rows.clone())
+                    self._trials.can_vmap[self.training] = True
+                except RuntimeError:
+                    self._trials.can_vmap[self.training] = False
+        return self._trials.can_vmap[self.training]
+
+
+def _stacked(parameters: Sequence[Tensor]) -> nn.Parameter:
+    stacked = nn.Parameter(torch.stack(list(parameters)).detach(), parameters[0].requires_grad)
+    hooks = [list(hooks_of(parameter)) for parameter in parameters]
+    if any(hooks):
+        stacked.register_hook(partial(_through_hooks, hooks))
+    return stacked
+
+
+def _through_hooks(hooks: Sequence[Sequence[Callable]], grads: Tensor) -> Tensor:
+    """Each run's gradient goes through the hooks of its own copy."""
+    results = []
+    for grad, own in zip(grads, hooks, strict=True):
+        for hook in own:
+            changed = hook(grad)
+            grad = grad if changed is None else changed
+        results.append(grad)
+    return torch.stack(results)

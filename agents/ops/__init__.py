@@ -1,0 +1,1 @@
+"""Maths on tensors with a run axis: statistics, scans and optimisers."""

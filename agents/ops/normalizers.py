@@ -1,0 +1,106 @@
+"""Running statistics of observations and returns, one set per run, in float64."""
+
+import torch
+from torch import Tensor, nn
+
+from seedbed.agents.ops import ranks
+from seedbed.agents.ops.scan import running_sums
+from seedbed.agents.ops.tensors import align, total, weighted_mean
+
+
+class RunningMoments(nn.Module):
+    count: Tensor
+    mean: Tensor
+    var: Tensor
+
+    def __init__(self, n_runs: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(n_runs, 1, 1, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(n_runs, 1, size, dtype=torch.float64))
+        self.register_buffer("var", torch.ones(n_runs, 1, size, dtype=torch.float64))
+
+    def update(self, x: Tensor, valid: Tensor | None = None) -> None:
+        """Merge x [run, ..., size] in (Chan et al., 1979), where `valid` [run, ...] is true."""
+        x = x.flatten(1, -2).double()
+        weights = None if valid is None else valid.flatten(1).unsqueeze(-1)
+
+        def kept(values: Tensor) -> Tensor:
+            return total(values if weights is None else values * weights)
+
+        count = self.count + (x.shape[1] * ranks.size if weights is None else total(weights))
+        divisor = count.clamp(min=1)
+        mean = self.mean + kept(x - self.mean) / divisor
+        # Squares about the new mean, so that nothing large is subtracted.
+        old_squares = self.count * (self.var + (mean - self.mean).square())
+        self.var.copy_((old_squares + kept((x - mean).square())) / divisor)
+        self.mean.copy_(mean)
+        self.count.copy_(count)
+
+    def std(self) -> Tensor:
+        return (self.var + 1e-8).sqrt()
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return ((x.flatten(1, -2).double() - self.mean) / self.std()).reshape(x.shape)
+
+
+class RewardScaler(nn.Module):
+    """Divides rewards by the std of the discounted return, which restarts with each episode."""
+
+    running_return: Tensor
+    has_clipped: Tensor  # [run]
+
+    def __init__(self, shape: torch.Size, limit: float, fused: bool) -> None:
+        super().__init__()
+        self.limit, self.fused = limit, fused
+        self.moments = RunningMoments(shape[0], 1)
+        self.register_buffer("running_return", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("has_clipped", torch.zeros(shape[0]).bool(), persistent=False)
+
+    def forward(self, reward: Tensor, ended: Tensor, valid: Tensor | None, gamma: Tensor) -> Tensor:
+        """Take a rollout [run, time, env, agent] into the statistics, then scale it."""
+        gamma = align(gamma, reward)
+        returns = running_sums(reward.double(), ended, gamma, self.running_return, self.fused)
+        self.moments.update(returns.unsqueeze(-1), valid)
+        std = align(self.moments.std(), reward).to(reward.dtype)
+        scaled = reward / std
+        self.has_clipped |= (scaled.abs() > self.limit).flatten(1).any(1)
+        return scaled.clamp(-self.limit, self.limit)
+
+    def notes(self) -> list[str]:
+        if not self.has_clipped.any():
+            return []
+        return [
+            f"Some rewards were over {self.limit:g} times the standard deviation of the return, "
+            "and were clipped for learning, so a rare large reward counts for less than it pays. "
+            "To learn from them in full, use --clip-reward 1e9."
+        ]
+
+
+class ValueScaler(nn.Module):
+    """Value normalisation (Yu et al., 2022): slow, debiased averages of the returns' moments."""
+
+    DECAY = 0.99999
+    averages: Tensor  # [run, (of the returns, of their squares, of 1)]
+
+    def __init__(self, n_runs: int) -> None:
+        super().__init__()
+        self.register_buffer("averages", torch.zeros(n_runs, 3, dtype=torch.float64))
+
+    def update(self, returns: Tensor, valid: Tensor | None) -> None:
+        x = returns.flatten(1).double()
+        weights = torch.ones_like(x) if valid is None else valid.flatten(1).double()
+        means = [weighted_mean(power, weights) for power in (x, x.square(), torch.ones_like(x))]
+        self.averages.copy_(self.DECAY * self.averages + (1 - self.DECAY) * torch.cat(means, 1))
+
+    def standardize(self, returns: Tensor) -> Tensor:
+        mean, std = self._moments(returns)
+        return (returns - mean) / std
+
+    def restore(self, output: Tensor) -> Tensor:
+        mean, std = self._moments(output)
+        return mean + std * output
+
+    def _moments(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        mean, square = (self.averages[:, :2] / self.averages[:, 2:].clamp(min=1e-30)).unbind(1)
+        std = (square - mean.square()).clamp(min=0.01).sqrt()
+        return align(mean, like).to(like.dtype), align(std, like).to(like.dtype)

@@ -1,0 +1,1 @@
+"""Checkpoints, warm starts, and policies that act outside training."""

@@ -1,0 +1,1 @@
+"""How a part declares its settings, and those that every algorithm has."""

@@ -1,1 +1,0 @@
-"""Newer variants of PPO. Each is written as a user would write it, with public names only."""

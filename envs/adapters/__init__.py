@@ -1,0 +1,1 @@
+"""Other libraries' envs behind seedbed's contract."""

@@ -1,1 +1,0 @@
-"""Envs with several agents that are not Warp kernels: PettingZoo, VMAS and a tabular game."""

@@ -1,0 +1,125 @@
+"""A random cooperative game in tables, so that the optimum and any policy's return are exact.
+
+It follows the game that Su and Lu (2024) ship: every agent sees the state, and the joint action
+decides the shared reward and the chances of the next state.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from seedbed.envs.contract import Env, Step
+from seedbed.envs.errors import UsageError
+from seedbed.envs.spaces import Discrete, Field, Observations, Spaces
+from seedbed.envs.streams import Stream
+from seedbed.envs.teams import MultiAgentSpaces, multi_agent_spaces
+
+NAME = "RandomGame-v0"
+_MAX_ENTRIES = 2 * 10**7
+
+
+@dataclass(frozen=True)
+class Game:
+    states: int = 30
+    agents: int = 3
+    actions: int = 5
+    max_episode_steps: int = 30
+    number: int = 0  # which of the random games
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) is not int or not (name != "number") <= value <= 10**4:
+                raise UsageError(f"{name} must be a whole number up to 10,000, not {value!r}.")
+        if self.agents > 24 or self.states**2 * self.actions**self.agents > _MAX_ENTRIES:
+            raise UsageError(f"The game's table would have over {_MAX_ENTRIES:,} entries.")
+
+    @property
+    def spaces(self) -> MultiAgentSpaces:
+        own = Spaces(Observations((Field((self.states,)),)), Discrete(self.actions))
+        agents = {f"agent_{number}": own for number in range(self.agents)}
+        return multi_agent_spaces(agents, measures=("exact_return", "share_of_optimum"))
+
+    def tables(self) -> tuple[Tensor, Tensor]:
+        """Rewards [state, joint action] in -5..5, and chances [state, joint action, next state]."""
+        stream, shape = Stream([self.number], "game"), (self.states, self.actions**self.agents)
+        rewards = 10 * stream.uniform(*shape)[0].double() - 5
+        weights = -stream.uniform(*shape, self.states)[0].double().log()  # makes Dirichlet(1) rows
+        return rewards, weights / weights.sum(-1, keepdim=True)
+
+
+class GameEnv(Env):
+    """Episodes start in state 0. The first agent's action is the joint action's leading digit."""
+
+    capturable = True
+
+    def __init__(
+        self, game: Game, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
+    ) -> None:
+        self.spaces, self._game = game.spaces, game
+        self._rewards, self._chances = (table.to(device) for table in game.tables())
+        self._thresholds = self._chances.cumsum(-1)[..., :-1].flatten(0, 1).float()
+        self._digits = game.actions ** torch.arange(game.agents - 1, -1, -1, device=device)
+        self._one_hot = torch.eye(game.states, device=device)
+        self._stream = Stream(seeds, purpose).to(device)
+        self._step = Step.zeros(self.spaces, len(seeds), n_envs, device)
+        self._state = torch.zeros(len(seeds), n_envs, dtype=torch.int64, device=device)
+        self._age = torch.zeros_like(self._state)
+
+    def reset(self) -> Step:
+        self._state.zero_()
+        self._age.zero_()
+        self._step.obs.copy_(self._observe(self._state))
+        return self._step
+
+    def step(self, action: Tensor) -> Step:
+        self._advance(action)
+        return self._step
+
+    def accelerate(self, wrap: Callable) -> None:
+        self._advance = wrap(self._advance)  # type: ignore[method-assign]
+
+    def state_dict(self) -> dict[str, Tensor]:
+        own = {"state": self._state, "age": self._age, "rng": self._stream.position}
+        return own | {"obs": self._step.obs}
+
+    def measure(self, probabilities: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
+        """The expected return of the sampled policies, by backward induction."""
+        states = torch.arange(self._game.states, device=self._state.device)
+        obs = self._observe(states.expand(len(self._state), -1))
+        joint, *others = probabilities(obs.expand(-1, -1, self._game.agents, -1)).double().unbind(2)
+        for own in others:
+            joint = (joint.unsqueeze(-1) * own.unsqueeze(-2)).flatten(2)
+        reward = (joint * self._rewards).sum(-1, keepdim=True)
+        chances = torch.einsum("rsa,san->rsn", joint, self._chances)
+        value = torch.zeros_like(reward)
+        for _ in range(self._game.max_episode_steps):
+            value = reward + chances @ value
+        return {"exact_return": value[:, 0], "share_of_optimum": value[:, 0] / self.optimum()}
+
+    def optimum(self) -> Tensor:
+        """The best that any team can expect, even one that knows the time."""
+        value = self._rewards.new_zeros(self._game.states)
+        for _ in range(self._game.max_episode_steps):
+            value = (self._rewards + self._chances @ value).amax(1)
+        return value[0]
+
+    def _advance(self, action: Tensor) -> None:
+        step, shape = self._step, self._state.shape
+        joint = (action[..., 0].long() * self._digits).sum(-1)
+        rows = (self._state * self._rewards.shape[1] + joint).flatten()
+        step.reward.copy_(self._rewards.flatten().index_select(0, rows).view(*shape, 1))
+        thresholds = self._thresholds.index_select(0, rows).view(*shape, self._game.states - 1)
+        reached = (thresholds < self._stream.uniform(shape[1], 1)).sum(-1)
+        self._age += 1
+        goes_on = self._age < self._game.max_episode_steps
+        step.truncated.copy_(~goes_on.unsqueeze(-1))
+        self._age *= goes_on
+        self._state.copy_(reached * goes_on)
+        step.final_obs.copy_(self._observe(reached))
+        step.obs.copy_(self._observe(self._state))
+
+    def _observe(self, state: Tensor) -> Tensor:
+        """[run, env] to [run, env, 1, feature]."""
+        return self._one_hot.index_select(0, state.flatten()).view(*state.shape, 1, -1)

@@ -1,0 +1,1 @@
+"""Importing a user's files, and knowing which ones were imported."""

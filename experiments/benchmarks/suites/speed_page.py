@@ -1,0 +1,84 @@
+"""The speed benchmark's figures as a Markdown page."""
+
+from typing import Any
+
+from seedbed.experiments.benchmarks.contestants import spell_rate
+from seedbed.experiments.benchmarks.suites.speed import REJAX, SB3
+from seedbed.experiments.figures.tables import Table
+
+_HEADER = (
+    *("Library", "Algorithm", "Seeds x steps", "Steps/s (range)", "x SB3", "x rejax"),
+    *("Matmul ceiling", "Whole command", "Peak MB: largest process / all"),
+)
+_HOW_TO_ADD = {
+    SB3: "install the `bench` extra",
+    REJAX: "install `rejax` and `gymnax==0.0.9` in an environment of their own, and give its "
+    "Python to `--rejax-python`",
+}
+_METHOD = """\
+- Steps/s counts the env steps of all seeds during training, with seedbed's logging on. It leaves
+  out start-up, compilation and the final evaluation, which the whole command includes.
+- Stable-Baselines3 runs one single-threaded process per core, on a fraction of the steps, with
+  the same networks, rollout, epochs and minibatches.
+- The matmul ceiling is the best rate of a 1024 x 1024 float32 product on all cores at once. The
+  share counts one forward pass to collect and three passes per epoch to learn.
+"""
+_PEERS = """\
+- That flatters d-ppo a little, and a lone seed is measured against every core.
+- rejax runs all seeds under `vmap`, with no logging or evaluation, and compiles in every command.
+- A2C has its own rollout (five steps, one update) and is set against SB3's A2C. The other
+  algorithms are set against the peers' PPO.
+- A user's network is a `torch.nn.Sequential` with the same layers as seedbed's own.
+- A cold cache means that numba and Warp compile their kernels first, as they do once per install.
+"""
+
+
+def speed_page(report: dict[str, Any], command: str) -> str:
+    machine, task, cases = report["machine"], report["task"], report["cases"]
+    versions = {case["library"].split(",")[0]: case["version"] for case in cases}
+    lines = [
+        f"# Speed on {task['env']}\n",
+        f"    {command}\n",
+        f"With `--preset {task['preset']}`, on {machine['cores']} cores of an "
+        f"{machine['processor']} ({machine['flops'] / 1e9:.0f} GFLOP/s together), with no GPU.",
+        f"Each figure is the median of {report['repeats']} rounds. Versions: "
+        + ", ".join(f"{k} {v}" for k, v in (versions | {"torch": report["torch"]}).items())
+        + ".\n",
+        Table(_HEADER, [_row(case, cases) for case in cases]).markdown(),
+        *(f"{name} is absent; to measure it, {_HOW_TO_ADD[name]}.\n" for name in report["absent"]),
+        _METHOD + (_physics(task["bare_physics"], cases[0]) if task["bare_physics"] else _PEERS),
+    ]
+    return "\n".join(lines)
+
+
+def _physics(bare: float, ours: dict[str, Any]) -> str:
+    return (
+        f"- MuJoCo alone, in long open-loop rollouts of random actions on all cores, makes "
+        f"{bare / 1e3:,.1f}k env steps/s.\n  Training reaches "
+        f"{ours['steps_per_second'] / bare:.0%} of that.\n"
+    )
+
+
+def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> tuple[str, ...]:
+    def ratio(library: str) -> str:
+        for peer in cases:
+            if peer["library"] == library and _group(peer) == _group(case):
+                return f"{case['steps_per_second'] / peer['steps_per_second']:.3g}"
+        return ""
+
+    memory = (case["largest_process_bytes"], case["all_processes_bytes"])
+    return (
+        case["library"],
+        case["algorithm"],
+        f"{case['seeds']} x {case['steps']:,}",
+        spell_rate(case),
+        ratio(SB3),
+        ratio(REJAX),
+        f"{case['ceiling_share']:.1%}",
+        f"{case['command_seconds']:.1f} s",
+        " / ".join(f"{size / 2**20:,.0f}" for size in memory),
+    )
+
+
+def _group(case: dict[str, Any]) -> tuple[bool, bool]:
+    return case["algorithm"] == "a2c", case["seeds"] == 1

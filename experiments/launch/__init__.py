@@ -1,0 +1,1 @@
+"""Cutting runs into shards, and training those on cores, GPUs and clusters."""

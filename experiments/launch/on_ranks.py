@@ -1,0 +1,58 @@
+"""Spread each shard's envs over torchrun's ranks.
+
+The first rank runs the command and writes the folder. The others are sent each shard, and need
+no disk in common with it.
+"""
+
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from seedbed.agents.ops import ranks
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.launch.local import Listener, packed, stop_on_signals
+from seedbed.experiments.launch.shard_loop import train_shard
+from seedbed.experiments.launch.shards import Shard
+
+_in_a_shard = False
+
+
+def run_on_ranks(command: Callable[[], int]) -> int:
+    """Every rank calls this, and the first one runs `command`. Returns the exit status."""
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
+        raise UsageError(
+            "--distributed needs torchrun, as in: torchrun --nproc-per-node 2 -m seedbed train ..."
+        )
+    with ranks.joined("cpu:gloo,cuda:nccl" if torch.cuda.device_count() else "gloo"):
+        if ranks.rank > 0:
+            with stop_on_signals() as stop:
+                while message := ranks.from_first(None):
+                    train_shard(_on_own_gpu(pickle.loads(message)), lambda _: None, stop.is_set)
+            return 0
+        try:
+            return command()
+        finally:
+            if not _in_a_shard:  # otherwise they are not listening, and torchrun ends them
+                ranks.from_first(None)
+
+
+def lead(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
+    global _in_a_shard
+    with stop_on_signals() as stop:
+        for shard in shards:
+            if not stop.is_set():
+                ranks.from_first(packed(shard, with_modules=True))
+                _in_a_shard = True
+                train_shard(_on_own_gpu(shard), partial(listener, shard), stop.is_set)
+                _in_a_shard = False
+    if stop.is_set():
+        raise KeyboardInterrupt
+
+
+def _on_own_gpu(shard: Shard) -> Shard:
+    is_open = shard.device == "cuda"
+    return replace(shard, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}") if is_open else shard

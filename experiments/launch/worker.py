@@ -1,0 +1,66 @@
+"""A worker process. It takes pickled shards on standard input and answers on standard output.
+
+It is started as a script, so the user's own script is not run again and needs no main guard.
+"""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from queue import SimpleQueue
+from typing import Any, BinaryIO
+
+
+def serve() -> None:
+    # Private copies of the pipes, so that an env which prints or asks cannot garble them.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    sys.path[:] = pickle.load(requests)
+    shards: SimpleQueue[bytes | None] = SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, shards, stop), daemon=True).start()
+
+    from seedbed.envs.errors import TrainingError, UsageError
+    from seedbed.envs.user_code.files import SEEN_FILES
+    from seedbed.envs.user_code.loading import training
+    from seedbed.experiments.launch.local import train_watched
+
+    def reply(message: Any) -> None:
+        try:
+            pickle.dump(message, replies)
+            replies.flush()
+        except BrokenPipeError:
+            os._exit(1)  # the launcher is gone
+
+    try:
+        while message := shards.get():
+            seen, shard = pickle.loads(message)
+            SEEN_FILES.learn(seen)
+            with training():  # unpickling imports the user's modules
+                train_watched(pickle.loads(shard), reply, stop.is_set)
+    except (UsageError, TrainingError) as error:
+        reply(error)
+    except BaseException:
+        reply(traceback.format_exc())
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # the listener may still hold the pipe, which would stall a normal exit
+
+
+def _listen(requests: BinaryIO, shards: SimpleQueue, stop: threading.Event) -> None:
+    """A closed pipe means stop, whether the launcher closed it or died."""
+    try:
+        while True:
+            shards.put(pickle.load(requests))
+    except (EOFError, pickle.UnpicklingError):
+        stop.set()
+        shards.put(None)
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,264 @@
+"""Check a request and turn it into a list of runs, before anything is trained or written."""
+
+import itertools
+import math
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import chdir
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.experience.policy_groups import policy_groups
+from seedbed.agents.models.encoders import visible_fields
+from seedbed.agents.on_policy.diagnostics import columns_of
+from seedbed.agents.settings.core import Settings, read_settings
+from seedbed.agents.settings.kinds import COUNT, SEED, spell
+from seedbed.envs.arguments import refuse_env_arguments
+from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.registry import find_env
+from seedbed.envs.source import EnvSource
+from seedbed.envs.spaces import Spaces
+from seedbed.envs.user_code.loading import is_import_path, load_env_id, load_object, training
+from seedbed.experiments.catalog import ALGORITHMS
+from seedbed.experiments.planning.dry_run import dry_run
+from seedbed.experiments.planning.presets import preset_values
+from seedbed.experiments.planning.rescaling import describe_rescaling, rescaled
+from seedbed.experiments.provenance.code import (
+    Code,
+    code_of_algorithm,
+    code_of_env,
+    refuse_namesakes,
+)
+from seedbed.experiments.storage.code_history import ALGORITHM, ENV, Version
+
+MAX_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Run:
+    number: int  # its place in the run folder
+    seed: int
+    settings: Settings
+    # For a run that is continued: the shard that it trained in, and its checkpoints by iteration.
+    batch: str | None = None
+    saved: Mapping[int, bytes] = field(default_factory=dict)
+    origin: bytes | None = None  # another run's checkpoint, if it starts from one
+    origin_settings: Settings | None = None  # that run's, if they are at hand
+    origin_code: Sequence[Version] = ()  # what that run was trained with
+
+
+@dataclass(frozen=True)
+class Job:
+    """What one run folder holds: an algorithm on an env, for each swept value and seed."""
+
+    algorithm: Algorithm
+    env: EnvSource
+    preset: str
+    runs: Sequence[Run]
+    swept: Sequence[str]
+    command: str  # trains the same runs
+    code: Mapping[str, Code]  # the user's, of the ALGORITHM and of the ENV
+    algorithm_source: str | None  # a name or an import path; None for an object given in Python
+    env_source: str | None
+    base: Path = field(default_factory=Path.cwd)  # where those paths start
+    notes: Sequence[str] = ()  # to be said at the start
+    start_from: str | None = None  # the folder, or the arm of a study, that the origins are from
+    given: Mapping[str, Any] = field(default_factory=dict)  # the user's settings, unless swept
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return columns_of(self.env.spaces, self.algorithm.logs)
+
+
+def find_algorithm(algorithm: str | Algorithm) -> Algorithm:
+    found: Any = algorithm
+    if isinstance(algorithm, str) and is_import_path(algorithm):
+        found = load_object(algorithm)
+    elif isinstance(algorithm, str):
+        if algorithm not in ALGORITHMS:
+            raise unknown("algorithm", algorithm, ALGORITHMS)
+        found = ALGORITHMS[algorithm]
+    if not isinstance(found, Algorithm):
+        raise UsageError(
+            f"{algorithm} is a {type(found).__name__}, not an algorithm. Make one with "
+            "dataclasses.replace(seedbed.PPO, name=..., objective=...)."
+        )
+    return found
+
+
+def find_env_and_code(
+    env: str | Callable[..., Any], kwargs: Mapping[str, Any] | None, backend: str, device: str
+) -> tuple[EnvSource, Code]:
+    if isinstance(env, str) and not is_import_path(env):
+        load_env_id(env)
+    source = find_env(env, kwargs, backend, device)
+    return source, code_of_env(env, source.backend)
+
+
+def read_seeds(seeds: Any, first_seed: Any = 0) -> Sequence[int]:
+    """A count, which starts at `first_seed`, or the seeds themselves."""
+    first = SEED.read("first_seed", first_seed)
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        return range(first, first + COUNT.read("seeds", seeds))
+    if first:
+        raise UsageError("first_seed goes with a number of seeds, not with a list of them.")
+    listed = [SEED.read("each seed", seed) for seed in itertools.islice(seeds, MAX_RUNS + 1)]
+    if not listed or len(set(listed)) < len(listed):
+        raise UsageError("The list of seeds must not be empty or name a seed twice.")
+    return listed
+
+
+def read_sweep(sweep: Mapping[str, Any], schema: type[Settings] = Settings) -> dict[str, list[Any]]:
+    result = {}
+    for name, values in sweep.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise UsageError(f"The sweep over {name} needs a list of values, not {values!r}.")
+        result[name] = [read_settings({name: value}, schema)[name] for value in values]
+        if not result[name] or len(set(result[name])) < len(result[name]):
+            raise UsageError(f"The sweep over {name} must not be empty or name a value twice.")
+    return result
+
+
+def grid(sweep: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    if math.prod(map(len, sweep.values())) > MAX_RUNS:
+        raise UsageError(f"The sweep has more than {MAX_RUNS:,} combinations.")
+    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
+
+
+def resolve(
+    algorithm: Algorithm, env: EnvSource, preset: str, given: Mapping[str, Any]
+) -> Settings:
+    """The user's settings on top of the preset's and the algorithm's."""
+    defaults = algorithm.defaults_for(env.spaces)
+    below = preset_values(preset, env.name, env.spaces, algorithm.name, defaults)
+    below = {**below, "n_envs": env.n_envs} if env.n_envs else below
+    return algorithm.schema(**read_settings({**below, **given}, algorithm.schema))
+
+
+def plan_job(
+    algorithm: str | Algorithm,
+    env: str | Callable[..., Any],
+    *,
+    seeds: Sequence[int],
+    settings: Mapping[str, Any],
+    preset: str = "default",
+    sweep: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    backend: str = "auto",
+    device: str = "cpu",
+) -> Job:
+    found = find_algorithm(algorithm)
+    algorithm_code = code_of_algorithm(algorithm)
+    for names, are_swept in ((settings, False), (sweep or {}, True)):
+        others = [name for name in names if not hasattr(found.schema, name)]
+        refuse_env_arguments(others, env, env_kwargs or (), varied=are_swept)
+    given, swept = read_settings(settings, found.schema), read_sweep(sweep or {}, found.schema)
+    if both := given.keys() & swept.keys():
+        raise UsageError(f"{min(both)} is both set and swept; choose one.")
+    points = grid(swept)
+    if len(seeds) * len(points) > MAX_RUNS:
+        raise UsageError(f"That is more than {MAX_RUNS:,} runs, which is the limit for one folder.")
+    source, env_code = find_env_and_code(env, env_kwargs, backend, device)
+    refuse_namesakes([algorithm_code, env_code])
+    if found.requires:
+        found.requires(source.spaces)
+
+    variants = [resolve(found, source, preset, given | point) for point in points]
+    if found not in ALGORITHMS.values() and not str(algorithm).startswith("seedbed.experiments."):
+        with training():
+            dry_run(found, source.spaces, variants[0])
+    inherited = resolve(found, source, preset, {})
+    for name in sorted(set.intersection(*(found.unused(v, source.spaces) for v in variants))):
+        if name in swept or given.get(name, getattr(inherited, name)) != getattr(inherited, name):
+            raise UsageError(
+                f"{name} would have no effect on {found.name} with this env and these settings."
+            )
+    variants, notes = _fit_to_env(found, source, variants, "minibatch_size" in given | swept)
+
+    # A folder tells its runs apart by these, so they include what rescaling has made to differ.
+    differing = [k for k, x in vars(variants[0]).items() if any(vars(v)[k] != x for v in variants)]
+    pairs = itertools.product(variants, seeds)
+    runs = [Run(number, seed, variant) for number, (variant, seed) in enumerate(pairs)]
+    options = {"preset": preset} if preset != "default" else {}
+    options |= {"backend": backend} if backend != "auto" else {}
+    name = algorithm if isinstance(algorithm, str) else found.name
+    command = _command(name, source, seeds, options | given, swept)
+    sources = (
+        algorithm if isinstance(algorithm, str) else None,
+        env if isinstance(env, str) else None,
+    )
+    code = {ALGORITHM: algorithm_code.with_later_imports(), ENV: env_code}
+    varied = list(dict.fromkeys([*swept, *differing]))
+    return Job(
+        found, source, preset, runs, varied, command, code, *sources, notes=notes, given=given
+    )
+
+
+def as_trained(job: Job, stored: Spaces) -> Job:
+    """A job without a sweep, on its env as a folder's runs met it. A preset depends on that."""
+    assert not job.swept
+    if not job.env.reading:
+        return job
+    with chdir(job.base):
+        env = job.env.as_trained(stored)
+    if env is job.env:
+        return job
+    resolved = resolve(job.algorithm, env, job.preset, job.given)
+    [settings], notes = _fit_to_env(job.algorithm, env, [resolved], checks_minibatch=False)
+    runs = [replace(run, settings=settings) for run in job.runs]
+    return replace(job, env=env, runs=runs, notes=notes)
+
+
+def _fit_to_env(
+    algorithm: Algorithm, env: EnvSource, variants: Sequence[Settings], checks_minibatch: bool
+) -> tuple[list[Settings], list[str]]:
+    """Check and rescale what depends on the env's agents. The notes say what was rescaled."""
+    fitted, notes = [], []
+    for settings in variants:
+        squads = policy_groups(env.spaces, settings)
+        for squad in squads:
+            visible_fields(squad.own.observations, settings.critic_only)
+        agents = max(squad.own.n_agents for squad in squads)
+        fitted.append(rescaled(settings, agents))
+        if settings.rescale_to:
+            if settings.rescale_rule == "ewma" and "anchor_age" not in algorithm.reads:
+                raise UsageError("The rule ewma is for ppo-ewma. For others, use square-root.")
+            notes.append(describe_rescaling(settings, fitted[-1], agents))
+        if checks_minibatch:
+            _check_minibatch(fitted[-1], agents)
+    return fitted, notes
+
+
+def _command(
+    algorithm: str,
+    env: EnvSource,
+    seeds: Sequence[int],
+    options: Mapping[str, Any],
+    swept: Mapping[str, Sequence[Any]],
+) -> str:
+    words = ["seedbed", "train", algorithm, env.name, *_seed_flags(seeds)]
+    for name, value in options.items():
+        words += [f"--{name.replace('_', '-')}", spell(value)]
+    for name, values in swept.items():
+        words += ["--sweep", f"{name}={','.join(map(spell, values))}"]
+    for name, value in env.kwargs.items():
+        words += ["--env-kwargs", f"{name}={value!r}"]
+    return shlex.join(words)
+
+
+def _check_minibatch(settings: Settings, agents: int) -> None:
+    size, samples = settings.minibatch_size, settings.steps_per_iteration * agents
+    if size and size > samples:
+        raise UsageError(
+            f"minibatch_size is {size}, but a rollout has only {samples} samples "
+            f"(n_envs {settings.n_envs} x n_steps {settings.n_steps}"
+            f"{f' x {agents} agents' * (agents > 1)})."
+        )
+
+
+def _seed_flags(seeds: Sequence[int]) -> list[str]:
+    if list(seeds) != list(range(seeds[0], seeds[0] + len(seeds))):
+        return ["--seeds", ",".join(map(str, seeds))]
+    return ["--seeds", str(len(seeds)), *(["--first-seed", str(seeds[0])] if seeds[0] else [])]

@@ -1,0 +1,207 @@
+"""Named starting points for the settings.
+
+Later layers win: the defaults in `Settings`, the preset, the algorithm's own defaults, the
+preset's values for that algorithm, and what the user gives.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from seedbed.envs.errors import unknown
+
+if TYPE_CHECKING:
+    from seedbed.envs.spaces import Spaces
+
+Values = Mapping[str, Any]
+
+PRESETS = {
+    "default": "tuned settings for a known env; otherwise sound ones for its kind of action",
+    "cleanrl": "CleanRL's ppo.py, or ppo_continuous_action.py for Box actions",
+    "sb3": "the defaults of Stable-Baselines3's PPO, or of its A2C",
+}
+
+_NORMALIZED = {"normalize_obs": True, "normalize_reward": True}
+_SHORT = {"n_envs": 16, "n_steps": 64, "n_epochs": 4, "minibatch_size": 256, "learning_rate": 1e-3}
+_LONG = _SHORT | {"n_steps": 128, "n_epochs": 10}
+
+_TEAMS = {"n_steps": 128, "n_epochs": 4, "learning_rate": 1e-3, "normalize_value": True}
+_MPE = {
+    "steps": 2_000_000,
+    "n_envs": 128,
+    "n_steps": 25,
+    "n_epochs": 4,
+    "minibatch_size": 800,
+    "activation": "relu",
+    "learning_rate": 3e-3,
+    "gamma": 0.9,
+    "gae_lambda": 0.9,
+    "ent_coef": 0.01,
+    "normalize_value": True,
+    "n_eval_episodes": 200,
+}
+
+_GOALS = {
+    **_SHORT,
+    "n_envs": 64,
+    "ent_coef": 0.003,
+    "n_eval_episodes": 500,
+    "eval_deterministic": False,
+}
+_SPEED_LIMITS = {**_SHORT, **_NORMALIZED, "steps": 1_000_000, "n_steps": 128, "n_epochs": 5}
+
+# Chosen on seeds from 1000 up. Reported results use seeds from 0.
+TUNED: dict[str, Values] = {
+    "CartPole-v1": {**_LONG, "steps": 200_000},
+    "Acrobot-v1": {**_SHORT, **_NORMALIZED, "steps": 400_000, "gae_lambda": 0.94},
+    "Pendulum-v1": {**_LONG, "steps": 300_000, "gamma": 0.95, "normalize_reward": True},
+    "MountainCar-v0": {
+        **_SHORT,
+        **_NORMALIZED,
+        "steps": 600_000,
+        "n_steps": 16,
+        "minibatch_size": 128,
+        "gae_lambda": 0.98,
+    },
+    "MountainCarContinuous-v0": {
+        **_SHORT,
+        **_NORMALIZED,
+        "steps": 300_000,
+        "learning_rate": 5e-4,
+        "gamma": 0.999,
+        "noise_correlation": 0.9,
+    },
+    "MinAtar/Breakout-v1": {
+        **_SHORT,
+        "steps": 1_000_000,
+        "n_envs": 32,
+        "n_steps": 32,
+        "learning_rate": 2.5e-3,
+        "ent_coef": 0.01,
+        "activation": "relu",
+        "policy_layers": (64,),
+        "value_layers": (64,),
+    },
+    "simple_spread_v4": {**_MPE, "steps": 5_000_000, "minibatch_size": 1200},
+    "vmas/simple_spread": {**_MPE, "minibatch_size": 1200},
+    "simple_reference_v3": _MPE,
+    "simple_speaker_listener_v4": {**_MPE, "minibatch_size": 400},
+    "simple_tag_v4": {**_MPE, "gamma": 0.95},
+    # A large entropy bonus makes self-play visit the positions that a poor opponent leads to.
+    "tictactoe_v3": {
+        **_TEAMS,
+        "steps": 100_000,
+        "activation": "relu",
+        "learning_rate": 2e-3,
+        "ent_coef": 0.1,
+    },
+    "RandomGame-v0": {**_TEAMS, "steps": 200_000, "n_envs": 32, "n_steps": 30, "gamma": 0.5},
+    "seedbed/Drift-v0": {
+        "steps": 1_200_000,
+        "n_envs": 8,
+        "n_steps": 16,
+        "n_epochs": 4,
+        "minibatch_size": 64,
+        "policy_layers": (32, 32),
+        "value_layers": (32, 32),
+        "learning_rate": 3e-4,
+        "lr_schedule": "constant",
+        "gamma": 0.8,
+        "gae_lambda": 0.8,
+        "normalize_reward": True,
+        "n_eval_episodes": 500,
+    },
+    "seedbed/EmptyRoom-v0": {**_GOALS, "steps": 200_000},
+    "seedbed/FourRooms-v0": {**_GOALS, "steps": 1_000_000},
+    "seedbed/PointMaze-v0": {**_GOALS, "steps": 500_000, "ent_coef": 0.03},
+    "seedbed/TeamRoom-v0": {**_GOALS, "steps": 150_000, "n_envs": 32, "ent_coef": 0.03},
+    "seedbed/GoalReacher-v0": {**_GOALS, "steps": 250_000, "learning_rate": 3e-3},
+    "seedbed/HazardReach-v0": {
+        **_GOALS,
+        "steps": 300_000,
+        "n_envs": 32,
+        "ent_coef": 0.0,
+        "cost_limit": 1,
+    },
+    "seedbed/HopperVelocity-v0": _SPEED_LIMITS,
+    "seedbed/HalfCheetahVelocity-v0": _SPEED_LIMITS,
+}
+
+_TUNED_FOR: dict[tuple[str, str], Values] = {
+    ("a2c", "CartPole-v1"): {"learning_rate": 2e-3},
+    ("a2c", "Pendulum-v1"): {"steps": 1_000_000},
+    ("a2c", "MountainCarContinuous-v0"): {"n_steps": 32, "learning_rate": 2e-4},
+    ("cppo", "seedbed/FourRooms-v0"): {"learning_rate": 3e-3},
+    ("cppo", "seedbed/PointMaze-v0"): {"learning_rate": 3e-3, "ent_coef": 0.25},
+    ("cppo", "seedbed/TeamRoom-v0"): {"ent_coef": 1.0},
+    ("cppo", "seedbed/GoalReacher-v0"): {"learning_rate": 3e-3, "ent_coef": 0.03},
+}
+
+_CLEANRL = {
+    "lr_schedule": "linear",
+    "vf_coef": 0.25,  # its 0.5 weighs half the squared error
+    "clip_range_vf": 0.2,
+    "bootstrap_timeouts": False,
+    "rescale_actions": False,
+}
+_CLEANRL_DISCRETE = {
+    "steps": 500_000,
+    "n_envs": 4,
+    "n_steps": 128,
+    "n_epochs": 4,
+    "minibatch_size": 128,
+    "learning_rate": 2.5e-4,
+    "ent_coef": 0.01,
+}
+_IMAGES = {"n_steps": 128, "n_epochs": 4, "activation": "relu"}
+_ATARI = _IMAGES | {
+    "steps": 10_000_000,
+    "n_envs": 8,
+    "minibatch_size": 256,
+    "clip_range": 0.1,
+    "clip_range_vf": 0.1,
+    "policy_layers": (512,),
+    "value_layers": (512,),
+    "sign_reward": True,
+    "eval_deterministic": False,  # a greedy policy may never press FIRE
+}
+_ONE_ENV = {"n_envs": 1, "n_steps": 2048, "n_epochs": 10, "minibatch_size": 64}
+_SB3 = _ONE_ENV | {"lr_schedule": "constant", "value_clip": "plain", "rescale_actions": False}
+
+
+def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: Values) -> Values:
+    """The layers below the user's. `name` and `defaults` are the algorithm's."""
+    from seedbed.envs.teams import (  # --help must not wait for NumPy
+        MultiAgentSpaces,
+        is_continuous,
+        roles_of,
+    )
+
+    groups = [group.spaces for group, _ in roles_of(spaces)]
+    continuous = is_continuous(spaces)
+    if preset in ("default", "cleanrl") and _is_preprocessed_atari(env, spaces):
+        return {**_CLEANRL, **_CLEANRL_DISCRETE, **_ATARI, **defaults}
+    if preset == "default":
+        # Standardising would blow up the rare values of pixels and of one-hot categories.
+        fields = [field for own in groups for field in own.observations.fields]
+        is_raw = spaces.has_image or all(field.classes for field in fields)
+        sound: dict[str, Any] = {"normalize_obs": not is_raw}
+        sound |= _TEAMS if isinstance(spaces, MultiAgentSpaces) else {"normalize_reward": True}
+        values = TUNED.get(env, sound | ({} if continuous else {"ent_coef": 0.01}))
+        values = {**values, **(_IMAGES if spaces.has_image and env not in TUNED else {})}
+        return {**values, **defaults, **_TUNED_FOR.get((name, env), {})}
+    if preset == "cleanrl":
+        values = _ONE_ENV | _NORMALIZED if continuous else _CLEANRL_DISCRETE
+        return {**_CLEANRL, **values, **defaults}
+    if preset == "sb3":
+        return {**_SB3, **defaults}
+    raise unknown("preset", preset, PRESETS)
+
+
+def _is_preprocessed_atari(env: str, spaces: "Spaces") -> bool:
+    if spaces.adapter_version == 1:
+        return env.startswith("ALE/")
+    if not spaces.has_image:
+        return False
+    from seedbed.envs.adapters.atari import is_atari  # a native env must not wait for Gymnasium
+
+    return env not in TUNED and is_atari(env)

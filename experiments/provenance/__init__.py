@@ -1,0 +1,1 @@
+"""Which of a user's code made a run."""

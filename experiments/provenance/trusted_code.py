@@ -1,0 +1,64 @@
+"""Which of the code that a run folder names may be imported.
+
+A folder can come from anyone, so naming `my_env.py:make` in it is not enough. Training leaves a
+note in the user's own state folder, and only a request that has such a note is followed.
+"""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from seedbed.envs.errors import UsageError
+from seedbed.experiments.provenance.code import code_on_disk
+from seedbed.experiments.storage.files import to_json, write_atomically
+
+_ROLES = ("algorithm", "env")
+
+
+def remember(manifest: Mapping[str, Any], base: Path) -> None:
+    """`base` is the folder that the manifest's paths start from."""
+    if any(":" in (manifest[f"{role}_source"] or "") for role in _ROLES):
+        with suppress(OSError, RuntimeError, UsageError):  # without a note, the user is asked
+            write_atomically(_note(manifest), bytes(base))
+
+
+def source_of(manifest: Mapping[str, Any], role: str, given: Any) -> tuple[Any, Path]:
+    """The algorithm or the env to use, and the folder that its path starts from."""
+    source = manifest.get(f"{role}_source")
+    if given is not None or (isinstance(source, str) and ":" not in source):
+        return given or source, Path.cwd()
+    if source is None:
+        raise UsageError(
+            f"The {role} {manifest[role]} was given as a Python object. Give it again, with "
+            f"--{role} file.py:NAME, or {role}= in Python."
+        )
+    try:
+        base = Path(os.fsdecode(_note(manifest).read_bytes()))
+    except (OSError, RuntimeError):
+        raise UsageError(
+            f"These runs use the code in {source}, and a folder alone may not run code. "
+            f"If you trust it, add: --{role} {source}"
+        ) from None
+    file = source.rpartition(":")[0]
+    if base.is_dir() and (not file.endswith(".py") or (base / file).exists()):
+        return source, base
+    # The project has moved. The note vouches for the code that was trained, and for no other.
+    recorded = manifest.get("code_by_role", {}).get(role, {})
+    found = code_on_disk(source, recorded).by_file_name()
+    edited = [name for name, digest in found.items() if digest not in manifest["code"].values()]
+    if edited:
+        raise UsageError(
+            f"These runs were trained in {base}, and the working folder does not hold the "
+            f"{edited[0]} that they used. To use the code that is here, add: --{role} {source}"
+        )
+    return source, Path.cwd()
+
+
+def _note(manifest: Mapping[str, Any]) -> Path:
+    keys = ("algorithm_source", "env_source", "env_literals", "code", "workspace")
+    digest = hashlib.sha256(to_json([manifest.get(key) for key in keys]).encode()).hexdigest()
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "seedbed", "trusted", digest[:32])

@@ -1,0 +1,164 @@
+"""What can be shown about the GPU path without a GPU. tests/gpu has the rest."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from helpers import cli, make_trainer, weights
+from seedbed import PPO, Term
+from seedbed.agents.accel.cuda_graphs import Captured, HostWatch
+from seedbed.agents.accel.trees import map_tensors
+from seedbed.envs.registry import find_env
+from seedbed.experiments.benchmarks.tensor_reach import TensorReach
+from seedbed.experiments.catalog import ALGORITHMS
+from seedbed.experiments.launch.machines import Machine
+from seedbed.experiments.planning.plan import plan_job
+
+PLAIN = {"fused": False, "n_envs": 3, "n_steps": 4, "minibatch_size": 5, "normalize_obs": True}
+EXTRAS = {"memory_size": 4, "chunk_length": 3, "target_kl": 0.1, "noise_correlation": 0.5}
+EXTRAS |= {"normalize_reward": True, "normalize_value": True, "samples_per_pass": 3}
+CASES = [(name, TensorReach, {"continuous": name == "scheduled-noise"}, {}) for name in ALGORITHMS]
+CASES += [(name, TensorReach, {"continuous": True}, EXTRAS) for name in ("d-ppo", "cppo")]
+CASES += [(name, "RandomGame-v0", {}, {}) for name in ("mappo", "decentralized-po")]
+every_case = pytest.mark.parametrize(("algorithm", "env", "kwargs", "more"), CASES)
+
+
+@every_case
+def test_an_iteration_stays_on_its_device_and_reads_nothing(algorithm, env, kwargs, more):
+    """A meta tensor has no values, so any read raises; the watch sees any tensor of the host's."""
+    made = find_env(env, kwargs).make((0, 1), 3, "train", "meta")
+    trainer = make_trainer(made, algorithm, (0, 1), **PLAIN | more)
+    with HostWatch() as watch:
+        trainer.iterate(measure=True)
+    assert watch.found == [] and trainer.learners[0].batch.obs.is_meta
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda x: x.sum().item(),
+        lambda x: x[x > 0],
+        lambda x: x.nonzero(),
+        lambda x: x * torch.tensor([1.0, 2.0]),
+        lambda x: x.to("meta"),
+    ],
+)
+def test_the_watch_sees_what_a_graph_cannot_hold(fault):
+    x = torch.ones(2)
+    with HostWatch() as watch:
+        (2 * x)[torch.arange(2)]
+        assert not watch.found
+        fault(x)
+    assert watch.found
+
+
+class StandInGraph(TorchDispatchMode):
+    """As a CUDA graph: capturing changes nothing, and a replay runs no Python, on fixed memory."""
+
+    replays = 0
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.undo = [], []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        in_place = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
+        if in_place:
+            self.undo.append((args[0].data, args[0].data.clone()))
+        result = op(*args, **kwargs or {})
+        if in_place or not (op.is_view or op._schema.is_mutable):
+            fixed = map_tensors(
+                lambda x: x.data, (args, kwargs or {}, None if in_place else result)
+            )
+            self.calls.append((op, *fixed))
+        return result
+
+    def replay(self):
+        StandInGraph.replays += 1
+        for op, args, kwargs, out in self.calls:
+            result = op(*args, **kwargs)
+            if out is not None and "empty" not in str(op):
+                map_tensors(torch.Tensor.copy_, out, result)
+
+
+@contextmanager
+def capturing(graph, stream):
+    with graph:
+        yield
+    for tensor, before in reversed(graph.undo):
+        tensor.copy_(before)
+
+
+@every_case
+def test_captured_phases_train_as_eager_ones_do(algorithm, env, kwargs, more, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", StandInGraph)
+    monkeypatch.setattr(torch.cuda, "graph", capturing)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+    eager, captured = (
+        make_trainer(env, algorithm, (0,), None, kwargs, **PLAIN | more) for _ in "ab"
+    )
+    captured.accelerate(Captured, with_env=True)
+    for _ in range(3):
+        for trainer in (eager, captured):
+            trainer.iterate(measure=True)
+        assert str(eager.metrics()) == str(captured.metrics())
+    assert torch.equal(weights(eager), weights(captured))
+    learner = captured.learners[0]
+    for phase in (captured.roll_out, learner.estimate, learner.minibatches, learner.learn):
+        assert all(tape.graph for tape in phase.tapes.values())
+
+
+def test_a_users_counter_is_not_frozen_in_a_graph(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", StandInGraph)
+    monkeypatch.setattr(torch.cuda, "graph", capturing)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+
+    class Counts(Term):
+        count = 0
+
+        def before_rollout(self, policy, scalars):
+            self.count += 1
+            scalars.ent_coef.fill_(self.count)
+
+    trainer = make_trainer(TensorReach, replace(PPO, terms=[Counts]), **PLAIN)
+    trainer.accelerate(Captured, with_env=True)
+    for _ in range(4):
+        trainer.iterate()
+    assert trainer.learners[0].scalars.ent_coef.item() == 4
+    assert "`count` changes" in trainer.notes()[0]
+
+
+def test_the_watch_sees_a_users_arithmetic_on_the_host():
+    count, x = torch.zeros(()), torch.ones(2, device="meta")
+    with HostWatch() as watch:
+        x.mul_(count.add_(1))
+    assert "aten.add_.Tensor runs on the host (test_gpu_path.py" in str(watch.causes[0])
+
+
+def test_a_phase_that_reads_a_value_stays_eager():
+    total = torch.zeros(())
+    phase = Captured(lambda x: total.add_(x.sum().item()))
+    assert [phase(torch.ones(2) * k).item() for k in (1, 2, 3)] == [2, 6, 12]
+
+
+def test_a_gpu_is_chosen_only_for_code_that_suits_one(monkeypatch):
+    def chosen(env):
+        return Machine().chosen_for([plan_job("ppo", env, seeds=[0], settings={})]).device
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert chosen("CartPole-v1") == "cpu"
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert [chosen(env) for env in ("CartPole-v1", TensorReach, "Taxi-v4")] == [
+        "cuda",
+        "cuda",
+        "cpu",
+    ]
+
+
+@pytest.mark.parametrize("command", [("train", "ppo", "CartPole-v1"), ("bench",)])
+def test_a_gpu_that_is_not_there_is_named(command, capsys):
+    status, _, err = cli(capsys, *command, "--device", "cuda:99")
+    assert status == 2 and "There is no device cuda:99" in err

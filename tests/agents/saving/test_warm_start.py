@@ -1,0 +1,95 @@
+"""`start_from`: each tensor goes to the part that it came from, and what does not is said."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import seedbed
+from helpers import QUICK, make_trainer, trained
+from seedbed.agents.saving.checkpoints import checkpoints_of, decode_checkpoint
+from seedbed.agents.saving.warm_start import inherit
+
+HERE = QUICK | {"seeds": 1, "workers": 1, "quiet": True, "n_eval_episodes": 2, "steps": 64}
+
+
+def started(env, before, after, has_digest=True, **settings):
+    source = trained(2, env, before, (0, 1))
+    states = [decode_checkpoint(content, "") for content in checkpoints_of(source, 2)]
+    states = [{k: x for k, x in s.items() if has_digest or "trains" not in k} for s in states]
+    target = make_trainer(env, after, (0, 1), **settings)
+    notes = inherit(target, states, source.settings)
+    return source.learners[0], target.learners[0], notes
+
+
+def assert_equal(first, second):
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("has_digest", [True, False])
+@pytest.mark.parametrize("algorithm", ["ppo", "spo", "ppo-ewma"])
+def test_the_same_parameters_keep_their_moments(algorithm, has_digest):
+    source, target, notes = started("Pendulum-v1", "ppo", algorithm, has_digest)
+    for part in ("policy", "estimator", "optimizer"):
+        assert_equal(getattr(source, part), getattr(target, part))
+    assert [note.endswith("New: the terms' state.") for note in notes] == [True] * (
+        "-" in algorithm
+    )
+
+
+@pytest.mark.parametrize("has_digest", [True, False])
+@pytest.mark.parametrize(
+    ("env", "before", "after", "new"),
+    [
+        ("Pendulum-v1", "ppo", "scheduled-noise", "the optimiser"),
+        ("Pendulum-v1", "scheduled-noise", "ppo", "the optimiser"),
+        ("Pendulum-v1", "ppo", "bounded-po", "the terms' state, the optimiser"),
+        ("seedbed/HazardReach-v0", "ppo", "ppo-lagrangian", "the critic, the optimiser"),
+    ],
+)
+def test_other_parameters_get_a_new_optimiser(env, before, after, new, has_digest):
+    source, target, [note] = started(env, before, after, has_digest)
+    assert_equal(source.policy, target.policy)
+    assert not any(x.any() for x in target.optimizer.buffers())
+    assert "Taken: the policy" in note and note.endswith(f"{new}.")
+
+
+def test_moments_of_equal_shape_do_not_go_to_another_network():
+    def freezing(name):
+        class Twins(seedbed.Term):
+            def __init__(self, setup):
+                super().__init__(setup)
+                self.first, self.second = setup.mlp(3, 4, 1), setup.mlp(3, 4, 1)
+                getattr(self, name).requires_grad_(False)
+
+            def forward(self, obs):
+                return (self.first(obs) + self.second(obs)).squeeze(-1)
+
+        return replace(seedbed.PPO, terms=[Twins])
+
+    _, target, _ = started("Pendulum-v1", freezing("first"), freezing("second"))
+    assert not any(x.any() for x in target.optimizer.buffers())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"policy_layers": "32"}, "trained with policy_layers 64x64, not 32"),
+        ({"normalize_obs": True}, "trained with normalize_obs false, not true"),
+        ({"memory_size": 4}, "trained with memory_size none, not 4"),
+    ],
+)
+def test_a_policy_that_does_not_fit_names_the_setting(settings, message):
+    first = seedbed.train("ppo", "CartPole-v1", **HERE)
+    with pytest.raises(seedbed.UsageError, match=message):
+        seedbed.train("ppo", "CartPole-v1", start_from=first, **HERE | settings)
+
+
+def test_a_policy_that_fits_but_will_act_otherwise_is_noted(capsys):
+    first = seedbed.train("ppo", "Acrobot-v1", **HERE)
+    capsys.readouterr()
+    changes = {"activation": "relu", "normalize_obs": False}
+    seedbed.train("ppo", "Acrobot-v1", start_from=first, **HERE | changes)
+    said = capsys.readouterr().err
+    assert "activation tanh, not relu" in said and "normalize_obs true, not false" in said
+    assert "Left behind: the observations' statistics." in said

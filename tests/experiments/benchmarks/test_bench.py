@@ -1,0 +1,75 @@
+"""The benchmarks run and add up. Speed itself is never asserted."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from helpers import cli
+from seedbed.agents.settings.core import Settings
+from seedbed.experiments.benchmarks.ceiling import flops_per_step
+from seedbed.experiments.benchmarks.measure import measure
+from seedbed.experiments.benchmarks.suites import speed
+from seedbed.experiments.benchmarks.suites.team_speed import team_speed_page
+
+
+def test_flops_of_cleanrls_cartpole():
+    settings = {"policy_layers": (64, 64), "value_layers": (64, 64), "n_epochs": 4}
+    assert flops_per_step(settings, 4, 2) == 2 * (2 * (256 + 4096) + 128 + 64) * 13
+
+
+def test_peak_memory_is_seen():
+    code = "import time; x = b'x' * 300 * 2**20; time.sleep(1); print('done')"
+    measured = measure([[sys.executable, "-c", code]] * 2)
+    assert measured.outputs == ["done\n"] * 2
+    assert 300 < measured.largest_process / 2**20 < 350
+    assert measured.all_processes > 1.5 * measured.largest_process
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_page_gives_the_ratio_and_names_an_absent_peer(capsys, monkeypatch):
+    cases = [speed.Case(name, "ppo", 1, 512) for name in ("seedbed", speed.SB3, speed.REJAX)]
+    monkeypatch.setattr(speed, "list_cases", lambda *_: cases)
+    monkeypatch.setattr(speed.contestants, "has_module", lambda *_: False)
+    status, out, _ = cli(capsys, "bench", "--repeats", 1, "--out", "results")
+    ours, theirs = json.loads(Path("results/speed.json").read_text())["cases"]
+    row = next(line for line in out.splitlines() if line.startswith("| seedbed"))
+    ratio = ours["steps_per_second"] / theirs["steps_per_second"]
+    assert status == 0 and "rejax is absent" in out
+    assert float(row.split("|")[5]) == pytest.approx(ratio, rel=0.01)
+
+
+def test_the_team_page_gives_both_kinds_of_ratio():
+    def case(rate):
+        sizes = {"seeds": 2, "steps": 100, "largest_process_bytes": 2**20, "version": "1.0"}
+        return sizes | {"steps_per_second": rate, "rates": [rate]}
+
+    report = {
+        "machine": {"processor": "abacus", "cores": 2},
+        "versions": {},
+        "repeats": 1,
+        "settings": asdict(Settings()),
+        "simulators": {"native": 6e6, "mpe2": 2e3},
+        "training": {"seedbed, native": case(9e4), "BenchMARL on VMAS": case(4e3)},
+    }
+    page = team_speed_page(report, "seedbed bench team-speed")
+    assert "| mpe2 | 2,000 | 3,000 |" in page and "| 22.5 |" in page and "absent" not in page
+    del report["training"]["BenchMARL on VMAS"]
+    assert "BenchMARL is absent" in team_speed_page(report, "")
+
+
+def test_a_users_part_is_set_against_ppo_with_as_many_seeds(capsys, monkeypatch):
+    def pretend(words):
+        slower = 4 if "COUNTING_TERM" in words[0] else 1
+        return {
+            "steps_per_second": 1000 * words[words.index("--seeds") + 1] / slower,
+            "version": "",
+        }
+
+    monkeypatch.setattr(speed.contestants, "time_seedbed", pretend)
+    rows = cli(capsys, "bench", "parts-speed", "--repeats", 1)[1].splitlines()
+    ratios = [row.split("|")[5].strip() for row in rows if row.startswith(("| 32 |", "| 1 |"))]
+    assert ratios == ["1.00", "1.00", "4.00", "1.00", "1.00", "1.00"] * 2
