@@ -1,53 +1,27 @@
 """An algorithm is a value that names its parts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
-
-from seedbed.agents.accel.python_state import PythonState
-from seedbed.agents.algorithms import cppo as contrastive
-from seedbed.agents.algorithms import ppo_ewma as ewma
-from seedbed.agents.algorithms import ppo_lagrangian as lagrangian
-from seedbed.agents.algorithms.ppo import (
-    TRUST_REGIONS,
-    Objective,
-    a2c_objective,
-    clip_objective,
-    spo_objective,
-)
+from seedbed.agents.coordinator import Coordinator
+from seedbed.agents.experience.collector import Collector
+from seedbed.agents.experience.policy_groups import PolicyGroup
+from seedbed.agents.experience.source import SourceMaker
+from seedbed.agents.family import Family
+from seedbed.agents.learner import Learner, Setup
+from seedbed.agents.models.footprint import Footprint
+from seedbed.agents.models.heads import HeadMaker
+from seedbed.agents.models.policy import Architecture, Policy
 from seedbed.agents.models.stacked import Network
-from seedbed.agents.on_policy.estimators import (
-    Estimator,
-    ValueEstimator,
-    gae,
-    n_step_advantage,
-    value_estimator,
-)
-from seedbed.agents.on_policy.samplers import Dropout, Sampler
-from seedbed.agents.on_policy.terms import Setup, inputs_of
-from seedbed.agents.ops.scalars import Scalars, adapt_kl_coef
-from seedbed.agents.settings.core import Setting, Settings, settings_with
-from seedbed.envs.spaces import Discrete, Spaces
-from seedbed.envs.teams import MultiAgentSpaces, is_continuous, roles_of
-
-# From the KL and the validity of each sample after an update, change the scalars in place.
-Adaptation = Callable[[Tensor, Tensor, Scalars], None]
-
-_CONTRASTIVE = frozenset(
-    {"embedding_size", "energy", "logsumexp_coef", "own_step_weight", "n_action_samples"}
-)
-_LAGRANGIAN = frozenset({"cost_limit", "multiplier_init", "multiplier_lr"})
-_EWMA = frozenset({"anchor_age", "advantage_span"})
-_OF_ADVANTAGES = frozenset({"normalize_advantage", "advantage_scope"})
-_OF_VALUES = frozenset(
-    {"normalize_reward", "clip_reward", "reward_scale", "sign_reward", "gae_lambda"}
-    | {"bootstrap_timeouts", "normalize_value", "huber_delta", "clip_range_vf", "value_clip"}
-    | {"critic_input", "death_masking"}
-)
-_BUILT_IN_ESTIMATORS = (contrastive.ContrastiveEstimator, lagrangian.LagrangianEstimator)
+from seedbed.agents.ops.update_rules import UpdateRule
+from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.declaring import declarations, declared_by
+from seedbed.agents.settings.presets import Values
+from seedbed.agents.settings.scalars import Scalars
+from seedbed.agents.settings.schema import OwnValue, Setting, compose
+from seedbed.envs.spaces import Spaces
+from seedbed.envs.teams import is_continuous, sides_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,169 +29,91 @@ class Algorithm:
     """Make one with `dataclasses.replace(seedbed.PPO, name=..., ...)`. See docs/extending.md."""
 
     name: str
-    objective: Objective
-    estimator: Callable[[Setup], Estimator]
-    sampler: Callable[[Setup], Sampler] = Sampler
-    terms: Sequence[Callable[..., Any]] = ()  # `Term` classes, or functions that return a loss
+    summary: str = ""
+    family: Family
+
+    learner: Callable[["Algorithm", Setup, Scalars], Learner]  # one for each policy
+    head: HeadMaker
     network: Network | None = None  # in place of the MLPs of the policy and of a critic of values
-    callback: Callable[[dict[str, Any]], None] | None = None  # is shown each logged row
-    adaptation: Adaptation | None = None
-    settings: Mapping[str, float | Setting] = field(default_factory=dict)  # of its own
+    update_rule: UpdateRule | None = None  # in place of the one that the learner would choose
+    coordinator: Callable[[Sequence[Learner]], Coordinator] = Coordinator
+    source: SourceMaker = Collector
+
+    settings: Mapping[str, OwnValue | Setting] = field(default_factory=dict)  # beside its parts'
     # Settings that make the algorithm what it is. They go on top of any preset.
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    # And on top of those, where every action is a real number.
-    continuous_defaults: Mapping[str, Any] = field(default_factory=dict)
-    # Common settings that its parts have no use for, and special ones that they read.
-    ignores: frozenset[str] = frozenset()
-    reads: frozenset[str] = frozenset()
-    logs: tuple[str, ...] = ()  # the columns that its parts add
+    defaults: Values = field(default_factory=dict)
+    continuous_defaults: Values = field(default_factory=dict)  # on top, if all actions are reals
+    ignores: frozenset[str] = frozenset()  # settings that a part declares, but that do nothing here
+    logs: tuple[str, ...] = ()  # columns beside the family's
     requires: Callable[[Spaces], None] | None = None  # refuses an env that it cannot learn in
-
-    @cached_property
-    def schema(self) -> type[Settings]:
-        return settings_with(self.settings)
-
-    @cached_property
-    def named_in_code(self) -> set[str]:
-        """The attributes that the user's parts spell out, such as `scalars.cost_limit`."""
-        parts = (self.objective, self.estimator, self.sampler, *self.terms)
-        return PythonState(*parts).names()
+    callback: Callable[[dict[str, Any]], None] | None = None  # is shown each logged row
 
     @property
-    def has_value_estimator(self) -> bool:
-        """As `value_estimator` makes it. Only that kind has the settings of a team's critic."""
-        made = getattr(self.estimator, "func", None)
-        return isinstance(made, type) and issubclass(made, ValueEstimator)
+    def architecture(self) -> Architecture:
+        return Architecture(self.head, self.network)
 
-    def defaults_for(self, spaces: Spaces) -> Mapping[str, Any]:
+    def parts(self) -> tuple[object, ...]:
+        """The classes and functions that may declare settings, or add to the footprint."""
+        return (self.learner, self.head, self.coordinator, self.source)
+
+    def make_learner(
+        self, group: PolicyGroup, runs: Sequence[Settings], seeds: Sequence[int]
+    ) -> Learner:
+        seeds = group.seeds(seeds)
+        policy = Policy(self.architecture, group.spaces, runs, seeds)
+        return self.learner(self, Setup(group, runs[0], seeds, policy, self.network), Scalars(runs))
+
+    def columns(self, spaces: Spaces) -> tuple[str, ...]:
+        """Of metrics.csv."""
+        by_side = [f"episode_return_{side}" for side in sides_of(spaces)]
+        signals = [f"episode_{name}" for name in spaces.signals]
+        return (*self.family.columns, *by_side, *spaces.measures, *signals, *self.logs)
+
+    def footprint(self, settings: Settings, group: PolicyGroup) -> Footprint:
+        """The family's, and what each part adds by a static method `footprint`."""
+        total = self.family.footprint(settings, group.spaces)
+        for part in self.parts():
+            if footprint := getattr(getattr(part, "func", part), "footprint", None):
+                total += footprint(settings, group)
+        return total
+
+    def setting_groups(self) -> tuple[type, ...]:
+        return tuple(group for part in self.parts() for group in declared_by(part))
+
+    def schema(self, *other_groups: type) -> type[Settings]:
+        """The class of its runs' settings. `other_groups` are carried along, but not read."""
+        return compose([*other_groups, *self.setting_groups()], self.settings)
+
+    def defaults_for(self, spaces: Spaces) -> Values:
         return {**self.defaults, **(self.continuous_defaults if is_continuous(spaces) else {})}
 
-    def objective_for(self, settings: Settings) -> Objective:
-        """PPO's clip can be swapped for its KL-penalty forms by a setting."""
-        if self.objective is not clip_objective:
-            return self.objective
-        return TRUST_REGIONS.get(settings.trust_region, clip_objective)
+    def requests(self, settings: Settings) -> set[str]:
+        """The settings that its parts ask for by name. Those have an effect, declared or not."""
+        return {"policy_layers"} if self.network is None else set()
 
-    def adaptation_for(self, settings: Settings) -> Adaptation | None:
-        return adapt_kl_coef if settings.trust_region == "adaptive-kl" else self.adaptation
+    def tolerates(self) -> set[str]:
+        """Settings that may be given though no part reads them. They only draw a note."""
+        return set()
 
-    def unused(self, settings: Settings, spaces: Spaces) -> set[str]:
-        """Settings that would change nothing, so that setting or sweeping one is a mistake."""
-        unused = {"clip_range", "kl_coef", "root_kl_coef", "surrogate_coef"}
-        unused |= (_CONTRASTIVE | _LAGRANGIAN | _EWMA) - self.reads
-        if self.network is not None:
-            unused.add("policy_layers")
-        if settings.rescale_to is None:
-            unused.add("rescale_rule")
-        if settings.log_std_max is not None:
-            unused.add("log_std_init")
-        if all(isinstance(group.spaces.actions, Discrete) for group, _ in roles_of(spaces)):
-            unused |= {"log_std_max", "squash_actions", "n_action_samples"}
-        if not (isinstance(self.sampler, type) and issubclass(self.sampler, Dropout)):
-            unused |= {"drop_ratio", "drop_rule"}
-        if not self.has_value_estimator:
-            unused |= {"critic_input", "death_masking"}
-        unused = unused - self.named_in_code | self.ignores
-        for part in (self.objective_for(settings), *self.terms):
-            unused -= set(inputs_of(part))
-        if "clip_range" in unused:
-            unused.add("clip_schedule")
-        adapts = settings.trust_region == "adaptive-kl" and self.adaptation is None
-        if self.objective is not clip_objective and not (adapts and "kl_coef" not in unused):
-            unused.add("trust_region")
-        if self.adaptation_for(settings) is None and "adaptive_kl_target" not in self.named_in_code:
-            unused.add("adaptive_kl_target")
-        if not isinstance(spaces, MultiAgentSpaces):
-            unused |= {"share_weights", "agent_ids", "critic_input", "death_masking"}
-        elif spaces.turns:
-            unused.add("death_masking")
-        if not settings.share_weights:
-            unused.add("agent_ids")
-        return unused
+    def settings_read(self, settings: Settings, spaces: Spaces) -> set[str]:
+        """Those that have an effect. To set or sweep any other one is a mistake."""
+        read = {
+            name
+            for name, declared in declarations(self.schema()).items()
+            if not declared.on_request and declared.applies(vars(settings), spaces)
+        }
+        read = (read - self.ignores) | self.requests(settings)
+        every = declarations(type(settings))
+        schedules = {every[name].schedule for name in read & every.keys()}
+        return read | {schedule for schedule in schedules if schedule}
 
     def idle_settings(self, settings: Settings, spaces: Spaces) -> list[str]:
-        """Those that a preset or `defaults` has set, but that a user's own parts leave unread."""
-        idle = self.unused(settings, spaces) & {"trust_region", "critic_input", "death_masking"}
-        idle &= self.defaults.keys() if isinstance(spaces, MultiAgentSpaces) else {"trust_region"}
-        if not self.has_value_estimator and self.estimator not in _BUILT_IN_ESTIMATORS:
-            asked = {name for part in (self.objective, *self.terms) for name in inputs_of(part)}
-            idle |= _OF_VALUES - self.named_in_code - asked - self.ignores
-        return sorted(name for name in idle if getattr(settings, name) != getattr(Settings, name))
-
-
-PPO = Algorithm(name="ppo", objective=clip_objective, estimator=value_estimator(gae))
-
-A2C = Algorithm(
-    name="a2c",
-    objective=a2c_objective,
-    estimator=value_estimator(n_step_advantage),
-    defaults={
-        "n_steps": 5,
-        "n_epochs": 1,
-        "minibatch_size": None,
-        "optimizer": "rmsprop",
-        "learning_rate": 7e-4,
-        "gae_lambda": 1.0,
-        "normalize_advantage": False,
-        "clip_range_vf": None,
-    },
-    ignores=frozenset({"gae_lambda"}),
-)
-
-SPO = replace(PPO, name="spo", objective=spo_objective)
-
-D_PPO = replace(PPO, name="d-ppo", sampler=Dropout)
-
-CONTRASTIVE_PPO = replace(
-    PPO,
-    name="cppo",
-    estimator=contrastive.ContrastiveEstimator,
-    defaults={
-        "n_envs": 64,
-        "n_steps": 64,
-        "n_epochs": 1,
-        "minibatch_size": 256,
-        "policy_layers": (64, 64, 64),
-        "value_layers": (64, 64, 64),
-        "activation": "silu",
-        "layer_norm": True,
-        "learning_rate": 1e-3,
-        "ent_coef": 0.5,
-        "vf_coef": 1.0,
-        "separate_clips": True,
-        "normalize_advantage": False,  # its estimator has done that
-        "eval_deterministic": False,  # with so much entropy, a greedy policy can walk in circles
-    },
-    continuous_defaults={
-        "squash_actions": True,
-        "log_std_max": 2.0,
-        "n_action_samples": 8,
-        "ent_coef": 0.3,
-    },
-    ignores=_OF_VALUES | _OF_ADVANTAGES,
-    reads=_CONTRASTIVE,
-    logs=contrastive.LOGS,
-    requires=contrastive.require_goals,
-)
-
-PPO_LAGRANGIAN = replace(
-    PPO,
-    name="ppo-lagrangian",
-    estimator=lagrangian.LagrangianEstimator,
-    defaults={"normalize_advantage": False, "separate_clips": True},
-    ignores=_OF_ADVANTAGES,
-    reads=_LAGRANGIAN,
-    logs=lagrangian.LOGS,
-    requires=lagrangian.require_costs,
-)
-
-PPO_EWMA = replace(
-    PPO,
-    name="ppo-ewma",
-    objective=ewma.decoupled_objective,
-    terms=(ewma.Anchor, ewma.AdvantageScaler),
-    defaults={"n_epochs": 1, "normalize_advantage": False},
-    ignores=_OF_ADVANTAGES,
-    reads=_EWMA,
-    logs=ewma.LOGS,
-)
+        """Those that `defaults` or a preset has set, but that the parts in use leave unread."""
+        every = declarations(type(settings))
+        unread = {*self.defaults, *self.tolerates()} - self.settings_read(settings, spaces)
+        return sorted(
+            name
+            for name in (unread - self.ignores) & every.keys()
+            if every[name].applies(vars(settings), spaces)
+            and getattr(settings, name) != every[name].default
+        )

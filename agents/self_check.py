@@ -12,25 +12,27 @@ from torch import Tensor
 
 from seedbed.agents.accel.guard import Guard
 from seedbed.agents.accel.recording import Recorded
-from seedbed.agents.algorithm import CONTRASTIVE_PPO, PPO, Algorithm
-from seedbed.agents.settings.core import Settings
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.algorithms.cppo import CONTRASTIVE_PPO
+from seedbed.agents.algorithms.ppo import PPO
+from seedbed.agents.settings.core import make_settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.noise_env import NoiseEnv
 from seedbed.envs.spaces import ACHIEVED, DESIRED, Continuous, Discrete, Field, Observations, Spaces
 
 TESTED = {"torch": "2.13", "numba": "0.68", "llvmlite": "0.50", "numpy": "2.4"}
 
-_SMALL = Settings(
-    n_envs=3,
-    n_steps=4,
-    n_epochs=2,
-    minibatch_size=6,
-    policy_layers=(32,),
-    value_layers=(32,),
-    normalize_obs=True,
-    normalize_reward=True,
-)
-# Code that a replay would get wrong, unless its reads are noticed.
+_SMALL = {
+    "n_envs": 3,
+    "n_steps": 4,
+    "n_epochs": 2,
+    "minibatch_size": 6,
+    "policy_layers": (32,),
+    "value_layers": (32,),
+    "normalize_obs": True,
+    "normalize_reward": True,
+}
+# Code that a recording would get wrong, unless its reads are noticed.
 _TRAPS = (
     lambda x: x * x.sum().item(),
     lambda x: x * sum(x.tolist()),
@@ -81,9 +83,10 @@ def _compare_with_plain_torch() -> None:
     for trap in _TRAPS:
         guard = Guard("the check")
         guard.state.is_foreign = True  # as for a user's code
-        replayed = Recorded(trap, guard)
+        recorded = Recorded(trap, guard)
         for x in torch.tensor([[1.0, 2.0], [-3.0, 5.0]]):
-            if not torch.equal(replayed(x), trap(x)):
+            result = recorded(x)
+            if not (isinstance(result, Tensor) and torch.equal(result, trap(x))):
                 raise ArithmeticError("a tensor was read unnoticed")
 
 
@@ -94,7 +97,9 @@ def _gradient_through(x: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def _trained_weights(algorithm: Algorithm, spaces: Spaces, fused: bool) -> Tensor:
-    settings, seeds = replace(_SMALL, fused=fused), (0, 1)
+    schema = algorithm.schema(*PPO.setting_groups())
+    settings = make_settings(schema, _SMALL | {"fused": fused})
+    seeds = (0, 1)
     trainer = Trainer(algorithm, NoiseEnv(spaces, seeds, settings.n_envs), [settings] * 2, seeds)
     for _ in range(3):
         trainer.iterate()

@@ -1,73 +1,53 @@
-"""The multi-agent algorithms, and the list of all algorithms."""
+"""Every built-in algorithm, and the settings that each one's runs have."""
 
-from dataclasses import replace
-from functools import partial
-
-from seedbed.agents.algorithm import (
-    A2C,
-    CONTRASTIVE_PPO,
-    D_PPO,
-    PPO,
-    PPO_EWMA,
-    PPO_LAGRANGIAN,
-    SPO,
-    Algorithm,
-)
-from seedbed.agents.algorithms.variants.band_po import BAND_PO, RIPO
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.algorithms.a2c import A2C
+from seedbed.agents.algorithms.cppo import CONTRASTIVE_PPO, ContrastiveSettings
+from seedbed.agents.algorithms.d_ppo import D_PPO, DropoutSettings
+from seedbed.agents.algorithms.ppo import PPO
+from seedbed.agents.algorithms.ppo_ewma import PPO_EWMA, EwmaSettings
+from seedbed.agents.algorithms.ppo_lagrangian import PPO_LAGRANGIAN, LagrangianSettings
+from seedbed.agents.algorithms.pqn import PQN
+from seedbed.agents.algorithms.spo import SPO
+from seedbed.agents.algorithms.variants.band_po import BAND_PO
 from seedbed.agents.algorithms.variants.bounded_po import BOUNDED_PO
 from seedbed.agents.algorithms.variants.discovered_po import DISCOVERED_PO
+from seedbed.agents.algorithms.variants.ripo import RIPO
 from seedbed.agents.algorithms.variants.scheduled_noise import SCHEDULED_NOISE
 from seedbed.agents.algorithms.variants.sp3o import SP3O
 from seedbed.agents.algorithms.variants.vc_ppo import VC_PPO
-from seedbed.agents.on_policy.estimators import ValueEstimator
-from seedbed.envs.spaces import Spaces
-from seedbed.envs.teams import MultiAgentSpaces
-from seedbed.marl.algorithms.decentralized_po import adapt_both_penalties, decentralized_objective
-from seedbed.marl.critic import TeamEstimator
-
-IPPO = replace(PPO, name="ippo")
-
-MAPPO = replace(IPPO, name="mappo", defaults={"critic_input": "agent-specific"})
-
-DECENTRALIZED_PO = replace(
-    IPPO,
-    name="decentralized-po",
-    objective=decentralized_objective,
-    adaptation=adapt_both_penalties,
-    defaults={"share_weights": False, "advantage_scope": "rollout"},
-)
+from seedbed.agents.settings.core import Settings
+from seedbed.marl.algorithms.decentralized_po import DECENTRALIZED_PO, DecentralizedSettings
+from seedbed.marl.algorithms.ippo import IPPO
+from seedbed.marl.algorithms.mappo import MAPPO
+from seedbed.marl.critic import TeamCriticSettings
 
 VARIANTS = (DISCOVERED_PO, BOUNDED_PO, BAND_PO, RIPO, SCHEDULED_NOISE, VC_PPO, SP3O)
 
-_SINGLE_AGENT = (PPO, A2C, SPO, D_PPO, CONTRASTIVE_PPO, PPO_LAGRANGIAN, PPO_EWMA)
-
-ALGORITHMS = {a.name: a for a in (*_SINGLE_AGENT, *VARIANTS, IPPO, MAPPO, DECENTRALIZED_PO)}
-
-SUMMARIES = {
-    "ppo": "Proximal Policy Optimization (Schulman et al., 2017), clipped or with a KL penalty",
-    "a2c": "Advantage Actor-Critic (Mnih et al., 2016), synchronous",
-    "spo": "Simple Policy Optimization (Xie et al., 2025)",
-    "d-ppo": "a reconstruction of PPO with sample dropout (Xie, Yu and Qiao, 2023)",
-    "cppo": "Contrastive PPO (Osman et al., 2026): reaches goals, and needs no reward",
-    "ppo-lagrangian": "PPO with a limit on an episode's cost (Ray, Achiam and Amodei, 2019)",
-    "ppo-ewma": "PPO that clips against an average of its weights (Hilton et al., 2021)",
-    "discovered-po": "Discovered Policy Optimisation (Lu et al., 2022)",
-    "bounded-po": "Bounded Policy Optimization (Ao et al., 2026)",
-    "band-po": "BandPO: clip bounds from a KL limit; a control analogue",
-    "ripo": "RIPO: clip bounds that widen for rare actions; a control analogue",
-    "scheduled-noise": "DexPolicy's schedule for the std",
-    "vc-ppo": "VC-PPO (Yuan et al., 2025): two lambdas and a warm-up; a control analogue",
-    "sp3o": "SP3O: a value loss on three states per episode; a control analogue",
-    "ippo": "Independent PPO (de Witt et al., 2020): each agent's critic sees what the agent sees",
-    "mappo": "Multi-Agent PPO (Yu et al., 2022): the critic also sees the global state",
-    "decentralized-po": "Decentralized Policy Optimization (Su and Lu, 2024)",
+ALGORITHMS: dict[str, Algorithm] = {
+    algorithm.name: algorithm
+    for algorithm in (
+        *(PPO, A2C, SPO, D_PPO, CONTRASTIVE_PPO, PPO_LAGRANGIAN, PPO_EWMA),
+        *VARIANTS,
+        PQN,
+        *(IPPO, MAPPO, DECENTRALIZED_PO),
+    )
 }
 
+# In the first release every run had all of these settings. Stored folders list them, and users'
+# parts may ask for any by name, so PPO's family carries them still. Add nothing here.
+_FIRST_RELEASE = (
+    *PPO.setting_groups(),
+    TeamCriticSettings,
+    DropoutSettings,
+    EwmaSettings,
+    ContrastiveSettings,
+    LagrangianSettings,
+    DecentralizedSettings,
+)
 
-def fit_to(algorithm: Algorithm, spaces: Spaces) -> Algorithm:
-    """On a team, any algorithm's critic becomes a team's, with the same rule for advantages."""
-    estimator = algorithm.estimator
-    if isinstance(spaces, MultiAgentSpaces) and getattr(estimator, "func", None) is ValueEstimator:
-        assert isinstance(estimator, partial)
-        return replace(algorithm, estimator=partial(TeamEstimator, *estimator.args))
-    return algorithm
+
+def schema_of(algorithm: Algorithm) -> type[Settings]:
+    """The class of its runs' settings. `Algorithm.settings_read` says which have an effect."""
+    is_released = algorithm.family.name == PPO.family.name
+    return algorithm.schema(*_FIRST_RELEASE) if is_released else algorithm.schema()

@@ -1,93 +1,149 @@
-"""The value estimator for teams: a choice of critic input, turns and death masking."""
+"""A team's critic of values: a choice of input, turns, and death masking."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
 from torch import Tensor
 
 from seedbed.agents.accel.trees import copy_tensors
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.experience.policy_groups import PolicyGroup
 from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
+from seedbed.agents.models.footprint import Footprint, observation_footprint
 from seedbed.agents.models.policy import Policy
+from seedbed.agents.on_policy.algorithm import OnPolicyAlgorithm
 from seedbed.agents.on_policy.batch import Batch, Estimate
-from seedbed.agents.on_policy.estimators import Rule, ValueEstimator, penalty
-from seedbed.agents.on_policy.terms import Setup
+from seedbed.agents.on_policy.critic import (
+    AdvantageRule,
+    CriticSettings,
+    ValueEstimator,
+    value_loss,
+)
 from seedbed.agents.ops.normalizers import RunningMoments
-from seedbed.agents.ops.scalars import Scalars
-from seedbed.envs.teams import MultiAgentSpaces
+from seedbed.agents.settings.core import Settings, in_a_team
+from seedbed.agents.settings.declaring import declares, shared
+from seedbed.agents.settings.kinds import SWITCH, one_of
+from seedbed.agents.settings.scalars import Scalars
+from seedbed.envs.spaces import Spaces
 from seedbed.marl.critic_inputs import CriticInput
-from seedbed.marl.deaths import outlive_deaths
+from seedbed.marl.deaths import DeadSteps, outlive_deaths, summarize_dead_steps
 from seedbed.marl.turns import join_turns
 
 
-class _Dead:
-    """For each agent: its input when dead, the mean target of those steps, and their weight."""
+@dataclass(frozen=True)
+class TeamCriticSettings:
+    """A team's critic of values"""
 
-    summary: tuple[Tensor, Tensor, Tensor] | None = None
+    critic_input: str = shared(
+        "local",
+        one_of("local", "concatenated", "state", "agent-specific"),
+        "an agent's own observation, everyone's, the global state, or the state and its own",
+        applies=in_a_team,
+    )
+    death_masking: bool = shared(
+        False,
+        SWITCH,
+        "a dead agent goes on sharing the team's reward until the episode ends",
+        applies=lambda settings, spaces: spaces.is_multi_agent and not spaces.turns,
+    )
 
 
+class _Latest:
+    """Holds what an estimate leaves for the loss. No module, since those rebind no attribute."""
+
+    dead_steps: DeadSteps | None = None
+
+
+@declares(TeamCriticSettings)
 class TeamEstimator(ValueEstimator):
-    def __init__(self, advantages: Rule, setup: Setup) -> None:
-        squad, settings = setup.squad, setup.settings
-        assert isinstance(squad.whole, MultiAgentSpaces)
-        inputs = CriticInput(squad, settings.critic_input)
-        super().__init__(advantages, setup, inputs.observations)
-        self.inputs, self.reads_state = inputs, inputs.reads_state
-        self.agents, self.turns = squad.agents, squad.whole.turns
+    def __init__(self, rule: AdvantageRule, setup: Setup) -> None:
+        team = setup.settings.of(TeamCriticSettings)
+        inputs = CriticInput(setup.group, team.critic_input)
+        super().__init__(rule, setup, inputs.observations)
+        self.inputs = inputs
+        self.reads_state = inputs.reads_state
+        self.agents = setup.group.agents
+        self.turns = setup.group.env_spaces.turns
+        self.death_masking = team.death_masking and not self.turns
+        self.clip_obs = setup.settings.clip_obs
         self.moments = None
-        if settings.normalize_obs and inputs.is_shared:
+        if setup.settings.normalize_obs and inputs.has_shared_part:
             self.moments = RunningMoments(setup.n_runs, inputs.observations.size)
-        self.dead = _Dead()
+        self.latest = _Latest()
 
     def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
-        obs, final_obs = self._see(rollout, policy)
-        history, valid, known = rollout.history, rollout.active, None
-        masks_deaths = self.settings.death_masking and history.over is not None and not self.turns
+        obs, final_obs = self._critic_inputs(rollout, policy)
+        history = rollout.history
+        valid = rollout.active
+        masks_deaths = self.death_masking and history.over is not None
         if masks_deaths and valid is not None:
             obs = self.inputs.blank(obs, valid)
-            final_obs = self.inputs.blank(final_obs, self.finals(valid & ~rollout.terminated))
+            final_obs = self.inputs.blank(final_obs, self.bootstrapped(valid & ~rollout.terminated))
             rollout = outlive_deaths(rollout)
 
         # In a game, rewards also reach those who wait, so their scale counts every step.
         paid = replace(rollout, active=None) if self.turns else rollout
-        output, steps = self.appraise(paid, obs, final_obs, scalars)
+        output, steps = self.predict_values(paid, obs, final_obs, scalars)
+        known = None
         if self.turns:
             assert valid is not None and history.next_active is not None
-            next_active = history.next_active[..., self.agents]
-            steps, known = join_turns(steps, valid, next_active, self.settings.fused)
+            steps, known = join_turns(steps, valid, history.next_active[..., self.agents])
             valid = valid & known
-        estimate = self.conclude(output, steps, valid, scalars)
+        estimate = self.make_targets(output, steps, valid, scalars)
         if masks_deaths and valid is not None and estimate.target is not None:
-            self._note_the_dead(obs, estimate.target, valid)
+            self._keep(summarize_dead_steps(obs, estimate.target, valid))
         return replace(estimate, critic_obs=None if obs is rollout.obs else obs, known=known)
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
         loss = super().loss(batch, scalars)
-        if self.dead.summary is None:
+        dead = self.latest.dead_steps
+        if dead is None:
             return loss
-        # Dead steps are no samples, yet returns bootstrap from their value. All of an agent's
-        # look the same to the critic, so one term can stand in for them.
-        obs, target, weight = self.dead.summary
-        memory = obs.new_zeros(*target.shape, self.settings.memory_size or 0)
-        error = self.value(obs, memory) - target
-        return loss + (weight * penalty(error, scalars)).sum(1, keepdim=True)
+        memory = dead.obs.new_zeros(*dead.target.shape, self.memory_size)
+        error = self.value(dead.obs, memory) - dead.target
+        return loss + (dead.weight * value_loss(error, scalars)).sum(1, keepdim=True)
 
-    def _see(self, rollout: Rollout, policy: Policy) -> tuple[Tensor, Tensor]:
-        if not self.inputs.is_shared:
-            return rollout.obs, policy.prepare(self.finals(rollout.final_obs))
-        history, limit = rollout.history, self.settings.clip_obs
-        finals = map(self.finals, (history.final_obs, history.final_state))
-        both = self.inputs(history.obs, history.state), self.inputs(*finals)
+    @staticmethod
+    def footprint(settings: Settings, group: PolicyGroup) -> Footprint:
+        """Of what a central critic sees beside the agent's own observation."""
+        if settings.of(TeamCriticSettings).critic_input == "local":
+            return Footprint()
+        spaces = group.env_spaces
+        size = spaces.n_agents * spaces.observations.size
+        size += spaces.state.size if spaces.state else 0
+        first_width = next(iter(settings.of(CriticSettings).value_layers), 1)
+        weights = Footprint(parameters=size * first_width)
+        return observation_footprint(settings, group.spaces, size) + weights
+
+    def _critic_inputs(self, rollout: Rollout, policy: Policy) -> tuple[Tensor, Tensor]:
+        """Before each step, and after those steps that are bootstrapped."""
+        if not self.inputs.has_shared_part:
+            return rollout.obs, policy.prepare(self.bootstrapped(rollout.final_obs))
+        history = rollout.history
+        final_state = history.final_state
+        if final_state is not None:
+            final_state = self.bootstrapped(final_state)
+        obs = self.inputs(history.obs, history.state)
+        final_obs = self.inputs(self.bootstrapped(history.final_obs), final_state)
         if self.moments is not None:
-            self.moments.update(both[0], rollout.active)
-            both = self.moments.standardize(both[0]), self.moments.standardize(both[1])
-            both = both[0].clamp(-limit, limit), both[1].clamp(-limit, limit)
-        return both[0].to(rollout.obs.dtype), both[1].to(rollout.obs.dtype)
+            self.moments.update(obs, rollout.active)
+            obs = self.moments.standardize(obs).clamp(-self.clip_obs, self.clip_obs)
+            final_obs = self.moments.standardize(final_obs).clamp(-self.clip_obs, self.clip_obs)
+        return obs.to(rollout.obs.dtype), final_obs.to(rollout.obs.dtype)
 
-    def _note_the_dead(self, obs: Tensor, target: Tensor, alive: Tensor) -> None:
-        dead = (~alive).flatten(1, 2).to(target.dtype)  # [run, step, agent]
-        count = dead.sum(1)
-        mean = (target.flatten(1, 2) * dead).sum(1) / count.clamp(min=1)
-        blank = (obs * ~alive.unsqueeze(-1)).flatten(1, 2).sum(1) / count.clamp(min=1)[..., None]
-        noted: Any = (blank, mean, count / (1 - dead).sum((1, 2)).clamp(min=1).unsqueeze(1))
-        self.dead.summary = self.dead.summary or noted
-        copy_tensors(self.dead.summary, noted)  # a replayed loss reads the first ones' memory
+    def _keep(self, dead_steps: DeadSteps) -> None:
+        """The recording of the loss reads the first summary's memory, so later ones go there."""
+        if self.latest.dead_steps is None:
+            self.latest.dead_steps = dead_steps
+        copy_tensors(self.latest.dead_steps, dead_steps)
+
+
+def fit_to(algorithm: Algorithm, spaces: Spaces) -> Algorithm:
+    """On a team, any critic of values becomes a team's, with the same rule for advantages."""
+    if not (spaces.is_multi_agent and isinstance(algorithm, OnPolicyAlgorithm)):
+        return algorithm
+    estimator = algorithm.estimator
+    if isinstance(estimator, partial) and estimator.func is ValueEstimator:
+        return replace(algorithm, estimator=partial(TeamEstimator, *estimator.args))
+    return algorithm

@@ -5,42 +5,59 @@ from torch import Tensor
 
 from seedbed.agents.experience.policy_groups import PolicyGroup
 from seedbed.envs.spaces import Field, Observations
-from seedbed.envs.teams import MultiAgentSpaces, roles_of
+from seedbed.envs.teams import roles_of
 
 
 class CriticInput:
     """The shared part of the input, then perhaps the agent's own observation, then its id.
 
     An env with no global state of its own has all observations joined as its state, as MPE does.
+
+    Args:
+        kind: The setting `critic_input`.
     """
 
-    def __init__(self, squad: PolicyGroup, kind: str) -> None:
-        assert isinstance(squad.whole, MultiAgentSpaces)
-        self.squad, self.groups = squad, roles_of(squad.whole)
-        state = squad.whole.state if kind in ("state", "agent-specific") else None
-        self.reads_state, self.is_shared = state is not None, kind != "local"
-        self.with_own = kind in ("local", "agent-specific")
+    def __init__(self, group: PolicyGroup, kind: str) -> None:
+        self.group = group
+        self.roles = roles_of(group.env_spaces)
+        state = group.env_spaces.state if kind in ("state", "agent-specific") else None
+        self.reads_state = state is not None
+        self.has_shared_part = kind != "local"
+        self.has_own_part = kind in ("local", "agent-specific")
+        self.n_ids = group.n_agents if group.has_ids else 0
 
-        everyone = [group.spaces.observations for group, _ in self.groups for _ in group.agents]
-        parts = ([state] if state else everyone) * self.is_shared
-        parts += [squad.own.observations] * self.with_own
-        fields = [field for part in parts for field in part.fields]
-        self.n_ids = squad.own.n_agents * squad.has_ids
-        self.observations = Observations((*fields, *[Field((self.n_ids,))] * squad.has_ids))
+        fields: list[Field] = []
+        if state is not None:
+            fields += state.fields
+        elif self.has_shared_part:
+            for role, _ in self.roles:
+                fields += role.spaces.observations.fields * len(role.agents)
+        if self.has_own_part:
+            fields += group.agent_spaces.observations.fields
+        if group.has_ids:
+            fields.append(Field((self.n_ids,)))
+        self.observations = Observations(tuple(fields))
 
     def __call__(self, obs: Tensor, state: Tensor | None) -> Tensor:
-        """From every agent's obs [..., agent, feature] to the squad's [..., agent, input]."""
-        own, parts = obs[..., self.squad.agents, : self.squad.own.observations.size], []
-        if self.reads_state and state is not None:
-            parts = [state]
-        elif self.is_shared:
-            for group, agents in self.groups:
-                joined = obs[..., agents, : group.spaces.observations.size].flatten(-2)
-                parts.append(joined.unsqueeze(-2))
-        parts = [part.expand(*own.shape[:-1], -1) for part in parts] + [own] * self.with_own
-        return torch.cat(parts + [self.squad.ids(own)] * self.squad.has_ids, -1)
+        """From every agent's obs [..., agent, feature] to the group's [..., agent, input]."""
+        own = obs[..., self.group.agents, : self.group.agent_spaces.observations.size]
+        parts = [part.expand(*own.shape[:-1], -1) for part in self._shared_parts(obs, state)]
+        if self.has_own_part:
+            parts.append(own)
+        if self.group.has_ids:
+            parts.append(self.group.ids(own))
+        return torch.cat(parts, -1)
 
     def blank(self, inputs: Tensor, alive: Tensor) -> Tensor:
         """A dead agent's input is zeros, then its id."""
         is_id = torch.arange(inputs.shape[-1], 0, -1, device=inputs.device) <= self.n_ids
         return torch.where(alive.unsqueeze(-1) | is_id, inputs, 0.0)
+
+    def _shared_parts(self, obs: Tensor, state: Tensor | None) -> list[Tensor]:
+        """Each is [..., 1, size]."""
+        if self.reads_state and state is not None:
+            return [state]
+        if not self.has_shared_part:
+            return []
+        by_role = (obs[..., agents, : role.spaces.observations.size] for role, agents in self.roles)
+        return [part.flatten(-2).unsqueeze(-2) for part in by_role]

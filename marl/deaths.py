@@ -3,9 +3,10 @@
 Its return goes on until the team's episode ends, so a sacrifice that helps the team pays.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from seedbed.agents.experience.rollout import Rollout
 
@@ -23,3 +24,25 @@ def outlive_deaths(rollout: Rollout) -> Rollout:
         terminated=(history.over & ~timed_out).expand_as(rollout.active),
         truncated=timed_out.expand_as(rollout.active),
     )
+
+
+@dataclass(frozen=True)
+class DeadSteps:
+    """Dead steps are no samples, yet returns bootstrap from their value, so the critic needs them.
+
+    All of an agent's dead steps look the same to the critic, so one term stands in for them.
+    """
+
+    obs: Tensor  # [run, agent, input]
+    target: Tensor  # [run, agent]: their mean
+    weight: Tensor  # [run, agent]: their number, over that of all living steps
+
+
+def summarize_dead_steps(obs: Tensor, target: Tensor, alive: Tensor) -> DeadSteps:
+    """From the critic's inputs and targets, all [run, time, env, agent, ...]."""
+    dead = (~alive).flatten(1, 2).to(target.dtype)  # [run, step, agent]
+    count = dead.sum(1)
+    mean_target = (target.flatten(1, 2) * dead).sum(1) / count.clamp(min=1)
+    blank = (obs * ~alive.unsqueeze(-1)).flatten(1, 2).sum(1) / count.clamp(min=1)[..., None]
+    n_living = (1 - dead).sum((1, 2)).clamp(min=1).unsqueeze(1)
+    return DeadSteps(blank, mean_target, count / n_living)

@@ -19,7 +19,7 @@ class TeamPolicy:
         self,
         observation: Mapping[Any, Any],
         state: Mapping[Any, Any] | None = None,
-        episode_start: Any = None,
+        episode_start: object = None,
         deterministic: bool = False,
         action_masks: Mapping[Any, Any] | None = None,
     ) -> tuple[dict[Any, Any], dict[Any, Any]]:
@@ -54,7 +54,7 @@ class TeamPolicy:
                 raise UsageError(f"For {agent}: {error}") from None
         return actions, memory
 
-    def _by_agent(self, name: str, values: Any) -> dict[Any, Any]:
+    def _by_agent(self, name: str, values: object) -> dict[Any, Any]:
         if not isinstance(values, Mapping):
             first = next(iter(self.agents))
             raise UsageError(

@@ -3,11 +3,10 @@
 `Captured` is to a GPU what `Recorded` is to the CPU, and has the same rules.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,9 +14,11 @@ from torch import Tensor
 from seedbed.agents.accel.causes import Cause
 from seedbed.agents.accel.guard import Guard
 from seedbed.agents.accel.reads import reads_values, tensors_in, users_line
-from seedbed.agents.accel.recording import signature_of
-from seedbed.agents.accel.torch_internals import DispatchMode
+from seedbed.agents.accel.recording import Signature, own_copies, signature_of
+from seedbed.agents.accel.torch_internals import Args, DispatchMode, Kwargs, OpOverload
 from seedbed.agents.accel.trees import copy_tensors, map_tensors
+
+_thread = threading.local()
 
 
 @contextmanager
@@ -49,7 +50,7 @@ class HostWatch(DispatchMode):
         """A graph would also leave out whatever is computed on the host beside it."""
         return self.found + (self._on_host if self._uses_device else [])
 
-    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
         result = op(*args, **kwargs)
         tensors = tensors_in((args, result))
         # A single number on the host travels as a kernel's argument, unless it is copied over.
@@ -65,10 +66,10 @@ class HostWatch(DispatchMode):
 
 
 @dataclass
-class _Tape:
-    inputs: tuple[Any, ...]
-    result: Any
-    graph: Any = None
+class Capture:
+    inputs: Args
+    result: object
+    graph: torch.cuda.CUDAGraph | None = None
 
 
 class Captured:
@@ -78,32 +79,61 @@ class Captured:
     Once the guard has a cause, it only calls the function.
     """
 
-    def __init__(self, function: Callable[..., Any], guard: Guard | None = None) -> None:
+    def __init__(self, function: Callable[..., object], guard: Guard | None = None) -> None:
         self.function = function
         self.guard = guard or Guard("this function", function)
-        self.tapes: dict[tuple[Any, ...], _Tape] = {}
+        self.captures: dict[Signature, Capture] = {}
 
-    def __call__(self, *args: Any) -> Any:
-        if self.guard.cause:
+    def __call__(self, *args: object) -> object:
+        # Graphs do not nest, so within another one the function's kernels join that.
+        if self.guard.cause or getattr(_thread, "is_capturing", False):
             return self.function(*args)
         key = signature_of(args)
-        if (tape := self.tapes.get(key)) is None:
-            return self.first_call(key, args)
-        map_tensors(Tensor.copy_, tape.inputs, args)
-        if tape.graph is None:
-            tape.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(tape.graph, stream=torch.cuda.current_stream()):
+        capture = self.captures.get(key)
+        if capture is None:
+            return self._first_call(key, args)
+        map_tensors(Tensor.copy_, capture.inputs, args)
+        if capture.graph is None:
+            capture.graph = torch.cuda.CUDAGraph()
+            with _capturing(), torch.cuda.graph(capture.graph, stream=torch.cuda.current_stream()):
                 # This only records. Graphs captured meanwhile read the first result's memory.
-                copy_tensors(tape.result, self.function(*tape.inputs))
-        tape.graph.replay()
-        return tape.result
+                copy_tensors(capture.result, self.function(*capture.inputs))
+        capture.graph.replay()
+        return capture.result
 
-    def first_call(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
-        args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
-        with HostWatch() as watch:
+    def _first_call(self, key: Signature, args: Args) -> object:
+        args = own_copies(args)
+        with _capturing(), HostWatch() as watch:
             result = self.function(*args)
         if watch.causes:
             self.guard.step_aside(watch.causes[0])
         self.guard.after_first_call(result)
-        self.tapes[key] = _Tape(args, result)
+        self.captures[key] = Capture(args, result)
         return result
+
+
+class Pinned:
+    """A function that cannot be captured, but whose results a graph reads.
+
+    A graph keeps the addresses that it first saw, so each result is copied into the first one.
+    """
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self.function = function
+        self.results: dict[Signature, object] = {}
+
+    def __call__(self, *args: object) -> object:
+        result = self.function(*args)
+        first = self.results.setdefault(signature_of(args), result)
+        if first is not result:
+            copy_tensors(first, result)
+        return first
+
+
+@contextmanager
+def _capturing() -> Iterator[None]:
+    _thread.is_capturing = True
+    try:
+        yield
+    finally:
+        _thread.is_capturing = False

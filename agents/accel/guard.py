@@ -1,6 +1,6 @@
-"""Decides whether some phases of the loop may go on being replayed.
+"""Decides whether some phases of the loop may go on being rerun from their recordings.
 
-A replay runs no Python. That is right only while the Python would do the very same again, so a
+A rerun has no Python in it. That is right only while the Python would do the very same again, so a
 guard watches everything that could make it differ. At the first sign, all of its phases go back
 to plain torch for good. seedbed's own parts are tested for this instead, and are not watched.
 """

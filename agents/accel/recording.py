@@ -1,4 +1,4 @@
-"""Record the tensor operations of a function once, then replay them without torch's overhead.
+"""Record the tensor operations of a function once, then rerun them without torch's overhead.
 
 With small networks, Python, dispatch and autograd cost far more than the arithmetic. So the
 first call runs as usual while every operation, the backward pass included, is noted together
@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +21,7 @@ from torch import Tensor
 
 from seedbed.agents.accel.causes import Cause
 from seedbed.agents.accel.guard import Guard
+from seedbed.agents.accel.kernels import using_kernels
 from seedbed.agents.accel.reads import (
     ReadWatch,
     leaves,
@@ -30,20 +30,27 @@ from seedbed.agents.accel.reads import (
     tensors_in,
     users_line,
 )
-from seedbed.agents.accel.torch_internals import DispatchMode, writes_to_arguments
+from seedbed.agents.accel.torch_internals import Args, DispatchMode, Kwargs, OpOverload, writes_to_arguments
 from seedbed.agents.accel.trees import copy_tensors, map_tensors
 
 MAX_BYTES = 128 * 2**20
 _BYTES_PER_TENSOR = 2000  # the Python objects around it
 
 _aten = torch.ops.aten
-# Their results hold nothing that a replay has to write again.
+# Their results hold nothing that a rerun has to write again.
 _NO_WORK = {
     *(_aten._unsafe_view, _aten._efficientzerotensor, _aten.is_same_size),
     *(_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided),
 }
 
-_thread = threading.local()
+Signature = tuple[object, ...]
+
+
+class _Thread(threading.local):
+    recorder: "_Recorder | None" = None
+
+
+_thread = _Thread()
 
 
 class _Recorder(DispatchMode):
@@ -52,7 +59,8 @@ class _Recorder(DispatchMode):
         from seedbed.agents.accel.cpu import translate
 
         super().__init__()
-        self.guard, self.translate = guard, translate
+        self.guard = guard
+        self.translate = translate
         self.program = translate.Program()
         self.is_paused = False
         self.bytes = 0
@@ -65,7 +73,7 @@ class _Recorder(DispatchMode):
     def is_too_large(self) -> bool:
         return self.bytes > MAX_BYTES
 
-    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
         if not self.is_listening():
             return op(*args, **kwargs)
         self.is_paused = True  # the recorder's own calls of torch are no part of the function
@@ -74,7 +82,7 @@ class _Recorder(DispatchMode):
         finally:
             self.is_paused = False
 
-    def _run_and_note(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run_and_note(self, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
         if reads_values(op, args):
             self._on_read()
             return op(*args, **kwargs)
@@ -84,7 +92,7 @@ class _Recorder(DispatchMode):
             return self._run_foreign(self.reads, op, args, kwargs)
         return self._record(op, args, kwargs, place=None)
 
-    def _run_foreign(self, reads: ReadWatch, op: Any, args: Any, kwargs: Any) -> Any:
+    def _run_foreign(self, reads: ReadWatch, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
         """With the checks that seedbed's own operations are known to pass."""
         inputs = tensors_in((args, kwargs))
         reads.note_use(inputs)
@@ -99,12 +107,13 @@ class _Recorder(DispatchMode):
             result = self._record(op, args, kwargs, users_line())
             is_right = all(x is None or _is_ordinary(x) for x in leaves(result))
         else:
-            result, is_right = op(*args, **kwargs), False
+            result = op(*args, **kwargs)
+            is_right = False
         if not is_right or memories != list(map(memory_of, inputs)):
             self.guard.step_aside(Cause(f"this use of {op} cannot be recorded", users_line()))
         return result
 
-    def _record(self, op: Any, args: Any, kwargs: Any, place: str | None) -> Any:
+    def _record(self, op: OpOverload, args: Args, kwargs: Kwargs, place: str | None) -> object:
         is_view = op.is_view or torch.Tag.inplace_view in op.tags
         if is_view or self.is_too_large:
             return op(*args, **kwargs)
@@ -131,7 +140,7 @@ def _is_ordinary(x: object) -> bool:
     return has_memory and not (x.is_conj() or x.is_neg())
 
 
-def launch(function: Callable[..., Any], *args: Any, as_numpy: bool = False) -> None:
+def launch(function: Callable[..., object], *args: object, as_numpy: bool = False) -> None:
     """Call something that is not torch, such as a kernel or an env, as one recorded step.
 
     It must deliver its results by writing into memory that stays in place.
@@ -145,9 +154,9 @@ def launch(function: Callable[..., Any], *args: Any, as_numpy: bool = False) -> 
 
 @contextmanager
 def unrecorded() -> Iterator[_Recorder | None]:
-    """A replay leaves the block out. It yields the recorder that it has paused, if any."""
-    recorder = getattr(_thread, "recorder", None)
-    if recorder is None or not recorder.is_listening():
+    """A rerun leaves the block out. It yields the recorder that it has paused, if any."""
+    recorder = _listening_recorder()
+    if recorder is None:
         yield None
         return
     recorder.is_paused = True
@@ -157,16 +166,20 @@ def unrecorded() -> Iterator[_Recorder | None]:
         recorder.is_paused = False
 
 
+def _listening_recorder() -> _Recorder | None:
+    recorder = _thread.recorder
+    return recorder if recorder is not None and recorder.is_listening() else None
+
+
 def _as_numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().numpy()
 
 
 @dataclass
-class _Tape:
-    program: Any  # None if the function is too large to replay
-    steps: list[Callable[[], Any]]
-    inputs: list[Tensor]
-    result: Any
+class Recording:
+    steps: list[Callable[[], object]] | None  # None if the function is too large to record
+    inputs: tuple[object, ...]
+    result: object
 
 
 class Recorded:
@@ -176,36 +189,41 @@ class Recorded:
     recording can rely on where they are. Once the guard has a cause, it only calls the function.
     """
 
-    def __init__(self, function: Callable[..., Any], guard: Guard | None = None) -> None:
+    def __init__(self, function: Callable[..., object], guard: Guard | None = None) -> None:
         self.function = function
         self.guard = guard or Guard("this function", function)
-        self.tapes: dict[tuple[Any, ...], _Tape] = {}
+        self.recordings: dict[Signature, Recording] = {}
 
-    def __call__(self, *args: Any) -> Any:
-        if self.guard.cause:
-            return self.function(*args)
+    def __call__(self, *args: object) -> object:
+        # Within another recording, the function must run so that its operations join that one.
+        if self.guard.cause or _listening_recorder():
+            return self._call(args)
         key = signature_of(args)
-        tape = self.tapes.get(key)
+        recording = self.recordings.get(key)
         with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
-            if tape is None:
-                return self.first_call(key, args)
-            if tape.program is None:
-                copy_tensors(tape.result, self.function(*args))
+            if recording is None:
+                return self._first_call(key, args)
+            if recording.steps is None:
+                copy_tensors(recording.result, self._call(args))
             else:
-                for fixed, arg in zip(tape.inputs, args, strict=True):
-                    if isinstance(arg, Tensor):
+                for fixed, arg in zip(recording.inputs, args, strict=True):
+                    if isinstance(arg, Tensor) and isinstance(fixed, Tensor):
                         fixed.copy_(arg)
-                for step in tape.steps:
+                for step in recording.steps:
                     step()
-        return tape.result
+        return recording.result
 
-    def first_call(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
-        args = map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
-        outer = getattr(_thread, "recorder", None)  # an env records within a rollout's recording
+    def _call(self, args: tuple[object, ...]) -> object:
+        with using_kernels():
+            return self.function(*args)
+
+    def _first_call(self, key: Signature, args: tuple[object, ...]) -> object:
+        args = own_copies(args)
+        outer = _thread.recorder  # an env records within a rollout's recording
         recorder = _thread.recorder = _Recorder(self.guard)
         try:
             with recorder.reads or nullcontext(), recorder:
-                result = self.function(*args)
+                result = self._call(args)
         finally:
             _thread.recorder = outer
         self.guard.after_first_call(result)
@@ -213,12 +231,17 @@ class Recorded:
             return result
         if recorder.is_too_large:
             self.guard.is_too_large = True
-            self.tapes[key] = _Tape(None, [], [], result)
+            self.recordings[key] = Recording(None, (), result)
         else:
-            self.tapes[key] = _Tape(recorder.program, recorder.program.steps(), list(args), result)
+            self.recordings[key] = Recording(recorder.program.steps(), args, result)
         return result
 
 
-def signature_of(args: tuple[Any, ...]) -> tuple[Any, ...]:
+def signature_of(args: tuple[object, ...]) -> Signature:
     """Calls with the same signature can share a recording."""
     return tuple((arg.shape, arg.dtype) if isinstance(arg, Tensor) else arg for arg in args)
+
+
+def own_copies(args: tuple[object, ...]) -> tuple[object, ...]:
+    """Where a recording reads its arguments. Later calls copy theirs there."""
+    return map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)

@@ -1,6 +1,6 @@
 """Everything that seedbed takes from torch's private parts, which a release of torch may move.
 
-Plain torch training needs none of it. `fused/versions.py` checks it on an untested release.
+Plain torch training needs none of it. `agents/self_check.py` checks it on an untested release.
 """
 
 from collections.abc import Iterable

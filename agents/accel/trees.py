@@ -1,30 +1,35 @@
-"""Tensors in nested containers."""
+"""Tensors in nested tuples, lists, dicts and dataclasses."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 from torch import Tensor
 
 Tree = TypeVar("Tree")
 
 
-def map_tensors(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
-    """Apply `function` to the matching tensors in nested containers of one structure."""
-    node: Any = tree
+def map_tensors(function: Callable[..., object], tree: Tree, *others: object) -> Tree:
+    """Apply `function` to the matching tensors of trees that have one structure."""
+    return cast(Tree, _mapped(function, tree, *others))
+
+
+def _mapped(function: Callable[..., object], node: object, *others: object) -> object:
     if isinstance(node, Tensor):
         return function(node, *others)
     if isinstance(node, tuple | list):
-        items = [map_tensors(function, *same) for same in zip(node, *others, strict=True)]
-        node = items if isinstance(node, list) else tuple(items)
-    elif isinstance(node, dict):
-        node = {k: map_tensors(function, v, *(o[k] for o in others)) for k, v in node.items()}
-    elif dataclasses.is_dataclass(tree):
+        sequences = cast(tuple[list[object], ...], others)
+        items = [_mapped(function, *same) for same in zip(node, *sequences, strict=True)]
+        return items if isinstance(node, list) else tuple(items)
+    if isinstance(node, dict):
+        dicts = cast(tuple[dict[object, object], ...], others)
+        return {key: _mapped(function, *(each[key] for each in (node, *dicts))) for key in node}
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
         changes = {
-            f.name: map_tensors(function, *(getattr(item, f.name) for item in (node, *others)))
-            for f in dataclasses.fields(node)
+            field.name: _mapped(function, *(getattr(each, field.name) for each in (node, *others)))
+            for field in dataclasses.fields(node)
         }
-        node = dataclasses.replace(node, **changes)
+        return dataclasses.replace(node, **changes)
     return node
 
 

@@ -1,81 +1,88 @@
-"""Contrastive PPO's estimator (Osman et al., 2026). It never reads the reward.
+"""Contrastive PPO (Osman et al., 2026, arXiv:2605.13554). It reaches goals, and reads no reward.
 
-Q(o, a, g) is minus the distance between an embedding phi of the observation and action and an
-embedding psi of the goal. InfoNCE trains both to tell the goals that a step really led to from
-those of other steps. The advantage is Q of the real target, less its mean over the policy.
+    Q(obs, action, goal) = -distance(phi(obs, action), psi(goal))
+    A = Q(obs, action, target) - mean over the policy's actions of Q(obs, ., target)
+
+InfoNCE trains the embeddings phi and psi to tell the goals that a step really led to from those of
+other steps. PPO's clipped objective does the rest.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from seedbed.agents.algorithms.ppo import ADVANTAGE_SCALING, PPO
+from seedbed.agents.experience.policy_groups import PolicyGroup
 from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
 from seedbed.agents.models.distributions import Categorical
 from seedbed.agents.models.encoders import Features
+from seedbed.agents.models.footprint import Footprint
+from seedbed.agents.models.heads import beyond_one_choice
 from seedbed.agents.models.mlp import MLP
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.on_policy.batch import Batch, Estimate
-from seedbed.agents.on_policy.estimators import Estimator
-from seedbed.agents.on_policy.terms import Setup
+from seedbed.agents.on_policy.critic import CriticSettings, Estimator
 from seedbed.agents.ops.hindsight import hindsight_times
 from seedbed.agents.ops.info_nce import all_energies, info_nce, paired_energy
-from seedbed.agents.ops.scalars import Scalars
 from seedbed.agents.ops.tensors import weighted_mean, weighted_variance
+from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.declaring import declares, per_run, shared
+from seedbed.agents.settings.kinds import COUNT, NON_NEGATIVE, POSITIVE, one_of
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import ACHIEVED, DESIRED, Spaces
 from seedbed.envs.streams import Stream
 from seedbed.envs.teams import roles_of
 
-LOGS = ("contrastive_accuracy",)
 _ACCURACY_SAMPLES = 256
 
 
-def require_goals(spaces: Spaces) -> None:
-    for group, _ in roles_of(spaces):
-        achieved, desired = (group.spaces.observations.entry(k)[0] for k in (ACHIEVED, DESIRED))
-        if not achieved.fields or not desired.fields:
-            raise UsageError(
-                "cppo learns from goals, and this env has none. Make its observation a Dict with "
-                f"{ACHIEVED!r} (where the agent is) and {DESIRED!r} (where it should be) beside "
-                "'observation', as in Gymnasium-Robotics."
-            )
-        if achieved != desired:
-            raise UsageError(f"For cppo, {ACHIEVED!r} and {DESIRED!r} must have the same space.")
-    if getattr(spaces, "turns", False):
-        raise UsageError("cppo needs agents that act together, and this env takes turns.")
+@dataclass(frozen=True)
+class ContrastiveSettings:
+    """cppo"""
+
+    embedding_size: int = shared(32, COUNT, "width of cppo's two embeddings")
+    energy: str = shared(
+        "norm", one_of("norm", "squared"), "cppo's Q is minus this distance of the embeddings"
+    )
+    logsumexp_coef: float = per_run(0.1, NON_NEGATIVE, "cppo's penalty on InfoNCE's denominator")
+    own_step_weight: float = per_run(
+        1.0, POSITIVE, "weight of a step's own outcome as its hindsight goal; the next has gamma"
+    )
+    n_action_samples: int = shared(
+        32, COUNT, "Box actions over which cppo averages Q to get V", applies=beyond_one_choice
+    )
 
 
+@declares(ContrastiveSettings)
 class ContrastiveEstimator(Estimator):
-    owner: Tensor  # for each class of each choice: the choice's place in an action
-    option: Tensor  # and the class's own number
-
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        squad, settings, seeds = setup.squad, setup.settings, setup.seeds
-        self.squad, self.settings, stream = squad, settings, Stream(seeds, "critic")
-        observations, actions = squad.spaces.observations, squad.spaces.actions
+        settings = setup.settings
+        self.group = setup.group
+        self.settings = settings.of(ContrastiveSettings)
+        observations = setup.group.spaces.observations
         goal, self.achieved = observations.entry(ACHIEVED)
-        self.desired = observations.entry(DESIRED)[1]
+        _, self.desired = observations.entry(DESIRED)
+
+        stream = Stream(setup.seeds, "critic")
         # What an action leads to must not depend on the target, so phi does not see it.
         self.state_features = Features(observations, settings, stream, hidden=(DESIRED,))
         self.goal_features = Features(goal, settings, stream)
-        layers = (*settings.value_layers, settings.embedding_size)
-        self.phi = MLP((self.state_features.size + actions.size, *layers), 1.0, settings, stream)
+        layers = (*settings.of(CriticSettings).value_layers, self.settings.embedding_size)
+        n_inputs = self.state_features.size + setup.action_size
+        self.phi = MLP((n_inputs, *layers), 1.0, settings, stream)
         self.psi = MLP((self.goal_features.size, *layers), 1.0, settings, stream)
-        self.goal_stream, self.action_stream = Stream(seeds, "hindsight"), Stream(seeds, "values")
-
-        self.n_choices = len(actions.classes)
-        pairs = [(k, option) for k, count in enumerate(actions.classes) for option in range(count)]
-        for name, column in zip(
-            ("owner", "option"), torch.tensor(pairs).view(-1, 2).T, strict=True
-        ):
-            self.register_buffer(name, column.long().contiguous(), persistent=False)
+        self.goal_stream = Stream(setup.seeds, "hindsight")
+        self.action_stream = Stream(setup.seeds, "values")
 
     def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
         taken = self._encode(rollout.action, policy)
-        q = self.q_function(self.squad.observe(rollout.history.obs), rollout.obs, policy)
-        if isinstance(rollout.dist, Categorical):
+        q = self.q_function(self.group.observe(rollout.history.obs), rollout.obs, policy)
+        if isinstance(rollout.dist, Categorical):  # then the mean over actions is exact
             options = torch.eye(taken.shape[-1], dtype=taken.dtype, device=taken.device)
             values = torch.stack([q(option) for option in options], -1)
             advantage = (values * (taken - rollout.dist.log_probs.exp())).sum(-1)
@@ -102,9 +109,8 @@ class ContrastiveEstimator(Estimator):
         return q
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
-        rule = (scalars.logsumexp_coef, self.settings.energy, self.settings.fused)
         phi, psi = self._embed(batch)
-        return info_nce(phi, psi, batch.valid, *rule)
+        return info_nce(phi, psi, batch.valid, scalars.logsumexp_coef, self.settings.energy)
 
     def describe(self, batch: Batch, scalars: Scalars) -> dict[str, Tensor]:
         """How often a sample's own goal ranks first among 256, or ties for it."""
@@ -115,7 +121,20 @@ class ContrastiveEstimator(Estimator):
         some = batch.select((places % n_samples).expand(len(batch.valid), -1))
         energies = all_energies(*self._embed(some), some.valid, self.settings.energy)
         is_first = energies.diagonal(dim1=1, dim2=2) >= energies.amax(2) - 1e-5
-        return {LOGS[0]: weighted_mean(is_first, some.valid)}
+        return {"contrastive_accuracy": weighted_mean(is_first, some.valid)}
+
+    @staticmethod
+    def footprint(settings: Settings, group: PolicyGroup) -> Footprint:
+        """The embeddings of every action, a second network, and the similarity matrix."""
+        embeddings = 3 * settings.of(ContrastiveSettings).embedding_size
+        network = 2 * sum((*settings.policy_layers, *settings.of(CriticSettings).value_layers))
+        n_samples = settings.steps_per_iteration * group.n_agents
+        row = min(settings.minibatch_size or n_samples, n_samples)
+        copies_of_a_row = 2 if settings.fused else 12
+        return Footprint(
+            per_sample=4 * group.spaces.observations.size + embeddings,
+            per_gradient=network + copies_of_a_row * row,
+        )
 
     def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         notes = batch.estimate.notes
@@ -128,26 +147,16 @@ class ContrastiveEstimator(Estimator):
     def _hindsight_goals(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Tensor:
         """Goals are those after a step, so that a target that was reached is in the data."""
         uniform = self.goal_stream.uniform(*rollout.reward.shape[1:])
-        weights = (scalars.gamma, scalars.own_step_weight)
-        times = hindsight_times(rollout.ended, uniform, *weights, self.settings.fused)
+        times = hindsight_times(rollout.ended, uniform, scalars.gamma, scalars.own_step_weight)
         reached = policy.prepare(rollout.final_obs)[..., self.achieved]
         return reached.gather(1, times.unsqueeze(-1).expand_as(reached))
 
     def _sample(self, rollout: Rollout, policy: Policy) -> Tensor:
-        uniform = self.action_stream.uniform(*rollout.reward.shape[1:], policy.noise_size)
-        return rollout.dist.sample(policy.family.noise(uniform))
+        uniform = self.action_stream.uniform(*rollout.reward.shape[1:], policy.head.noise_size)
+        return rollout.dist.sample(policy.head.noise(uniform))
 
     def _encode(self, action: Tensor, policy: Policy) -> Tensor:
-        """Choices one-hot, then real numbers as the env gets them, with bounds at -1 and 1."""
-        dtype = self.phi.weights.dtype
-        if policy.family is Categorical:
-            return (action.unsqueeze(-1) == self.option).to(dtype)
-        reals = ((policy.to_env(action) - policy.centre) / policy.reach)[..., self.n_choices :]
-        if not self.n_choices:
-            return reals
-        return torch.cat(
-            [(action.index_select(-1, self.owner) == self.option).to(dtype), reals], -1
-        )
+        return policy.head.encode(action).to(self.phi.weights.dtype)
 
 
 def _standardized(advantage: Tensor, active: Tensor | None) -> Tensor:
@@ -156,3 +165,52 @@ def _standardized(advantage: Tensor, active: Tensor | None) -> Tensor:
     valid = torch.ones_like(x) if active is None else active.flatten(1).to(x.dtype)
     std = weighted_variance(x, valid).sqrt()
     return ((x - weighted_mean(x, valid)) / (std + 1e-8)).view(advantage.shape)
+
+
+def require_goals(spaces: Spaces) -> None:
+    for role, _ in roles_of(spaces):
+        achieved, _ = role.spaces.observations.entry(ACHIEVED)
+        desired, _ = role.spaces.observations.entry(DESIRED)
+        if not achieved.fields or not desired.fields:
+            raise UsageError(
+                "cppo learns from goals, and this env has none. Make its observation a Dict with "
+                f"{ACHIEVED!r} (where the agent is) and {DESIRED!r} (where it should be) beside "
+                "'observation', as in Gymnasium-Robotics."
+            )
+        if achieved != desired:
+            raise UsageError(f"For cppo, {ACHIEVED!r} and {DESIRED!r} must have the same space.")
+    if spaces.turns:
+        raise UsageError("cppo needs agents that act together, and this env takes turns.")
+
+
+CONTRASTIVE_PPO = replace(
+    PPO,
+    name="cppo",
+    summary="Contrastive PPO (Osman et al., 2026): reaches goals, and needs no reward",
+    estimator=ContrastiveEstimator,
+    defaults={
+        "n_envs": 64,
+        "n_steps": 64,
+        "n_epochs": 1,
+        "minibatch_size": 256,
+        "policy_layers": (64, 64, 64),
+        "value_layers": (64, 64, 64),
+        "activation": "silu",
+        "layer_norm": True,
+        "learning_rate": 1e-3,
+        "ent_coef": 0.5,
+        "vf_coef": 1.0,
+        "separate_clips": True,
+        "normalize_advantage": False,  # its estimator has done that
+        "eval_deterministic": False,  # with so much entropy, a greedy policy can walk in circles
+    },
+    continuous_defaults={
+        "squash_actions": True,
+        "log_std_max": 2.0,
+        "n_action_samples": 8,
+        "ent_coef": 0.3,
+    },
+    ignores=ADVANTAGE_SCALING,
+    logs=("contrastive_accuracy",),
+    requires=require_goals,
+)

@@ -1,35 +1,310 @@
-"""Policy objectives: pure functions, per sample, to be maximised.
+"""Proximal Policy Optimization (Schulman et al., 2017, arXiv:1707.06347).
 
-An objective asks for what it needs by the names of its parameters:
+In each iteration the trainer collects a rollout with the current policy. `PPOLearner` then
 
-    ratio, advantage, log_prob, old_log_prob    [run, sample]
-    dist, old_dist                              the current and the collecting policy
-    any per-run setting, such as clip_range     [run, 1]
+1. estimates an advantage A for each step (GAE, in on_policy/critic.py), and
+2. for `n_epochs` passes over shuffled minibatches, takes a gradient step on the mean of
 
-docs/extending.md lists the others.
+       vf_coef * (V - target)^2 - min(ratio * A, clip(ratio) * A) - ent_coef * entropy
+
+   where ratio = pi(action | obs) / pi_old(action | obs).
+
+A run is one seed of one configuration, and all runs train at once. So every tensor leads with a
+run axis: a rollout is [run, time, env, agent, ...], and a minibatch [run, sample, ...]. A setting
+that may differ between runs is a tensor [run, 1] in `scalars`.
+
+The variants swap a part of `PPO`, at the end of this file, or add terms to it. PPO has no terms.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from seedbed.agents.accel.phases import phase
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.experience.health import Health
+from seedbed.agents.experience.minibatches import EpochSettings, mean_gradients
+from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Learner, Setup
 from seedbed.agents.models.distributions import Distribution
+from seedbed.agents.models.heads import stochastic_head
+from seedbed.agents.on_policy import diagnostics
+from seedbed.agents.on_policy.algorithm import Objective, OnPolicyAlgorithm, TrustRegion
+from seedbed.agents.on_policy.batch import Batch
+from seedbed.agents.on_policy.critic import CriticSettings, gae, value_estimator
+from seedbed.agents.on_policy.family import PPO_FAMILY, RescalingSettings
+from seedbed.agents.on_policy.inputs import Inputs
+from seedbed.agents.on_policy.terms import call_by_name, inputs_of, make_term, run_terms
+from seedbed.agents.ops.modules import Modules
+from seedbed.agents.ops.normalizers import RewardScaler
+from seedbed.agents.ops.optimizers import Optimizer, OptimizerSettings, ParameterGroup
+from seedbed.agents.ops.tensors import standardize, total, weighted_mean
+from seedbed.agents.ops.update_rules import ADAM, RMSPROP
+from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.declaring import declares, per_run, shared
+from seedbed.agents.settings.kinds import FINITE, NON_NEGATIVE, POSITIVE, SCHEDULE, SWITCH, one_of
+from seedbed.agents.settings.scalars import Scalars
 
-Objective = Callable[..., Tensor]
+KL_TOLERANCE = 1.5  # a KL within this factor of its target counts as on target
+# A variant that scales advantages in its own way ignores these settings.
+ADVANTAGE_SCALING = frozenset({"normalize_advantage", "advantage_scope"})
 
 
 def clip_objective(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
-    """PPO (Schulman et al., 2017, eq. 7): no credit for moving the ratio past the clip range."""
+    """The clipped surrogate (eq. 7): no credit for moving the ratio past the clip range.
+
+        min(ratio * A, clip(ratio, 1 - clip_range, 1 + clip_range) * A)
+
+    An objective is maximised, and is handed its inputs by the names of its parameters.
+
+    Args:
+        ratio: The probability of the action now, over that when it was taken: [run, sample].
+        advantage: A: [run, sample].
+        clip_range: [run, 1]
+
+    Returns:
+        [run, sample]
+    """
     clipped = ratio.clamp(1 - clip_range, 1 + clip_range)
     return torch.minimum(ratio * advantage, clipped * advantage)
+
+
+@dataclass(frozen=True)
+class PPOSettings:
+    """PPO and its variants"""
+
+    clip_range: float = per_run(
+        0.2, POSITIVE, "how far the ratio may move from 1", on_request=True, schedule="clip_schedule"
+    )
+    clip_schedule: str = shared(
+        "constant", SCHEDULE, "linear takes clip_range down to 0", on_request=True
+    )
+    ent_coef: float = per_run(0.0, FINITE, "weight of the entropy bonus")
+    normalize_advantage: bool = shared(True, SWITCH, "standardise advantages")
+    advantage_scope: str = shared(
+        "minibatch", one_of("minibatch", "rollout"), "what advantages are standardised over"
+    )
+    target_kl: float | None = per_run(
+        None, POSITIVE.or_none(), "end an update once a minibatch's KL passes 1.5 times this"
+    )
+
+    # A KL penalty in place of the clip
+    trust_region: str = shared(
+        "clip",
+        one_of("clip", "fixed-kl", "adaptive-kl", "none"),
+        "what limits PPO's step",
+        on_request=True,
+    )
+    kl_coef: float = per_run(
+        1.0,
+        NON_NEGATIVE,
+        "weight of the KL penalty; its start if adaptive",
+        on_request=True,
+        is_adapted=True,
+    )
+    adaptive_kl_target: float = per_run(
+        0.01, POSITIVE, "KL per update that a penalty adapts to", on_request=True
+    )
+
+    # Stepping the policy and the critic
+    optimizer: str = shared("adam", one_of("adam", "rmsprop"), "the update rule", on_request=True)
+    separate_clips: bool = shared(False, SWITCH, "clip the policy's and the critic's norms apart")
+    policy_lr_factor: float | None = per_run(
+        None, NON_NEGATIVE.or_none(), "the policy's step size, as a multiple of learning_rate"
+    )
+    critic_lr_factor: float | None = per_run(
+        None, NON_NEGATIVE.or_none(), "the critic's step size, as a multiple of learning_rate"
+    )
+
+
+@declares(PPOSettings, EpochSettings, OptimizerSettings, CriticSettings, RescalingSettings)
+class PPOLearner(Learner):
+    """Read `observe`, `update` and `losses` first. The rest serves variants and logging.
+
+    A method marked `@phase` is recorded once and rerun without Python, which changes only speed.
+    """
+
+    rollout: Rollout  # the latest
+    batch: Batch  # that rollout with its advantages, flat
+    is_updating: Tensor  # [run, 1]: false once `target_kl` has ended a run's update early
+
+    def __init__(self, algorithm: Algorithm, setup: Setup, scalars: Scalars) -> None:
+        super().__init__(setup, scalars)
+        assert isinstance(algorithm, OnPolicyAlgorithm)
+        self.ppo = setup.settings.of(PPOSettings)
+        self.n_epochs = setup.settings.of(EpochSettings).n_epochs
+
+        trust_region = algorithm.trust_region(algorithm, setup.settings)
+        self.objective = trust_region.objective
+        self.adaptation = trust_region.adaptation
+        self.estimator = algorithm.estimator(setup)  # owns the critic
+        self.reads_state = self.estimator.reads_state
+        self.sampler = algorithm.sampler(setup)
+        self.terms = Modules(make_term(term, setup) for term in algorithm.terms)
+        own_settings = {name: getattr(setup.settings, name) for name in algorithm.settings}
+        self.inputs = Inputs([self.objective, *self.terms], own_settings)
+
+        groups = [
+            ParameterGroup([self.policy], rate_factor="policy_lr_factor"),
+            ParameterGroup([self.estimator, self.terms], rate_factor="critic_lr_factor"),
+        ]
+        rule = algorithm.update_rule or {"adam": ADAM, "rmsprop": RMSPROP}[self.ppo.optimizer]
+        self.optimizer = Optimizer(groups, rule, self.ppo.separate_clips)
+        self.updates = diagnostics.Updates(setup.n_runs, algorithm.logs)
+        self.register_buffer("is_updating", torch.ones(setup.n_runs, 1).bool(), persistent=False)
+
+    def observe(self, rollout: Rollout, health: Health) -> None:
+        self.rollout = rollout
+        self.batch = self.estimate_advantages(health)
+
+    def update(self, health: Health, measure: bool) -> None:
+        for epoch in range(self.n_epochs):
+            for indices, weights in zip(*self.minibatches(epoch == 0), strict=True):
+                self.gradient_step(health, indices, weights, measure)
+        if self.adaptation is not None:
+            self.adapt()
+
+    def losses(self, batch: Batch, measure: bool) -> dict[str, Tensor]:
+        """A minibatch's loss under "loss", and what is logged about it. All are [run, sample]."""
+        scalars = self.scalars
+        output = self.policy.unrolled_output(batch.obs, batch.memory, batch.breaks)
+        dist = self.policy.distribution(output, batch.action_mask)
+        log_prob = dist.log_prob(batch.action)
+        # Padding gets a ratio of 1, since an overflow there would still make the gradient NaN.
+        log_ratio = (log_prob - batch.old_log_prob) * batch.valid
+        ratio = log_ratio.exp()
+        entropy = dist.entropy()
+
+        inputs = self.inputs.of_minibatch(batch, self.policy, self.estimator, scalars)
+        inputs |= {"dist": dist, "log_prob": log_prob, "ratio": ratio}
+        terms = run_terms(self.terms, inputs)
+        objective = call_by_name(self.objective, inputs | terms.values)
+        value_loss = self.estimator.loss(batch, scalars)
+        if "value_weight" in terms.values:
+            value_loss = value_loss * terms.values["value_weight"]
+        loss = scalars.vf_coef * value_loss - objective - scalars.ent_coef * entropy
+
+        values = {"loss": sum(terms.losses, loss)}
+        with torch.no_grad():
+            values["ratio_deviation"] = (ratio - 1).abs()
+            if measure or scalars.optional("target_kl") is not None:
+                values["approx_kl"] = diagnostics.approx_kl(ratio, log_ratio)
+            if measure:
+                values["clip_fraction"] = values["ratio_deviation"] > scalars.clip_range
+                values |= {"policy_loss": -objective, "value_loss": value_loss, "entropy": entropy}
+                values |= {n: terms.values[n] for n in self.updates.own if n in terms.values}
+        return values
+
+    @phase
+    @torch.no_grad()
+    def estimate_advantages(self, health: Health) -> Batch:
+        rollout = self.rollout
+        with health.protecting(self.estimator, self.terms):
+            estimate = self.estimator(rollout, self.policy, self.scalars)
+            for term in self.terms:
+                estimate = term.after_estimate(rollout, estimate, self.scalars)
+        self.is_updating.copy_(health.alive)
+        self.clipping.watch(rollout.obs, rollout.active)
+        self.clipping.watch(estimate.critic_obs, rollout.active)
+        notes = self.inputs.of_rollout(rollout, self.policy) | estimate.notes
+        batch = Batch.flatten(rollout, replace(estimate, notes=notes))
+        return self._standardized(batch, "rollout")
+
+    @phase
+    @torch.no_grad()
+    def minibatches(self, first_epoch: bool) -> tuple[Tensor, Tensor]:
+        """One epoch's indices into the batch and weights of 0 or 1: [minibatch, run, sample]."""
+        return self.sampler(self.batch, first_epoch, self.ratio, self.scalars)
+
+    @phase
+    def gradient_step(
+        self, health: Health, indices: Tensor, weights: Tensor, measure: bool
+    ) -> None:
+        """One step for every run. `indices` and `weights` are [run, sample]."""
+        count = total(weights)
+        minibatch = replace(self.batch.select(indices), valid=weights)
+        minibatch = self._standardized(minibatch, "minibatch")
+        grads, means = mean_gradients(
+            lambda part: self.losses(part, measure),
+            minibatch,
+            count,
+            self.optimizer.targets,
+            self.settings,
+        )
+        with torch.no_grad():
+            if (target_kl := self.scalars.optional("target_kl")) is not None:
+                self.is_updating &= ~(means["approx_kl"] > KL_TOLERANCE * target_kl)
+            # `health` freezes a run that has met NaN, while the others go on.
+            active = self.is_updating & health.alive & (count > 0)
+            norm = self.optimizer.step(grads, active, self.scalars)
+            health.check_gradient(norm, active)
+            for term in self.terms:
+                term.after_step(self.policy, active & health.alive, self.scalars)
+            self.updates.watch(means["ratio_deviation"], active)
+            if measure:
+                self.updates.add(means | {"grad_norm": norm}, active)
+
+    @phase
+    @torch.no_grad()
+    def adapt(self) -> None:
+        assert self.adaptation is not None
+        kl = self.batch.old_dist.kl(self._current_distribution())
+        self.adaptation(kl, self.batch.valid, self.scalars)
+
+    def anneal(self) -> None:
+        for term in self.terms:
+            term.before_rollout(self.policy, self.scalars)
+
+    def ratio(self, dist: Distribution | None = None) -> Tensor:
+        """Of the current policy over the whole batch: [run, sample]."""
+        log_prob = (dist or self._current_distribution()).log_prob(self.batch.action)
+        return ((log_prob - self.batch.old_log_prob) * self.batch.valid).exp()
+
+    def metrics(self) -> dict[str, Tensor]:
+        row = self.updates.read() | self.describe()
+        return row | {name: getattr(self.scalars, name) for name in diagnostics.LOGGED_SETTINGS}
+
+    @phase
+    @torch.no_grad()
+    def describe(self) -> dict[str, Tensor]:
+        """The columns that are about the whole batch after its update."""
+        batch = self.batch
+        dist = self._current_distribution()
+        ratio = self.ratio(dist)
+        row = diagnostics.describe_batch(batch, ratio, batch.old_dist.kl(dist), self.sampler.kept)
+        clipped = self.policy.head.clipped_share(batch.action)
+        row["clipped_actions"] = weighted_mean(clipped, batch.valid)
+        for term in self.terms:
+            row |= term.describe(batch, dist, self.scalars)
+        return row | self.estimator.describe(batch, self.scalars)
+
+    def parts(self) -> tuple[object, ...]:
+        own = (self.estimator, self.sampler, self.terms, self.objective, self.adaptation)
+        return (*super().parts(), *own)
+
+    def notes(self) -> list[str]:
+        scalers = [x for x in self.estimator.modules() if isinstance(x, RewardScaler)]
+        return super().notes() + [note for scaler in scalers for note in scaler.notes()]
+
+    def _standardized(self, batch: Batch, scope: str) -> Batch:
+        if not self.ppo.normalize_advantage or self.ppo.advantage_scope != scope:
+            return batch
+        return replace(batch, standardized=standardize(batch.estimate.advantage, batch.valid))
+
+    def _current_distribution(self) -> Distribution:
+        """Over the whole batch, one step on from each stored memory."""
+        return self.policy(self.batch.obs, self.batch.memory, self.batch.action_mask)[0]
+
+
+# The paper's other trust regions
 
 
 def kl_objective(
     ratio: Tensor, advantage: Tensor, dist: Distribution, old_dist: Distribution, kl_coef: Tensor
 ) -> Tensor:
-    """PPO with a KL penalty (eq. 8), which compares the whole distributions at each state."""
-    return ratio * advantage - kl_coef * old_dist.kl(dist)  # type: ignore[arg-type]
+    """ratio * A - kl_coef * KL(old || new) (eq. 8), with the KL of the whole distributions."""
+    return ratio * advantage - kl_coef * old_dist.kl(dist)
 
 
 def unconstrained_objective(ratio: Tensor, advantage: Tensor) -> Tensor:
@@ -37,21 +312,46 @@ def unconstrained_objective(ratio: Tensor, advantage: Tensor) -> Tensor:
     return ratio * advantage
 
 
-def a2c_objective(log_prob: Tensor, advantage: Tensor) -> Tensor:
-    """The policy gradient (Mnih et al., 2016). At ratio 1 its gradient equals PPO's."""
-    return log_prob * advantage
+def toward_target(measured: Tensor, target: Tensor) -> Tensor:
+    """The factor for a penalty's weight: 2 if `measured` is well above target, 1/2 if below."""
+    is_above = measured > KL_TOLERANCE * target
+    return torch.where(is_above, 2.0, torch.where(measured < target / KL_TOLERANCE, 0.5, 1.0))
 
 
-def spo_objective(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
-    """Simple Policy Optimization (Xie et al., 2025, eq. 16).
+def adapt_kl_coef(kl: Tensor, valid: Tensor, scalars: Scalars) -> None:
+    """Section 4's rule. `kl` [run, sample] is measured after a whole update."""
+    factor = toward_target(weighted_mean(kl, valid), scalars.adaptive_kl_target)
+    # The floor is for long calm spells: a weight that underflowed to 0 could never double.
+    scalars.kl_coef.copy_((scalars.kl_coef * factor).clamp(min=1e-30))
 
-    Peaks at ratio = 1 + sign(advantage) * clip_range, so an overshoot is pulled back.
-    """
-    return ratio * advantage - advantage.abs() * (ratio - 1).square() / (2 * clip_range)
 
-
-TRUST_REGIONS: dict[str, Objective] = {
+_OBJECTIVES: dict[str, Objective] = {
+    "clip": clip_objective,
     "fixed-kl": kl_objective,
     "adaptive-kl": kl_objective,
     "none": unconstrained_objective,
 }
+
+
+def choose_trust_region(algorithm: OnPolicyAlgorithm, settings: Settings) -> TrustRegion:
+    """The setting `trust_region` swaps PPO's own clip. Any other objective stays as it is."""
+    choice = settings.of(PPOSettings).trust_region
+    adaptation = adapt_kl_coef if choice == "adaptive-kl" else algorithm.adaptation
+    if algorithm.objective is clip_objective:
+        return TrustRegion(_OBJECTIVES[choice], adaptation, is_chosen=True)
+    # A user's penalty may still have its weight adapted.
+    has_penalty = "kl_coef" in algorithm.asked_for(algorithm.objective)
+    is_adapted = choice == "adaptive-kl" and algorithm.adaptation is None and has_penalty
+    return TrustRegion(algorithm.objective, adaptation, is_chosen=is_adapted)
+
+
+PPO = OnPolicyAlgorithm(
+    name="ppo",
+    summary="Proximal Policy Optimization (Schulman et al., 2017), clipped or with a KL penalty",
+    family=PPO_FAMILY,
+    learner=PPOLearner,
+    head=stochastic_head,
+    estimator=value_estimator(gae),
+    objective=clip_objective,
+    trust_region=choose_trust_region,
+)

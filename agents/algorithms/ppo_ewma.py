@@ -1,4 +1,4 @@
-"""PPO-EWMA (Hilton, Cobbe and Schulman, 2021).
+"""PPO-EWMA (Hilton, Cobbe and Schulman, 2021, arXiv:2110.00641).
 
 PPO's old policy has two jobs: it corrects for how the data was collected, and it anchors the step.
 Here the anchor is a running average of the weights, so its age need not follow the batch size.
@@ -6,20 +6,24 @@ Here the anchor is a running average of the weights, so its age need not follow 
 
 import copy
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from seedbed.agents.algorithms.ppo import ADVANTAGE_SCALING, PPO
 from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.on_policy.batch import Batch, Estimate
-from seedbed.agents.on_policy.terms import Setup, Term
-from seedbed.agents.ops.scalars import Scalars
+from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.ops.tensors import align, total
+from seedbed.agents.settings.declaring import declares, per_run
+from seedbed.agents.settings.kinds import NON_NEGATIVE, number
+from seedbed.agents.settings.scalars import Scalars
 
-LOGS = ("anchor_clip_fraction",)
-_MAX_WEIGHT = 100
+_MAX_WEIGHT = 100  # of a sample that the collecting policy found improbable
+_MAX_EXPONENT = 30
 
 
 def decoupled_objective(
@@ -29,18 +33,42 @@ def decoupled_objective(
     advantage: Tensor,
     clip_range: Tensor,
 ) -> Tensor:
-    """PPO's clip around the anchor, weighted by anchor / behaviour: [run, sample].
+    """PPO's clip around the anchor, weighted by anchor / behaviour.
+
+        anchor / old * min(r * A, clip(r) * A),    r = pi / anchor
 
     The weight joins each ratio in log space, where a tiny one cannot meet a huge one as 0 * inf.
+    `clip_range` is [run, 1]. The other arguments and the result are [run, sample].
     """
     behaviour = torch.maximum(old_log_prob, log_prob.detach() - math.log(_MAX_WEIGHT))
-    band = (1 - clip_range).clamp(min=1e-30).log(), (1 + clip_range).log()
-    clipped = anchor_log_prob + (log_prob - anchor_log_prob).clamp(*band)
-    free, held = ((x - behaviour).clamp(max=30).exp() * advantage for x in (log_prob, clipped))
-    return torch.minimum(free, held)
+    low = (1 - clip_range).clamp(min=1e-30).log()
+    high = (1 + clip_range).log()
+    clipped_log_prob = anchor_log_prob + (log_prob - anchor_log_prob).clamp(low, high)
+
+    def surrogate(log_numerator: Tensor) -> Tensor:
+        return (log_numerator - behaviour).clamp(max=_MAX_EXPONENT).exp() * advantage
+
+    return torch.minimum(surrogate(log_prob), surrogate(clipped_log_prob))
 
 
+@dataclass(frozen=True)
+class EwmaSettings:
+    """ppo-ewma"""
+
+    anchor_age: float = per_run(
+        8.0, NON_NEGATIVE, "mean age of ppo-ewma's anchor, in gradient steps"
+    )
+    advantage_span: float = per_run(
+        1.0,
+        number("a number of at least 1", lambda x: x >= 1),
+        "rollouts over which ppo-ewma standardises advantages",
+    )
+
+
+@declares(EwmaSettings)
 class Anchor(Term):
+    """A copy of the policy whose weights are an exponentially weighted average of the policy's."""
+
     weight: Tensor  # [run, 1]: of the average so far, in steps; 0 until it is begun
 
     def __init__(self, setup: Setup) -> None:
@@ -54,11 +82,12 @@ class Anchor(Term):
         self.weight.clamp_(min=1)
 
     def forward(self, batch: Batch, log_prob: Tensor, clip_range: Tensor) -> dict[str, Tensor]:
-        dist = self.policy.replay(batch.obs, batch.memory, batch.breaks, batch.action_mask)
-        # A sample that does not count must not overflow either.
+        output = self.policy.unrolled_output(batch.obs, batch.memory, batch.breaks)
+        dist = self.policy.distribution(output, batch.action_mask)
+        # Padding gets a ratio of 1, since an overflow there would still make the gradient NaN.
         anchor = torch.where(batch.valid > 0, dist.log_prob(batch.action), log_prob.detach())
         clipped = ((log_prob.detach() - anchor).exp() - 1).abs() > clip_range
-        return {"anchor_log_prob": anchor, LOGS[0]: clipped}
+        return {"anchor_log_prob": anchor, "anchor_clip_fraction": clipped}
 
     def after_step(self, policy: Policy, stepped: Tensor, scalars: Scalars) -> None:
         decay = scalars.anchor_age / (scalars.anchor_age + 1)
@@ -70,6 +99,7 @@ class Anchor(Term):
             own.add_(align(share, own) * (new - own))
 
 
+@declares(EwmaSettings)
 class AdvantageScaler(Term):
     """Standardises advantages by their moments over about `advantage_span` rollouts."""
 
@@ -80,10 +110,23 @@ class AdvantageScaler(Term):
         self.register_buffer("sums", torch.zeros(setup.n_runs, 3, dtype=torch.float64))
 
     def after_estimate(self, rollout: Rollout, estimate: Estimate, scalars: Scalars) -> Estimate:
-        x, valid = estimate.advantage.flatten(1).double(), estimate.valid_in(rollout).flatten(1)
+        x = estimate.advantage.flatten(1).double()
+        valid = estimate.valid_in(rollout).flatten(1)
         decay = (scalars.advantage_span - 1) / (scalars.advantage_span + 1)
         new = torch.cat([total(valid.double()), total(x * valid), total(x.square() * valid)], 1)
         self.sums.copy_(decay * self.sums + new)
         mean, square = (self.sums[:, 1:] / self.sums[:, :1].clamp(min=1e-30)).split(1, 1)
         scaled = (x - mean) / ((square - mean.square()).clamp(min=0).sqrt() + 1e-8)
         return replace(estimate, advantage=scaled.view_as(estimate.advantage).to(valid.dtype))
+
+
+PPO_EWMA = replace(
+    PPO,
+    name="ppo-ewma",
+    summary="PPO that clips against an average of its weights (Hilton et al., 2021)",
+    objective=decoupled_objective,
+    terms=(Anchor, AdvantageScaler),
+    defaults={"n_epochs": 1, "normalize_advantage": False},
+    ignores=ADVANTAGE_SCALING,
+    logs=("anchor_clip_fraction",),
+)

@@ -1,39 +1,48 @@
-"""PPO-Lagrangian's estimator, in OmniSafe's form: a second critic for the cost, and a multiplier.
+"""PPO-Lagrangian (Ray, Achiam and Amodei, 2019), in OmniSafe's form.
 
-The advantage is (A_reward - m * A_cost) / (1 + m). The multiplier m rises while episodes cost more
-than the limit, and falls while they cost less.
+It keeps the mean cost of an episode under a limit. A second critic values the cost, and a
+multiplier prices it. The multiplier rises while episodes cost more than the limit, and falls while
+they cost less.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents.algorithms.ppo import ADVANTAGE_SCALING, PPO
 from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.on_policy.batch import Batch, Estimate
-from seedbed.agents.on_policy.estimators import Estimator, ValueEstimator, gae
-from seedbed.agents.on_policy.terms import Setup
-from seedbed.agents.ops.optimizers import RULES, adam_step
-from seedbed.agents.ops.scalars import Scalars
+from seedbed.agents.on_policy.critic import Estimator, ValueEstimator, ValueSettings, gae
 from seedbed.agents.ops.scan import running_sums
 from seedbed.agents.ops.tensors import standardize, total, weighted_mean
+from seedbed.agents.ops.update_rules import ADAM, PerRun, apply_rule
+from seedbed.agents.settings.core import changed
+from seedbed.agents.settings.declaring import declares, per_run
+from seedbed.agents.settings.kinds import NON_NEGATIVE
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import stream_key
-from seedbed.envs.teams import MultiAgentSpaces
 
-LOGS = ("cost_limit", "multiplier")
+# Costs keep their units, which the multiplier prices. Only their critic's output is scaled.
+_FOR_COSTS = {"normalize_reward": False, "sign_reward": False, "normalize_value": True}
 
 
-def require_costs(spaces: Spaces) -> None:
-    if isinstance(spaces, MultiAgentSpaces):
-        raise UsageError("ppo-lagrangian trains a single agent, and this env has a team.")
-    if "cost" not in spaces.signals:
-        raise UsageError(
-            "ppo-lagrangian needs a cost, and this env reported none in random play. Return "
-            "info['cost'] from every step, or Safety-Gymnasium's six values."
-        )
+def penalized(reward_advantage: Tensor, cost_advantage: Tensor, multiplier: Tensor) -> Tensor:
+    """(A_reward - m * A_cost) / (1 + m). The advantages are [run, sample], and m is [run, 1]."""
+    return (reward_advantage - multiplier * cost_advantage) / (1 + multiplier)
+
+
+@dataclass(frozen=True)
+class LagrangianSettings:
+    """ppo-lagrangian"""
+
+    cost_limit: float = per_run(25.0, NON_NEGATIVE, "on the mean cost of an episode")
+    multiplier_init: float = per_run(0.001, NON_NEGATIVE, "first weight of the cost")
+    multiplier_lr: float = per_run(0.035, NON_NEGATIVE, "its step size, taken once per rollout")
 
 
 class Multiplier(nn.Module):
@@ -51,43 +60,49 @@ class Multiplier(nn.Module):
         self.register_buffer("count", torch.zeros(n_runs, 1, dtype=torch.int64))
 
     def forward(self, episode_cost: Tensor, is_known: Tensor, scalars: Scalars) -> Tensor:
+        """One step, for the runs in which an episode has ended. Returns m."""
         self.value.copy_(torch.where(self.count == 0, scalars.multiplier_init, self.value))
         self.count += is_known
-        one, grad = torch.ones_like(self.value), scalars.cost_limit - episode_cost.to(self.value)
-        per_run = (is_known, self.count, one, scalars.multiplier_lr, 1e-8 * one)
-        adam_step((self.value, self.mean, self.square), grad, per_run, RULES["adam"])
+        grad = scalars.cost_limit - episode_cost.to(self.value)
+        one = torch.ones_like(self.value)
+        step = PerRun(is_known, self.count, scale=one, rate=scalars.multiplier_lr, eps=1e-8 * one)
+        apply_rule(ADAM, self.value, grad, (self.mean, self.square), step)
         return self.value.clamp_(min=0)
 
 
+@declares(ValueSettings, LagrangianSettings)
 class LagrangianEstimator(Estimator):
+    episode_buffers = ("unfinished",)
     unfinished: Tensor  # [run, env, agent]: the cost of the episodes under way
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        settings, seeds = setup.settings, [stream_key(seed, "cost") for seed in setup.seeds]
-        self.fused = settings.fused
         self.reward = ValueEstimator(gae, setup)
-        # Costs keep their units, which the multiplier prices. Only the critic's output is scaled.
-        raw = replace(settings, normalize_reward=False, sign_reward=False, normalize_value=True)
-        self.cost = ValueEstimator(gae, replace(setup, settings=raw, seeds=seeds))
-        self.cost.scales_reward = False
-        self.multiplier = Multiplier(len(seeds))
-        self.register_buffer("unfinished", torch.zeros(len(seeds), settings.n_envs, 1).double())
+        seeds = [stream_key(seed, "cost") for seed in setup.seeds]
+        settings = changed(setup.settings, _FOR_COSTS)
+        self.cost = ValueEstimator(gae, replace(setup, settings=settings, seeds=seeds))
+        self.cost.uses_reward_scale = False
+        self.multiplier = Multiplier(setup.n_runs)
+        self.register_buffer("unfinished", torch.zeros(setup.n_runs, settings.n_envs, 1).double())
 
     def forward(self, rollout: Rollout, policy: Policy, scalars: Scalars) -> Estimate:
         assert rollout.history.cost is not None
         active = torch.ones_like(rollout.ended) if rollout.active is None else rollout.active
-        cost, ended = rollout.history.cost * active, rollout.ended & active
-        sums = running_sums(cost.double(), ended, cost.new_ones(()), self.unfinished, self.fused)
+        cost = rollout.history.cost * active
+        ended = rollout.ended & active
+        sums = running_sums(cost.double(), ended, cost.new_ones(()), self.unfinished)
         episode_cost = weighted_mean(sums.flatten(1), ended.flatten(1))
         multiplier = self.multiplier(episode_cost, total(ended.flatten(1)) > 0, scalars)
 
         of_reward = self.reward(rollout, policy, scalars)
         of_cost = self.cost(replace(rollout, reward=cost), policy, scalars)
-        gain, loss = of_reward.advantage.flatten(1), of_cost.advantage.flatten(1)
-        valid = active.flatten(1).to(gain.dtype)
+        reward_advantage = of_reward.advantage.flatten(1)
+        cost_advantage = of_cost.advantage.flatten(1)
+        valid = active.flatten(1).to(reward_advantage.dtype)
         advantage = penalized(
-            standardize(gain, valid), loss - weighted_mean(loss, valid), multiplier
+            standardize(reward_advantage, valid),
+            cost_advantage - weighted_mean(cost_advantage, valid),
+            multiplier,
         )
         return replace(of_reward, advantage=advantage.view(cost.shape), notes={"cost": of_cost})
 
@@ -96,8 +111,26 @@ class LagrangianEstimator(Estimator):
         return self.reward.loss(batch, scalars) + self.cost.loss(of_cost, scalars)
 
     def describe(self, batch: Batch, scalars: Scalars) -> dict[str, Tensor]:
-        return dict(zip(LOGS, (scalars.cost_limit, self.multiplier.value), strict=True))
+        return {"cost_limit": scalars.cost_limit, "multiplier": self.multiplier.value}
 
 
-def penalized(reward_advantage: Tensor, cost_advantage: Tensor, multiplier: Tensor) -> Tensor:
-    return (reward_advantage - multiplier * cost_advantage) / (1 + multiplier)
+def require_costs(spaces: Spaces) -> None:
+    if spaces.is_multi_agent:
+        raise UsageError("ppo-lagrangian trains a single agent, and this env has a team.")
+    if "cost" not in spaces.signals:
+        raise UsageError(
+            "ppo-lagrangian needs a cost, and this env reported none in random play. Return "
+            "info['cost'] from every step, or Safety-Gymnasium's six values."
+        )
+
+
+PPO_LAGRANGIAN = replace(
+    PPO,
+    name="ppo-lagrangian",
+    summary="PPO with a limit on an episode's cost (Ray, Achiam and Amodei, 2019)",
+    estimator=LagrangianEstimator,
+    defaults={"normalize_advantage": False, "separate_clips": True},
+    ignores=ADVANTAGE_SCALING,
+    logs=("cost_limit", "multiplier"),
+    requires=require_costs,
+)

@@ -1,7 +1,6 @@
 """Totals of the training episodes. They stay on the device until a row is read."""
 
 from operator import itemgetter
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,8 @@ from seedbed.agents.ops.scan import running_sums
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import sides_of
 
-_MAX_SAMPLES = 2**20
+_MAX_SAMPLES = 2**20  # that are summed at once
+_RETURNS, _LENGTHS, _EPISODES = range(3)  # the columns of `Episodes.totals`
 
 
 def episode_signal(name: str, sums: Tensor, took_part: Tensor) -> Tensor:
@@ -27,6 +27,9 @@ def episode_signal(name: str, sums: Tensor, took_part: Tensor) -> Tensor:
 
 
 class Signal(nn.Module):
+    """Sums of a cost or a success that the env reports."""
+
+    episode_buffers = ("unfinished",)
     unfinished: Tensor  # [run, env, agent]
     total: Tensor  # [run] since the last read
 
@@ -42,58 +45,66 @@ class Episodes(nn.Module):
     A team's are the means over the agents that took part.
     """
 
+    episode_buffers = ("unfinished",)
     unfinished: Tensor  # [run, env, agent, (return, length, lives)]
     totals: Tensor  # [run, side, (returns, lengths, episodes)] since the last read
     idle_steps: Tensor  # [run]: steps in which no agent acted, which do not count as steps
 
-    def __init__(self, spaces: Spaces, shape: torch.Size, fused: bool) -> None:
+    def __init__(self, spaces: Spaces, shape: torch.Size) -> None:
         super().__init__()
-        self.fused, self.turns = fused, getattr(spaces, "turns", False)
+        self.turns = spaces.turns
+        # The agents of each logged return, by the suffix of its column.
         self.sides = {"": slice(None)} | {f"_{k}": place for k, place in sides_of(spaces).items()}
         self.register_buffer("unfinished", torch.zeros(*shape, 3, dtype=torch.float64))
         self.register_buffer("totals", torch.zeros(shape[0], len(self.sides), 3).double())
         self.register_buffer("idle_steps", torch.zeros(shape[0], dtype=torch.int64))
-        self.signals: Any = nn.ModuleDict({name: Signal(shape) for name in spaces.signals})
+        self._signals = {name: Signal(shape) for name in spaces.signals}
+        self.signals = nn.ModuleDict(self._signals)
 
     def add(self, history: History) -> None:
         """A few steps at a time if there are many envs, since the sums are kept in float64."""
-        n_steps, per_step = history.reward.shape[1], history.reward[0, 0].numel()
-        length = max(1, _MAX_SAMPLES // per_step)
-        for times in (slice(first, first + length) for first in range(0, n_steps, length)):
+        length = max(1, _MAX_SAMPLES // history.reward[0, 0].numel())
+        for first in range(0, history.reward.shape[1], length):
+            times = slice(first, first + length)
             self._add(map_tensors(itemgetter((slice(None), times)), history))
 
     def _add(self, history: History) -> None:
-        reward, ended, active = history.score.double(), history.ended, history.active
+        reward = history.score.double()
+        ended = history.ended
+        active = history.active
         acted = torch.ones_like(reward) if active is None else active.double()
         if active is not None:
             self.idle_steps += _by_run(~active.any(-1))
-            if not self.turns:
-                reward, ended = reward * active, ended & active
+            if not self.turns:  # in a game, those who wait are paid too
+                reward = reward * active
+                ended = ended & active
         over = ended if history.over is None else history.over.expand_as(ended)
 
         def so_far(carry: Tensor, x: Tensor) -> Tensor:
-            return running_sums(x, over, x.new_ones(()), carry, self.fused)
+            return running_sums(x, over, x.new_ones(()), carry)
 
         returns, lengths, lives = self.unfinished.unbind(-1)
-        sums = so_far(returns, reward), so_far(lengths, acted)
+        sums = {_RETURNS: so_far(returns, reward), _LENGTHS: so_far(lengths, acted)}
+        # In a team, only the agents that have lived in an episode count towards it.
         counted = over if history.over is None else over & (so_far(lives, ended.double()) > 0)
-        for name, signal in self.signals.items():
+        for name, signal in self._signals.items():
             each = so_far(signal.unfinished, getattr(history, name) * acted)
             signal.total += _by_run(episode_signal(name, each, counted))
         for side, agents in enumerate(self.sides.values()):
             count = counted[..., agents].sum(-1)
-            for column, x in enumerate(sums):
+            for column, x in sums.items():
                 means = (x * counted)[..., agents].sum(-1) / count.clamp(min=1)
                 self.totals[:, side, column] += _by_run(means)
-            self.totals[:, side, 2] += _by_run(count > 0)
+            self.totals[:, side, _EPISODES] += _by_run(count > 0)
 
     def read(self) -> dict[str, Tensor]:
+        """The means [run] over the episodes that have ended since the last read."""
         returns, lengths, count = self.totals.clone().unbind(2)
         self.totals.zero_()
         # No episode gives 0 / 0, which is NaN and is written as an empty cell.
         means = zip(self.sides, (returns / count).unbind(1), strict=True)
         row = {f"episode_return{side}": mean for side, mean in means}
-        for name, signal in self.signals.items():
+        for name, signal in self._signals.items():
             row[f"episode_{name}"] = signal.total / count[:, 0]
             signal.total.zero_()
         return row | {

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.experience.episodes import episode_signal
-from seedbed.agents.experience.policy_groups import PolicyGroup, joint_action, policy_groups
+from seedbed.agents.experience.policy_groups import joint_action, policy_groups
+from seedbed.agents.experience.source import Seat
+from seedbed.agents.accel.trees import map_tensors
 from seedbed.agents.models.gru import hold
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.settings.core import Settings
@@ -25,6 +27,7 @@ class Evaluation:
 
     @property
     def returns(self) -> Tensor:
+        """[run, episode]"""
         return self.returns_of(slice(None))
 
     def signal_means(self, run: int) -> dict[str, float]:
@@ -43,40 +46,38 @@ def evaluate(
     seeds: Sequence[int],
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Evaluation | None:
-    """Play one episode in each env, with a policy for each squad; or return None if told to stop.
+    """Play one episode in each env, with a policy for each group; or return None if told to stop.
 
     Taking the first episodes to finish instead would favour the short ones.
     """
-    pairs = zip(policy_groups(env.spaces, settings), policies, strict=True)
-    seats = [_Seat(squad, policy, squad.seeds(seeds)) for squad, policy in pairs]
+    groups = policy_groups(env.spaces, settings)
+    actors = [_Actor(Seat(*pair), seeds) for pair in zip(groups, policies, strict=True)]
     rounds = []
     for _ in range(env.rounds):
-        if (played := _play_round(seats, env, settings, should_stop)) is None:
+        played = _play_round(actors, env, settings, should_stop)
+        if played is None:
             return None
         rounds.append(played)
-    return Evaluation(
-        torch.cat([played.by_agent for played in rounds], 1),
-        torch.cat([played.took_part for played in rounds], 1),
-        torch.cat([played.capped for played in rounds], 1),
-        {name: torch.cat([x.signals[name] for x in rounds], 1) for name in env.spaces.signals},
-    )
+    return map_tensors(lambda *parts: torch.cat(parts, dim=1), *rounds)
 
 
 def _play_round(
-    seats: Sequence["_Seat"], env: Env, settings: Settings, should_stop: Callable[[], bool]
+    actors: Sequence["_Actor"], env: Env, settings: Settings, should_stop: Callable[[], bool]
 ) -> Evaluation | None:
-    step = env.reset()
-    squads = [seat.squad for seat in seats]
-    for seat in seats:
-        seat.begin(step)
+    step = env.reset()  # the env overwrites it in place
+    groups = [actor.seat.group for actor in actors]
+    for actor in actors:
+        actor.begin(step)
     returns = torch.zeros_like(step.reward, dtype=torch.float64)
     sums = {name: torch.zeros_like(returns) for name in env.spaces.signals}
-    playing, took_part = torch.ones_like(step.terminated), torch.zeros_like(step.terminated)
+    playing = torch.ones_like(step.terminated)
+    took_part = torch.zeros_like(step.terminated)
     for _ in range(settings.eval_max_steps):
         if should_stop():
             return None
         took_part |= playing if step.active is None or step.over is None else playing & step.active
-        env.step(joint_action(squads, [seat.act(settings.eval_deterministic) for seat in seats]))
+        actions = [actor.act(step, settings.eval_deterministic) for actor in actors]
+        env.step(joint_action(groups, actions))
         # An observation that is not finite spoils the score as surely as a reward would.
         reward = step.score + (step.final_obs * 0).sum(-1)
         returns += torch.where(playing, reward, 0.0)
@@ -87,36 +88,38 @@ def _play_round(
         playing &= ~(ended if step.over is None else step.over)
         if not playing.any():
             break
-        for seat in seats:
-            seat.forget(ended)
+        for actor in actors:
+            actor.forget(ended)
     env.check()
     signals = {name: episode_signal(name, total, took_part) for name, total in sums.items()}
     return Evaluation(returns, took_part, playing.any(-1), signals)
 
 
-class _Seat:
-    """A squad's policy with its memory. It changes no statistics."""
+class _Actor:
+    """A seat with its memory. Unlike an actor in training, it changes no statistics."""
 
-    def __init__(self, squad: PolicyGroup, policy: Policy, seeds: Sequence[int]) -> None:
-        self.squad, self.policy = squad, policy
-        self.stream = Stream(seeds, "evaluation actions")
+    def __init__(self, seat: Seat, seeds: Sequence[int]) -> None:
+        self.seat = seat
+        self.stream = Stream(seat.group.seeds(seeds), "evaluation actions")
+        self.memory: Tensor | None = None
 
     def begin(self, step: Step) -> None:
-        self.step = step
-        self.shape = step.reward[..., self.squad.agents].shape
-        self.memory = self.policy.initial_memory(self.shape)
+        shape = step.reward[..., self.seat.group.agents].shape
+        self.memory = self.seat.policy.initial_memory(shape)
 
-    def act(self, greedy: bool) -> Tensor:
-        squad, policy, step = self.squad, self.policy, self.step
-        obs = policy.prepare(squad.observe(step.obs))
-        dist, memory = policy(obs, self.memory, squad.mask(step.action_mask))
-        active = None if step.active is None else step.active[..., squad.agents]
-        self.memory = hold(memory, self.memory, active)
-        if greedy:
-            return policy.to_env(dist.mode())
-        uniform = self.stream.uniform(*self.shape[1:], policy.noise_size)
-        return policy.to_env(dist.sample(policy.family.noise(uniform).to(obs.device)))
+    def act(self, step: Step, greedy: bool) -> Tensor:
+        group = self.seat.group
+        policy = self.seat.policy
+        raw_obs = group.observe(step.obs)
+        noise = None
+        if not greedy:
+            uniform = self.stream.uniform(*raw_obs.shape[1:3], policy.head.noise_size)
+            noise = policy.head.noise(uniform).to(raw_obs.device)
+        act = policy.act(raw_obs, self.memory, group.mask(step.action_mask), noise)
+        if act.next_memory is not None and self.memory is not None:
+            self.memory = hold(act.next_memory, self.memory, group.active(step.active))
+        return act.env_action
 
     def forget(self, ended: Tensor) -> None:
         if self.memory is not None:
-            self.memory = self.memory * ~ended[..., self.squad.agents, None]
+            self.memory = self.memory * ~ended[..., self.seat.group.agents, None]

@@ -15,13 +15,16 @@ _FIELDS = ("observation", "reward", "observation")
 
 
 class Health(nn.Module):
+    """Every tensor is [run, 1]. A frozen run goes on stepping, but nothing of it changes."""
+
     alive: Tensor
     iterations: Tensor  # begun while alive
     env_fault: Tensor  # where in the last rollout, as a flat index into [time, field, env]; or -1
 
     def __init__(self, n_runs: int, n_steps: int, n_envs: int) -> None:
         super().__init__()
-        self.n_steps, self.n_envs = n_steps, n_envs * ranks.size
+        self.n_steps = n_steps
+        self.n_envs = n_envs * ranks.size
         self.register_buffer("alive", torch.ones(n_runs, 1, dtype=torch.bool))
         self.register_buffer("iterations", torch.zeros(n_runs, 1, dtype=torch.int64))
         self.register_buffer("env_fault", torch.full((n_runs, 1), -1))
@@ -36,12 +39,13 @@ class Health(nn.Module):
             buffer.copy_(torch.where(align(self.alive, buffer), buffer, before))
 
     def check_history(self, history: History) -> None:
+        """Freeze the runs whose env gave a value that is not finite, and count the iteration."""
         fields = (history.obs, history.reward, history.final_obs)
         # x * 0 is 0 for finite x and NaN otherwise, so a sum of them cannot overflow.
         broken = torch.stack([(x * 0).flatten(3).sum(3) != 0 for x in fields], dim=2).flatten(1)
-        first, share = broken.float().argmax(1, keepdim=True), self.n_envs // ranks.size
-        if ranks.size > 1:  # the index among the envs of all ranks
-            first = first + first // share * (self.n_envs - share) + ranks.rank * share
+        first = broken.float().argmax(1, keepdim=True)
+        if ranks.size > 1:
+            first = self._among_all_ranks(first)
         first = ranks.pooled(torch.where(broken.any(1, keepdim=True), first, -1), largest=True)
         fails = self.alive & (first >= 0)
         self.env_fault.copy_(torch.where(fails, first, self.env_fault))
@@ -49,13 +53,15 @@ class Health(nn.Module):
         self.alive &= ~fails
 
     def check_gradient(self, norm: Tensor, active: Tensor) -> None:
+        """Freeze the runs that tried a step, and whose gradient was not finite."""
         self.alive &= (norm < torch.inf) | ~active
 
     def reason(self, run: int) -> str | None:
         """Why the run was frozen, if it was."""
         if self.alive[run]:
             return None
-        iteration, fault = int(self.iterations[run]), int(self.env_fault[run])
+        iteration = int(self.iterations[run])
+        fault = int(self.env_fault[run])
         if fault < 0:
             return f"the gradient was not finite in update {iteration}"
         place, env = divmod(fault, self.n_envs)
@@ -63,6 +69,12 @@ class Health(nn.Module):
         step = (iteration - 1) * self.n_steps + t + 1
         when = "before" if field == 0 else "on"
         return f"env {env} returned a non-finite {_FIELDS[field]} {when} its step {step}"
+
+    def _among_all_ranks(self, index: Tensor) -> Tensor:
+        """A flat index into [time, field, this rank's envs] to one into all ranks' envs."""
+        own_envs = self.n_envs // ranks.size
+        row = index // own_envs
+        return index + row * (self.n_envs - own_envs) + ranks.rank * own_envs
 
 
 def _state_of(module: nn.Module) -> list[Tensor]:

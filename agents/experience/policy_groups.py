@@ -1,4 +1,4 @@
-"""Who shares weights with whom."""
+"""Which agents share a policy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,75 +9,84 @@ from torch import Tensor
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.spaces import Field, Spaces
 from seedbed.envs.streams import stream_key
-from seedbed.envs.teams import MultiAgentSpaces, roles_of
+from seedbed.envs.teams import roles_of
 
 AGENT_ID = "agent id"
 
 
 @dataclass(frozen=True)
 class PolicyGroup:
-    """The agents that one policy plays. A single-agent env has one squad of one."""
+    """The agents that one policy plays. A single-agent env has one group of one."""
 
     agents: slice  # of the env's agent axis
-    own: Spaces  # each one's, as the env has them
-    whole: Spaces  # the env's
-    has_ids: bool
+    agent_spaces: Spaces  # each agent's own, without the env's padding
+    env_spaces: Spaces
+    has_ids: bool  # each agent sees a one-hot id after its observation
+
+    @property
+    def n_agents(self) -> int:
+        return self.agent_spaces.n_agents
 
     @property
     def spaces(self) -> Spaces:
         """As the policy has them."""
         if not self.has_ids:
-            return self.own
-        fields = (*self.own.observations.fields, Field((self.own.n_agents,), (AGENT_ID,)))
-        return replace(self.own, observations=replace(self.own.observations, fields=fields))
+            return self.agent_spaces
+        observations = self.agent_spaces.observations
+        fields = (*observations.fields, Field((self.n_agents,), (AGENT_ID,)))
+        return replace(self.agent_spaces, observations=replace(observations, fields=fields))
 
     def seeds(self, seeds: Sequence[int]) -> Sequence[int]:
-        """Each squad draws random numbers of its own."""
+        """Each group draws random numbers of its own. The first one's are the runs' own."""
         first = self.agents.start
         return [stream_key(seed, f"agent {first}") for seed in seeds] if first else seeds
 
     def observe(self, obs: Tensor) -> Tensor:
-        """The env's observations [..., agent, feature] to the squad's, each with its agent's id."""
-        if self.own is self.whole:
+        """The env's observations [..., agent, feature] to the group's, each with its agent's id."""
+        if not self.env_spaces.is_multi_agent:
             return obs
-        obs = obs[..., self.agents, : self.own.observations.size]
+        obs = obs[..., self.agents, : self.agent_spaces.observations.size]
         return torch.cat([obs, self.ids(obs)], -1) if self.has_ids else obs
 
     def ids(self, like: Tensor) -> Tensor:
-        """One-hot, for a tensor [..., agent, feature] of the squad's."""
-        eye = torch.eye(self.own.n_agents, dtype=like.dtype, device=like.device)
+        """One-hot, for a tensor [..., agent, feature] of the group's."""
+        eye = torch.eye(self.n_agents, dtype=like.dtype, device=like.device)
         return eye.expand(*like.shape[:-1], -1)
 
     def mask(self, masks: Tensor | None) -> Tensor | None:
-        if masks is None or not self.own.mask:
+        """The env's action masks [..., agent, option] to the group's."""
+        if masks is None or not self.agent_spaces.mask:
             return None
-        return masks[..., self.agents, : self.own.mask_size]
+        return masks[..., self.agents, : self.agent_spaces.mask_size]
+
+    def active(self, flags: Tensor | None) -> Tensor | None:
+        """The env's flags of who acts [..., agent] to the group's."""
+        return None if flags is None else flags[..., self.agents]
 
 
 def policy_groups(spaces: Spaces, settings: Settings) -> list[PolicyGroup]:
-    """One squad for each group of like agents; or, without `share_weights`, for each agent."""
-    if not isinstance(spaces, MultiAgentSpaces):
+    """One group for the agents of each role; or, without `share_weights`, for each agent."""
+    if not spaces.is_multi_agent:
         return [PolicyGroup(slice(0, spaces.n_agents), spaces, spaces, has_ids=False)]
-    squads = []
-    for group, place in roles_of(spaces):
-        size = len(group.agents) if settings.share_weights else 1
-        own, has_ids = replace(group.spaces, n_agents=size), settings.agent_ids and size > 1
-        firsts = range(place.start, place.stop, size)
-        squads += [
-            PolicyGroup(slice(first, first + size), own, spaces, has_ids) for first in firsts
-        ]
-    return squads
+    groups = []
+    for role, place in roles_of(spaces):
+        size = len(role.agents) if settings.share_weights else 1
+        agent_spaces = replace(role.spaces, n_agents=size)
+        has_ids = settings.agent_ids and size > 1
+        for first in range(place.start, place.stop, size):
+            groups.append(PolicyGroup(slice(first, first + size), agent_spaces, spaces, has_ids))
+    return groups
 
 
-def joint_action(squads: Sequence[PolicyGroup], actions: Sequence[Tensor]) -> Tensor:
-    """Each squad's actions [run, env, agent, ...] as the env takes them."""
-    whole = squads[0].whole
-    if not isinstance(whole, MultiAgentSpaces):
+def joint_action(groups: Sequence[PolicyGroup], actions: Sequence[Tensor]) -> Tensor:
+    """Each group's actions [run, env, agent, ...] as the env takes them."""
+    spaces = groups[0].env_spaces
+    if not spaces.is_multi_agent:
         return actions[0]
-    wide = any(action.dtype == torch.float64 for action in actions)
-    shape = (*actions[0].shape[:2], whole.n_agents, whole.action_size)
-    joint = actions[0].new_zeros(shape, dtype=torch.float64 if wide else torch.float32)
-    for squad, action in zip(squads, actions, strict=True):
-        part = joint[:, :, squad.agents, : squad.own.action_size]
+    is_double = any(action.dtype == torch.float64 for action in actions)
+    shape = (*actions[0].shape[:2], spaces.n_agents, spaces.action_size)
+    joint = actions[0].new_zeros(shape, dtype=torch.float64 if is_double else torch.float32)
+    for group, action in zip(groups, actions, strict=True):
+        part = joint[:, :, group.agents, : group.agent_spaces.action_size]
         part.copy_(action.view(part.shape))
     return joint

@@ -39,20 +39,24 @@ class History:
 
 @dataclass(frozen=True)
 class Rollout:
-    """One squad's part in a history."""
+    """The steps of the agents that share one policy: each [run, time, env, agent, ...].
+
+    An env resets in the step that ends its episode, so the next `obs` then starts a new one.
+    """
 
     obs: Tensor  # as the policy saw it
-    memory: Tensor | None
+    memory: Tensor | None  # the GRU's hidden state before the step
     next_memory: Tensor | None  # after the step, before it is cleared
     action_mask: Tensor | None
-    active: Tensor | None
-    dist: Distribution
+    active: Tensor | None  # false where an agent did not act; None if all did
+    dist: Distribution  # that the action was drawn from
     action: Tensor  # as sampled, before scaling and clipping
     reward: Tensor
     final_obs: Tensor  # raw: what the action led to, before any reset
     terminated: Tensor
-    truncated: Tensor
+    truncated: Tensor  # by a time limit
     history: History
+    last_action_mask: Tensor | None = None  # for the step after the last; its time axis is 1 long
 
     @property
     def ended(self) -> Tensor:

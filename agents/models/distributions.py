@@ -3,11 +3,36 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_ILLEGAL = -1e9  # finite, because 0 * inf would put NaN into the entropy and its gradient
+
+
+class Distribution(Protocol):
+    """A policy's distribution over actions, for every sample of a batch [run, ...].
+
+    It is a frozen dataclass of tensors, so that a rollout can store it and a minibatch index it.
+    An action is [run, ...] for one discrete choice, and otherwise [run, ..., size].
+    """
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """An action, from noise [run, ..., noise_size] as the policy's head makes it."""
+
+    def mode(self) -> Tensor:
+        """The greedy action."""
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        """[run, ...]"""
+
+    def entropy(self) -> Tensor:
+        """[run, ...]"""
+
+    def kl(self, other: Self) -> Tensor:
+        """KL(self || other): [run, ...]"""
 
 
 @dataclass(frozen=True)
@@ -16,8 +41,7 @@ class Categorical:
 
     @staticmethod
     def masked(logits: Tensor, mask: Tensor | None) -> "Categorical":
-        # Finite, because 0 * inf would put NaN into the entropy and its gradient.
-        return Categorical(logits if mask is None else torch.where(mask, logits, -1e9))
+        return Categorical(logits if mask is None else torch.where(mask, logits, _ILLEGAL))
 
     @staticmethod
     def noise(uniform: Tensor) -> Tensor:
@@ -60,6 +84,7 @@ class Gaussian:
 
     @staticmethod
     def noise(uniform: Tensor) -> Tensor:
+        """Standard normal noise, by the inverse of its distribution function."""
         return math.sqrt(2) * torch.erfinv(2 * uniform - 1)
 
     def sample(self, noise: Tensor) -> Tensor:
@@ -89,11 +114,8 @@ class Product:
     choices: Categorical  # [..., choice, class]
     reals: Gaussian
 
-    @staticmethod
-    def noise(uniform: Tensor) -> Tensor:
-        return uniform  # each part shapes its own share
-
     def sample(self, noise: Tensor) -> Tensor:
+        """`noise` is uniform, and each part shapes its own share of it."""
         shape = self.choices.logits.shape[-2:]
         gumbel = Categorical.noise(noise[..., : shape.numel()]).unflatten(-1, shape)
         reals = self.reals.sample(Gaussian.noise(noise[..., shape.numel() :]))
@@ -104,7 +126,8 @@ class Product:
 
     def log_prob(self, action: Tensor) -> Tensor:
         count = self.choices.logits.shape[-2]
-        indices, numbers = action[..., :count].long(), action[..., count:]
+        indices = action[..., :count].long()
+        numbers = action[..., count:]
         return self.choices.log_prob(indices).sum(-1) + self.reals.log_prob(numbers)
 
     def entropy(self) -> Tensor:
@@ -113,6 +136,3 @@ class Product:
     def kl(self, other: "Product") -> Tensor:
         """KL(self || other)"""
         return self.choices.kl(other.choices).sum(-1) + self.reals.kl(other.reals)
-
-
-Distribution = Categorical | Gaussian | Product

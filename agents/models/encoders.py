@@ -1,6 +1,7 @@
 """From the observation vector to the features that an MLP reads."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +13,15 @@ from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.spaces import Field, Observations, has_channels_last, image_sides
 from seedbed.envs.streams import Stream
 
-# (channels, kernel, stride) for each layer: Mnih et al. (2015), and Young and Tian (2019).
-_FOR_SCREENS, _FOR_GRIDS = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), ((16, 3, 1),)
+
+class _Layer(NamedTuple):
+    channels: int
+    kernel: int
+    stride: int
+
+
+_FOR_SCREENS = (_Layer(32, 8, 4), _Layer(64, 4, 2), _Layer(64, 3, 1))  # Mnih et al. (2015)
+_FOR_GRIDS = (_Layer(16, 3, 1),)  # Young and Tian (2019)
 _SMALLEST_SCREEN = 36
 
 
@@ -29,15 +37,18 @@ class ConvNet(nn.Module):
         self.channels_last = has_channels_last(shape)
         sides = list(image_sides(shape))
         depth = math.prod(shape) // math.prod(sides)
-        self.layers = _FOR_SCREENS if min(sides) >= _SMALLEST_SCREEN else _FOR_GRIDS
-        self.kernels, self.biases = nn.ParameterList(), nn.ParameterList()
-        for channels, kernel, stride in self.layers:
+        layers = _FOR_SCREENS if min(sides) >= _SMALLEST_SCREEN else _FOR_GRIDS
+        self.strides = [layer.stride for layer in layers]
+        self.kernels = nn.ParameterList()
+        self.biases = nn.ParameterList()
+        for channels, kernel, stride in layers:
             matrix = math.sqrt(2) * orthogonal(stream.normal(channels, depth * kernel**2))
             self.kernels.append(
                 matrix.float().reshape(-1, channels, depth, kernel, kernel).contiguous()
             )
             self.biases.append(torch.zeros(len(matrix), channels))
-            sides, depth = [(side - kernel) // stride + 1 for side in sides], channels
+            sides = [(side - kernel) // stride + 1 for side in sides]
+            depth = channels
         self.size = depth * math.prod(sides)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -46,8 +57,8 @@ class ConvNet(nn.Module):
         x = pixels.flatten(1, -2).unflatten(-1, self.shape)
         x = x.movedim(-1, -3) if self.channels_last else x
         x = x.transpose(0, 1).flatten(1, -3)  # [sample, run * channel, height, width]
-        for kernels, biases, (*_, stride) in zip(
-            self.kernels, self.biases, self.layers, strict=True
+        for kernels, biases, stride in zip(
+            self.kernels, self.biases, self.strides, strict=True
         ):
             x = functional.conv2d(x, kernels.flatten(0, 1), biases.flatten(), stride, groups=n_runs)
             x = x.relu()
@@ -67,8 +78,9 @@ class Features(nn.Module):
         hidden: tuple[str, ...] = (),
     ) -> None:
         super().__init__()
-        self.parts: list[tuple[slice, float]] = []
-        self.nets, self.size = nn.ModuleList(), 0
+        self.parts: list[tuple[slice, float]] = []  # each entry's columns, and their divisor
+        self.nets = nn.ModuleList()
+        self.size = 0
         shown = visible_fields(observations, hidden)
         for field, columns in zip(observations.fields, observations.columns(), strict=True):
             if field in shown:
@@ -88,6 +100,7 @@ class Features(nn.Module):
 
 
 def visible_fields(observations: Observations, hidden: tuple[str, ...]) -> list[Field]:
+    """The fields that are left without the Dict entries named in `hidden`."""
     keys = [str(field.path[0]) if field.path else "" for field in observations.fields]
     for name in hidden:
         if keys == [""]:

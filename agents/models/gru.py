@@ -1,7 +1,9 @@
-"""A gated recurrent unit (Cho et al., 2014) per run, with the equations of `torch.nn.GRUCell`."""
+"""A gated recurrent unit (Cho et al., 2014) per run, with the equations of `torch.nn.GRUCell`.
+
+Its hidden state is called the policy's memory.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,9 +20,9 @@ class Breaks:
     acted: Tensor | None  # where false, it stands still
 
 
-def hold(new: Any, old: Any, active: Tensor | None) -> Any:
-    """An agent that does not act keeps the memory that it had."""
-    return new if new is None or active is None else torch.where(active.unsqueeze(-1), new, old)
+def hold(new: Tensor, old: Tensor, active: Tensor | None) -> Tensor:
+    """An agent that does not act keeps the memory [run, ..., size] that it had."""
+    return new if active is None else torch.where(active.unsqueeze(-1), new, old)
 
 
 class GRU(nn.Module):
@@ -31,7 +33,8 @@ class GRU(nn.Module):
             blocks = [orthogonal(stream.normal(rows, size)) for _ in ("reset", "keep", "new")]
             return nn.Parameter(torch.cat(blocks, dim=2).float())
 
-        self.from_input, self.from_memory = gates(n_in), gates(size)
+        self.from_input = gates(n_in)
+        self.from_memory = gates(size)
         self.biases = nn.Parameter(torch.zeros(len(stream.position), 2, 3 * size))
 
     def forward(self, x: Tensor, memory: Tensor) -> Tensor:
@@ -50,7 +53,8 @@ class GRU(nn.Module):
 
         acted = [None] * length if breaks.acted is None else by_step(breaks.acted)
         steps = zip(by_step(self._project(x)), acted, by_step(~breaks.ended), strict=True)
-        memory, states = memory[:, ::length], []
+        memory = memory[:, ::length]
+        states = []
         for projected, active, goes_on in steps:
             states.append(self._advance(projected, memory))
             memory = hold(states[-1], memory, active) * goes_on.unsqueeze(-1)
@@ -62,6 +66,7 @@ class GRU(nn.Module):
     def _advance(self, projected: Tensor, memory: Tensor) -> Tensor:
         seen = projected.chunk(3, -1)
         recalled = torch.baddbmm(self.biases[:, 1:], memory, self.from_memory).chunk(3, -1)
-        reset, keep = (seen[0] + recalled[0]).sigmoid(), (seen[1] + recalled[1]).sigmoid()
+        reset = (seen[0] + recalled[0]).sigmoid()
+        keep = (seen[1] + recalled[1]).sigmoid()
         new = (seen[2] + reset * recalled[2]).tanh()
         return new + keep * (memory - new)

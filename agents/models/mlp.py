@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,8 @@ from seedbed.agents.models.stacked import Network, Stacked
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.streams import Stream
 
-_ACTIVATIONS: dict[str, Any] = {"tanh": torch.tanh, "relu": torch.relu, "silu": functional.silu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": torch.relu, "silu": functional.silu}
+_CACHE_LINE = 16  # floats
 
 
 class MLP(nn.Module):
@@ -21,7 +21,7 @@ class MLP(nn.Module):
 
     A run's parameters are one row of `weights`, which makes clipping and the optimiser a few
     operations. The row holds each hidden layer's matrix [in, out] and bias, then the output
-    layer's matrix [out, in] and bias, then zeros up to a multiple of 16 (a cache line).
+    layer's matrix [out, in] and bias, then zeros up to a whole cache line.
     """
 
     def __init__(
@@ -30,10 +30,11 @@ class MLP(nn.Module):
         super().__init__()
         self.sizes = tuple(sizes)
         self.activation = _ACTIVATIONS[settings.activation]
-        self.layer_norm, self.samples_per_pass = settings.layer_norm, settings.samples_per_pass
+        self.layer_norm = settings.layer_norm
+        self.samples_per_pass = settings.samples_per_pass
         shapes = list(itertools.pairwise(sizes))
         self._pieces = [count for n_in, n_out in shapes for count in (n_in * n_out, n_out)]
-        self._pieces.append(-sum(self._pieces) % 16)
+        self._pieces.append(-sum(self._pieces) % _CACHE_LINE)
         weights = torch.zeros(len(stream.position), sum(self._pieces))
         gains = [math.sqrt(2)] * (len(shapes) - 1) + [output_gain]
         for (matrix, bias), gain in zip(self.layers(weights), gains, strict=True):
@@ -68,7 +69,8 @@ class MLP(nn.Module):
         if self._fused and self._fused.accepts(self.weights, x):
             return self._fused(self.weights, x, self._pass)
         rows = x.flatten(1, -2)
-        if isinstance(count := rows.shape[1], int) and count > self.samples_per_pass:
+        count = rows.shape[1]
+        if isinstance(count, int) and count > self.samples_per_pass:  # in an export it is a symbol
             parts = rows.split(self.samples_per_pass, 1)
             y = torch.cat([self._pass(self.weights, part) for part in parts], 1)
         else:
@@ -90,6 +92,7 @@ def make_network(
     settings: Settings,
     stream: Stream,
 ) -> nn.Module:
+    """An MLP with those layer sizes; or the user's own network, from the first to the last."""
     if own is None:
         return MLP(sizes, output_gain, settings, stream)
     return Stacked(lambda: own(sizes[0], sizes[-1]), stream, sizes[-1])

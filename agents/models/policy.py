@@ -1,77 +1,101 @@
 """The policy: everything between an env's observation and its action."""
 
-import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents.models.distributions import Categorical, Distribution, Gaussian, Product
+from seedbed.agents.models.distributions import Distribution
 from seedbed.agents.models.encoders import Features
 from seedbed.agents.models.gru import GRU, Breaks
+from seedbed.agents.models.heads import HeadMaker
 from seedbed.agents.models.mlp import make_network
 from seedbed.agents.models.stacked import Network
 from seedbed.agents.ops.normalizers import RunningMoments
-from seedbed.agents.settings.core import LOG_STD_MIN, Settings
-from seedbed.envs.spaces import Continuous, Discrete, Mixed, Spaces
+from seedbed.agents.settings.core import Settings
+from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import Stream
 
 
-class Policy(nn.Module):
-    """Features, perhaps a GRU beside them, then an MLP.
+@dataclass(frozen=True)
+class Architecture:
+    """What an algorithm decides about its policy. The settings decide the rest."""
 
-    It owns the observation statistics, so its saved state acts as it trained.
+    head: HeadMaker
+    network: Network | None = None  # the user's, in place of the MLP
+
+
+@dataclass(frozen=True)
+class Act:
+    """One step of a policy. Every tensor is [run, ...]."""
+
+    env_action: Tensor  # scaled and clipped
+    action: Tensor  # as sampled
+    dist: Distribution
+    obs: Tensor  # as the network saw it
+    next_memory: Tensor | None
+
+
+class Policy(nn.Module):
+    """Observation statistics, features, perhaps a GRU beside them, a network, and a head.
+
+    Every weight has a leading run axis. The policy owns its observation statistics, so its saved
+    state acts as it trained. With Box actions it has the parameter `log_std` [run, size].
     """
 
     like: Tensor  # has the type and the device of the weights
-    low: Tensor
-    high: Tensor
-    bounded: Tensor
-    centre: Tensor
-    reach: Tensor
-    slots: Tensor  # [choice, class]: the output that is each logit
-    exists: Tensor  # false where a choice with fewer classes is padded
 
     def __init__(
         self,
+        architecture: Architecture,
         spaces: Spaces,
         runs: Sequence[Settings],
         seeds: Sequence[int],
-        network: Network | None = None,
     ) -> None:
         super().__init__()
-        self.settings = settings = runs[0]
-        observations, actions, stream = spaces.observations, spaces.actions, Stream(seeds, "policy")
-        self.features = Features(observations, settings, stream, settings.critic_only)
-        size, memory_size = self.features.size, settings.memory_size
-        self.gru = GRU(size, memory_size, stream) if memory_size else None
-        self.n_reals = len(getattr(actions, "low", ()))
-        n_stds = self.n_reals if settings.log_std_max is not None else 0
-        sizes = (size + (memory_size or 0), *settings.policy_layers, actions.size + n_stds)
-        self.net = make_network(network, sizes, 0.01, settings, stream)
-        self.register_buffer("like", torch.zeros(()), persistent=False)
+        settings = runs[0]
+        stream = Stream(seeds, "policy")
+        self.settings = settings
+        self.head = architecture.head(spaces.actions, runs)
+        self.features = Features(spaces.observations, settings, stream, settings.critic_only)
+        self.gru = None
+        if settings.memory_size:
+            self.gru = GRU(self.features.size, settings.memory_size, stream)
+        n_inputs = self.features.size + (settings.memory_size or 0)
+        sizes = (n_inputs, *settings.policy_layers, self.head.n_outputs)
+        gain = self.head.output_gain
+        self.net = make_network(architecture.network, sizes, gain, settings, stream)
+        if self.head.first_log_std is not None:
+            self.log_std = nn.Parameter(self.head.first_log_std.clone())
         self.obs_moments = None
         if settings.normalize_obs:
-            self.obs_moments = RunningMoments(len(runs), observations.size)
+            self.obs_moments = RunningMoments(len(runs), spaces.observations.size)
+        self.register_buffer("like", torch.zeros(()), persistent=False)
 
-        self.family: type[Distribution] = Categorical
-        self.noise_size = actions.size
-        if not isinstance(actions, Discrete):
-            self.family = Gaussian
-            start = [[run.log_std_init] * (self.n_reals - n_stds) for run in runs]
-            self.log_std = nn.Parameter(torch.tensor(start, dtype=torch.float32))
-            self._set_bounds(actions)
-        if isinstance(actions, Mixed):
-            self.family = Product
-            self._set_slots(actions.classes)
-            self.noise_size = self.slots.numel() + len(actions.low)
+    def act(
+        self, raw_obs: Tensor, memory: Tensor | None, mask: Tensor | None, noise: Tensor | None
+    ) -> Act:
+        """Choose an action. Training, evaluation, `predict` and export all come here.
 
-    def initial_memory(self, shape: torch.Size) -> Tensor | None:
+        Args:
+            raw_obs: As the env gave it: [run, ..., feature].
+            memory: The GRU's hidden state [run, ..., memory_size], if there is a GRU.
+            mask: True for the legal options: [run, ..., option].
+            noise: From `head.noise`: [run, ..., noise_size]. None takes the greedy action.
+        """
+        obs = self.prepare(raw_obs)
+        dist, next_memory = self(obs, memory, mask)
+        action = dist.mode() if noise is None else dist.sample(noise)
+        return Act(self.head.to_env(action), action, dist, obs, next_memory)
+
+    def initial_memory(self, shape: Sequence[int]) -> Tensor | None:
         size = self.settings.memory_size
         return self.like.new_zeros(*shape, size) if size else None
 
-    def prepare(self, obs: Tensor) -> Tensor:
-        """A raw observation [run, ..., feature] as the networks see it."""
+    def prepare(self, raw_obs: Tensor) -> Tensor:
+        """An observation [run, ..., feature] as the networks see it."""
+        obs = raw_obs
         if self.obs_moments is not None:
             limit = self.settings.clip_obs
             obs = self.obs_moments.standardize(obs).clamp(-limit, limit)
@@ -81,78 +105,25 @@ class Policy(nn.Module):
         self, obs: Tensor, memory: Tensor | None = None, mask: Tensor | None = None
     ) -> tuple[Distribution, Tensor | None]:
         """A prepared observation and the memory, to a distribution and the next memory."""
+        output, next_memory = self.output(obs, memory)
+        return self.distribution(output, mask), next_memory
+
+    def output(self, obs: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The network's output [run, ..., n_outputs] for one step, and the next memory."""
         features = self.features(obs)
         if self.gru is not None:
             memory = self.gru(features, memory)
             features = torch.cat([features, memory], -1)
-        return self._distribution(self.net(features), mask), memory
+        return self.net(features), memory
 
-    def replay(
-        self, obs: Tensor, memory: Tensor | None, breaks: Breaks | None, mask: Tensor | None
-    ) -> Distribution:
-        """For a minibatch [run, sample]. With a GRU, gradients flow back through each chunk."""
+    def unrolled_output(self, obs: Tensor, memory: Tensor | None, breaks: Breaks | None) -> Tensor:
+        """The output for a minibatch [run, sample]. A GRU's gradient flows through each chunk."""
         if self.gru is None or memory is None or breaks is None:
-            return self(obs, memory, mask)[0]
+            return self.output(obs, memory)[0]
         features = self.features(obs)
         memory = self.gru.unroll(features, memory, breaks, self.settings.steps_per_chunk)
-        return self._distribution(self.net(torch.cat([features, memory], -1)), mask)
+        return self.net(torch.cat([features, memory], -1))
 
-    def to_env(self, action: Tensor) -> Tensor:
-        """Scale and clip an action. The update uses the action as it was sampled."""
-        if self.family is Categorical:
-            return action
-        # A diverged run keeps stepping its envs, which must not see NaN.
-        return self._scale(action.nan_to_num()).clamp(self.low, self.high)
-
-    def clipped_share(self, action: Tensor) -> Tensor:
-        """Of each action's real numbers, the share that lay outside the bounds."""
-        if self.family is Categorical:
-            return torch.zeros_like(action, dtype=torch.float32)
-        return (self.to_env(action) != self._scale(action)).sum(-1) / max(1, self.n_reals)
-
-    def _scale(self, action: Tensor) -> Tensor:
-        # The Jacobian of tanh cancels in every ratio, so the distribution need not know of it.
-        if self.settings.squash_actions:
-            action = torch.where(self.bounded, action.tanh(), action)
-        return self.centre + self.reach * action
-
-    def _distribution(self, output: Tensor, mask: Tensor | None) -> Distribution:
-        """The output holds every logit, then every mean, then perhaps the stds' heads."""
-        mask = mask if self.settings.use_masks else None
-        if self.family is Categorical:
-            return Categorical.masked(output, mask)
-        if (highest := self.settings.log_std_max) is None:
-            log_std = self.log_std.view(output.shape[0], *[1] * (output.ndim - 2), self.n_reals)
-        else:
-            output, head = output.split([output.shape[-1] - self.n_reals, self.n_reals], -1)
-            log_std = LOG_STD_MIN + (highest - LOG_STD_MIN) / 2 * (head.tanh() + 1)
-        if self.family is Gaussian:
-            return Gaussian(output, log_std.expand_as(output))
-        mean = output[..., output.shape[-1] - self.n_reals :]
-        legal = self.exists if mask is None else self.exists & self._by_choice(mask)
-        choices = Categorical.masked(self._by_choice(output), legal)
-        return Product(choices, Gaussian(mean, log_std.expand_as(mean)))
-
-    def _by_choice(self, flat: Tensor) -> Tensor:
-        return flat.index_select(-1, self.slots.flatten()).unflatten(-1, self.slots.shape)
-
-    def _set_bounds(self, actions: Continuous | Mixed) -> None:
-        """Choices come first in the vector, and pass through unchanged."""
-        free = [torch.inf] * len(actions.classes)
-        low = torch.tensor([*(-x for x in free), *actions.low])
-        high = torch.tensor([*free, *actions.high])
-        # Some envs write "unbounded" as the largest float.
-        bounded = high - low < 1e30
-        rescale = bounded & (self.settings.rescale_actions or self.settings.squash_actions)
-        centre = torch.where(rescale, (high + low) / 2, 0.0)
-        reach = torch.where(rescale, (high - low) / 2, 1.0)
-        bounds = {"low": low, "high": high, "bounded": bounded, "centre": centre, "reach": reach}
-        for name, value in bounds.items():
-            self.register_buffer(name, value, persistent=False)
-
-    def _set_slots(self, classes: Sequence[int]) -> None:
-        counts, places = torch.tensor(classes).long(), torch.arange(max(classes, default=1))
-        firsts = torch.tensor([0, *itertools.accumulate(classes)][:-1]).long()
-        exists = places < counts.unsqueeze(1)
-        self.register_buffer("exists", exists, persistent=False)
-        self.register_buffer("slots", (firsts.unsqueeze(1) + places) * exists, persistent=False)
+    def distribution(self, output: Tensor, mask: Tensor | None) -> Distribution:
+        log_std = None if self.head.first_log_std is None else self.log_std
+        return self.head(output, mask if self.settings.use_masks else None, log_std)

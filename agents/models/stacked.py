@@ -34,12 +34,14 @@ class Stacked(nn.Module):
         self, make: Callable[[], nn.Module], stream: Stream, n_outputs: int | None = None
     ) -> None:
         super().__init__()
-        self.n_outputs, copies = n_outputs, []
+        self.n_outputs = n_outputs
+        copies = []
         for seed in stream.integers(1).flatten().tolist():
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
                 copies.append(make())
-        if not isinstance(first := copies[0], nn.Module):
+        first = copies[0]
+        if not isinstance(first, nn.Module):
             raise UsageError(f"A network must be a torch.nn.Module, not a {type(first).__name__}.")
         self._template = (first,)  # in a tuple, so that it is neither trained nor saved
         self._always_eval = [module for module in first.modules() if not module.training]
@@ -47,7 +49,8 @@ class Stacked(nn.Module):
         self._trials = _Trials()
         self._names: dict[str, str] = {}
         for name, own in (*first.named_parameters(), *first.named_buffers()):
-            self._names[name] = flat = "own_" + name.replace(".", "__")
+            flat = "own_" + name.replace(".", "__")
+            self._names[name] = flat
             if isinstance(own, nn.Parameter):
                 self.register_parameter(flat, _stacked([x.get_parameter(name) for x in copies]))
             else:

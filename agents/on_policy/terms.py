@@ -1,88 +1,44 @@
-"""What an algorithm's parts are built from, and the extra terms that it may have."""
+"""Terms: extra losses and hooks. Like objectives, they ask for their inputs by name."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from seedbed.agents.experience.policy_groups import PolicyGroup
 from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
 from seedbed.agents.models.distributions import Distribution
-from seedbed.agents.models.mlp import MLP
 from seedbed.agents.models.policy import Policy
-from seedbed.agents.models.stacked import Network, Stacked
 from seedbed.agents.on_policy.batch import Batch, Estimate
-from seedbed.agents.ops.scalars import Scalars
-from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.errors import unknown
-from seedbed.envs.streams import Stream
 
-
-@dataclass(frozen=True)
-class Setup:
-    """The batch of runs that a part is made for."""
-
-    squad: PolicyGroup
-    settings: Settings  # of the first run; per-run values come later, as `scalars`
-    seeds: Sequence[int]
-    policy: Policy
-    network: Network | None = None  # the algorithm's own
-
-    @property
-    def n_runs(self) -> int:
-        return len(self.seeds)
-
-    @property
-    def n_agents(self) -> int:
-        """That share these parts."""
-        return self.squad.own.n_agents
-
-    @property
-    def n_samples(self) -> int:
-        """In one run's rollout."""
-        return self.settings.steps_per_iteration * self.n_agents
-
-    @property
-    def obs_size(self) -> int:
-        return self.squad.spaces.observations.size
-
-    @property
-    def action_size(self) -> int:
-        """The number of options, or of real numbers."""
-        return self.squad.spaces.actions.size
-
-    def stream(self, purpose: str) -> Stream:
-        """Random numbers of each run's own. Keep it as an attribute, so that it is saved."""
-        return Stream(self.seeds, f"own {purpose.replace('+', ' ')}")
-
-    def mlp(self, *sizes: int, name: str = "mlp") -> MLP:
-        """A network for each run, from [run, ..., sizes[0]] to [run, ..., sizes[-1]]."""
-        return MLP(sizes, 1.0, self.settings, self.stream(name))
-
-    def stacked(self, make: Callable[[], nn.Module], name: str = "module") -> Stacked:
-        """An ordinary module for each run. It takes and gives [run, ..., feature]."""
-        return Stacked(make, self.stream(name))
+TermResult = Tensor | Mapping[str, Tensor]
+Result = TypeVar("Result")
 
 
 class Term(nn.Module):
-    """A part beside the five: it may add to the loss, give the objective inputs, and keep state.
+    """A part that may add to the loss, give the objective more inputs, and keep state.
 
     Its parameters and saved buffers start with the run axis, and are changed only in place.
     """
+
+    # The buffers that describe episodes under way. They are zeroed if those cannot be resumed.
+    episode_buffers: tuple[str, ...] = ()
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
 
     def before_rollout(self, policy: Policy, scalars: Scalars) -> None:
-        """Without gradients."""
+        """Change `scalars` or `policy.log_std` in place. It runs without gradients."""
 
     def after_estimate(self, rollout: Rollout, estimate: Estimate, scalars: Scalars) -> Estimate:
         """Once per rollout, without gradients. It may change the estimate, or add `notes` to it."""
         return estimate
 
-    def forward(self, *_: Any) -> Tensor | Mapping[str, Tensor]:
+    def forward(self, *inputs: Any, **named: Any) -> TermResult:
         """For each minibatch. Like an objective, it asks for its inputs by name.
 
         It returns a loss [run, sample], or such values by name, of which "loss" is the loss and
@@ -91,7 +47,7 @@ class Term(nn.Module):
         return {}
 
     def after_step(self, policy: Policy, stepped: Tensor, scalars: Scalars) -> None:
-        """Without gradients. `stepped` [run, 1] is false for a run that sat this one out."""
+        """After each gradient step. `stepped` [run, 1] is false for a run that sat it out."""
 
     def describe(self, batch: Batch, dist: Distribution, scalars: Scalars) -> dict[str, Tensor]:
         """Logged values [run, 1] about a whole batch. `dist` is the policy after its update."""
@@ -99,28 +55,56 @@ class Term(nn.Module):
 
 
 class FunctionTerm(Term):
-    def __init__(self, function: Callable[..., Any], setup: Setup) -> None:
+    """A term that is only a function."""
+
+    def __init__(self, function: Callable[..., TermResult], setup: Setup) -> None:
         super().__init__(setup)
-        self.forward = function  # type: ignore[method-assign]
+        self.function = function
+
+    def forward(self, *inputs: object, **named: object) -> TermResult:
+        return self.function(*inputs, **named)
 
 
-def make_term(term: Callable[..., Any], setup: Setup) -> Term:
+TermMaker = type[Term] | Callable[..., TermResult]
+
+
+def make_term(term: TermMaker, setup: Setup) -> Term:
     return term(setup) if isinstance(term, type) else FunctionTerm(term, setup)
 
 
-def inputs_of(part: Any) -> dict[str, bool]:
+@dataclass(frozen=True)
+class TermOutputs:
+    losses: list[Tensor]  # each [run, sample]
+    values: dict[str, Tensor]  # all else that the terms return, by name
+
+
+def run_terms(terms: Iterable[Term], inputs: Mapping[str, object]) -> TermOutputs:
+    """In order, so that each may ask for what the earlier ones have returned."""
+    outputs = TermOutputs([], {})
+    for term in terms:
+        result = call_by_name(term, {**inputs, **outputs.values})
+        outputs.values.update(result if isinstance(result, Mapping) else {"loss": result})
+        if "loss" in outputs.values:
+            outputs.losses.append(outputs.values.pop("loss"))
+    return outputs
+
+
+def function_of(part: Callable[..., object]) -> Callable[..., object]:
+    """The function whose parameters are the inputs of an objective or a term."""
+    return part.function if isinstance(part, FunctionTerm) else getattr(part, "forward", part)
+
+
+def inputs_of(part: Callable[..., object]) -> dict[str, bool]:
     """The names that an objective or a term asks for, and whether it must have each."""
-    function = getattr(part, "forward", part)
-    parameters = inspect.signature(function).parameters.values()
+    parameters = inspect.signature(function_of(part)).parameters.values()
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     return {p.name: p.default is p.empty for p in named if p.name != "self"}
 
 
-def call_by_name(part: Callable[..., Any], inputs: Mapping[str, Any]) -> Any:
+def call_by_name(part: Callable[..., Result], inputs: Mapping[str, object]) -> Result:
     asked = inputs_of(part)
-    for name, needed in asked.items():
-        if needed and name not in inputs:
-            raise unknown(
-                f"{'term' if isinstance(part, Term) else 'objective'} parameter", name, inputs
-            )
+    for name, is_needed in asked.items():
+        if is_needed and name not in inputs:
+            kind = "term" if isinstance(part, Term) else "objective"
+            raise unknown(f"{kind} parameter", name, inputs)
     return part(**{name: inputs[name] for name in asked if name in inputs})

@@ -1,16 +1,23 @@
 """Running statistics of observations and returns, one set per run, in float64."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
 from seedbed.agents.ops import ranks
 from seedbed.agents.ops.scan import running_sums
 from seedbed.agents.ops.tensors import align, total, weighted_mean
+from seedbed.agents.settings.declaring import per_run
+from seedbed.agents.settings.kinds import POSITIVE
+from seedbed.agents.settings.scalars import Scalars
 
 
 class RunningMoments(nn.Module):
-    count: Tensor
-    mean: Tensor
+    """The mean and the variance of all that it has been shown."""
+
+    count: Tensor  # [run, 1, 1]
+    mean: Tensor  # [run, 1, size]
     var: Tensor
 
     def __init__(self, n_runs: int, size: int) -> None:
@@ -43,15 +50,59 @@ class RunningMoments(nn.Module):
         return ((x.flatten(1, -2).double() - self.mean) / self.std()).reshape(x.shape)
 
 
+class ObservationClipping(nn.Module):
+    """Notices a standardised observation that has met the limit. None is no limit."""
+
+    happened: Tensor  # [run]
+
+    def __init__(self, n_runs: int, limit: float | None) -> None:
+        super().__init__()
+        self.limit = limit
+        self.register_buffer("happened", torch.zeros(n_runs, dtype=torch.bool), persistent=False)
+
+    def watch(self, obs: Tensor | None, active: Tensor | None) -> None:
+        """obs: [run, ..., feature], and `active` without the last axis."""
+        if self.limit is None or obs is None:
+            return
+        clipped = obs.abs() >= self.limit
+        if active is not None:
+            clipped &= active.unsqueeze(-1)
+        self.happened |= clipped.flatten(1).any(1)
+
+    def notes(self) -> list[str]:
+        if not self.happened.any():
+            return []
+        return [
+            f"Some observations lay over {self.limit:g} standard deviations from their mean, and "
+            "were clipped. If such rare values matter, raise --clip-obs."
+        ]
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    """Rewards"""
+
+    reward_scale: float | None = per_run(
+        None, POSITIVE.or_none(), "a fixed factor on the rewards that are learnt from"
+    )
+
+
+def scaled_reward(reward: Tensor, scalars: Scalars) -> Tensor:
+    """[run, ...] times `reward_scale`."""
+    scale = scalars.optional("reward_scale")
+    return reward if scale is None else reward * align(scale, reward)
+
+
 class RewardScaler(nn.Module):
     """Divides rewards by the std of the discounted return, which restarts with each episode."""
 
-    running_return: Tensor
+    episode_buffers = ("running_return",)
+    running_return: Tensor  # [run, env, agent]
     has_clipped: Tensor  # [run]
 
-    def __init__(self, shape: torch.Size, limit: float, fused: bool) -> None:
+    def __init__(self, shape: torch.Size, limit: float) -> None:
         super().__init__()
-        self.limit, self.fused = limit, fused
+        self.limit = limit
         self.moments = RunningMoments(shape[0], 1)
         self.register_buffer("running_return", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("has_clipped", torch.zeros(shape[0]).bool(), persistent=False)
@@ -59,7 +110,7 @@ class RewardScaler(nn.Module):
     def forward(self, reward: Tensor, ended: Tensor, valid: Tensor | None, gamma: Tensor) -> Tensor:
         """Take a rollout [run, time, env, agent] into the statistics, then scale it."""
         gamma = align(gamma, reward)
-        returns = running_sums(reward.double(), ended, gamma, self.running_return, self.fused)
+        returns = running_sums(reward.double(), ended, gamma, self.running_return)
         self.moments.update(returns.unsqueeze(-1), valid)
         std = align(self.moments.std(), reward).to(reward.dtype)
         scaled = reward / std
@@ -80,6 +131,7 @@ class ValueScaler(nn.Module):
     """Value normalisation (Yu et al., 2022): slow, debiased averages of the returns' moments."""
 
     DECAY = 0.99999
+    LEAST_VARIANCE = 0.01
     averages: Tensor  # [run, (of the returns, of their squares, of 1)]
 
     def __init__(self, n_runs: int) -> None:
@@ -102,5 +154,5 @@ class ValueScaler(nn.Module):
 
     def _moments(self, like: Tensor) -> tuple[Tensor, Tensor]:
         mean, square = (self.averages[:, :2] / self.averages[:, 2:].clamp(min=1e-30)).unbind(1)
-        std = (square - mean.square()).clamp(min=0.01).sqrt()
+        std = (square - mean.square()).clamp(min=self.LEAST_VARIANCE).sqrt()
         return align(mean, like).to(like.dtype), align(std, like).to(like.dtype)

@@ -1,127 +1,164 @@
-"""Adam and RMSprop with a rate, a gradient clip, a step count and an on-off switch per run."""
+"""An optimiser with a rate, a gradient clip, a step count and an on-off switch for each run."""
 
 import zlib
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents.ops.scalars import Scalars
-from seedbed.agents.ops.tensors import align
-from seedbed.agents.settings.core import Settings
+from seedbed.agents.accel.kernels import has_kernel
+from seedbed.agents.ops.update_rules import PerRun, UpdateRule, apply_rule
+from seedbed.agents.settings.declaring import per_run, shared
+from seedbed.agents.settings.kinds import NON_NEGATIVE, POSITIVE, SCHEDULE
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.errors import UsageError
 
-# The decay of the gradient's mean and of its square, and whether their start from 0 is corrected.
-# RMSprop is Adam without momentum or correction.
-RULES = {"adam": (0.9, 0.999, True), "rmsprop": (0.0, 0.99, False)}
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    """The optimiser"""
+
+    learning_rate: float = per_run(3e-4, NON_NEGATIVE, "step size", schedule="lr_schedule")
+    lr_schedule: str = shared("linear", SCHEDULE, "linear takes learning_rate down to 0")
+    optimizer_eps: float = per_run(1e-5, POSITIVE, "added to the optimiser's denominator")
+    max_grad_norm: float | None = per_run(0.5, POSITIVE.or_none(), "limit on a gradient's norm")
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    """Modules whose parameters share a learning rate, and may have a gradient clip of their own."""
+
+    modules: Sequence[nn.Module]
+    rate_factor: str | None = None  # the per-run setting that multiplies the learning rate
+
+
+class _Trained(NamedTuple):
+    parameter: Tensor
+    group: int
+    key: tuple[int, str]  # its module's place among all the groups' modules, and its name there
 
 
 class Optimizer(nn.Module):
-    """It has moments for the parameters that are trainable at the start, numbered in order."""
+    """Minimises one loss. A learner with several losses, such as SAC, has an optimiser for each.
 
-    count: Tensor
+    It has state for the parameters that are trainable at the start, numbered in order.
 
-    def __init__(self, policy: nn.Module, others: Sequence[nn.Module], settings: Settings) -> None:
+    Args:
+        groups: The modules to train.
+        rule: Adam, for example.
+        separate_clips: Limit each group's gradient norm on its own, rather than their joint norm.
+    """
+
+    count: Tensor  # [run, 1]: the steps taken
+
+    def __init__(
+        self, groups: Sequence[ParameterGroup], rule: UpdateRule, separate_clips: bool = False
+    ) -> None:
         super().__init__()
-        self.owners = (policy, *others)  # a tuple, so that they are not saved a second time
-        self.separate_clips = settings.separate_clips
-        self.beta1, self.beta2, self.corrected = RULES[settings.optimizer]
-        self.fused = settings.fused
-        trainable = dict(self._listed())
-        self.slots = {key: slot for slot, key in enumerate(trainable)}
-        self.register_buffer("count", torch.zeros(len(self.targets[0]), 1, dtype=torch.int64))
-        for slot, target in enumerate(trainable.values()):
-            self.register_buffer(f"mean_{slot}", torch.zeros_like(target))
-            self.register_buffer(f"square_{slot}", torch.zeros_like(target))
+        self.groups = tuple(groups)  # not submodules, so that they are not saved a second time
+        self.rule = rule
+        self.separate_clips = separate_clips
+        listed = list(self._listed())
+        self._numbers = {trained.key: number for number, trained in enumerate(listed)}
+        self.register_buffer("count", torch.zeros(len(listed[0].parameter), 1, dtype=torch.int64))
+        for number, trained in enumerate(listed):
+            for slot in rule.slots:
+                self.register_buffer(f"{slot}_{number}", torch.zeros_like(trained.parameter))
 
     @property
     def targets(self) -> list[Tensor]:
-        """Each is [run, ...]. Not kept, since a part may freeze or replace one."""
-        return list(self._trainable().values())
+        """The parameters [run, ...] to train. Not kept, since a part may freeze or replace one."""
+        return [trained.parameter for trained in self._trained()]
 
     def digest(self) -> int:
-        """Of the names of the parameters that the moments belong to."""
-        return zlib.crc32(repr(list(self.slots)).encode())
+        """Of the names of the parameters that the state belongs to."""
+        return zlib.crc32(repr(list(self._numbers)).encode())
 
     @torch.no_grad()
     def step(self, grads: Sequence[Tensor], active: Tensor, scalars: Scalars) -> Tensor:
-        """Step the runs that are `active` [run, 1] and have a finite gradient.
+        """Step the runs that are active and have a finite gradient. The others stay as they are.
 
-        The others keep their weights, moments and count. Returns the norms [run, 1].
+        Args:
+            grads: One for each of `targets`.
+            active: [run, 1]
+
+        Returns:
+            The norm of each run's gradient before clipping: [run, 1].
         """
-        trainable = self._trainable()
-        if late := trainable.keys() - self.slots.keys():
-            raise UsageError(
-                f"The parameter {min(late)[1]} became trainable during training, and the optimiser "
-                "has no state for it. Let it start trainable; a hook may freeze and thaw it then."
-            )
-        squared_norm, apply = _squared_norm, adam_step
-        if self.fused and grads[0].is_cpu:
-            from seedbed.agents.accel.cpu import ops
-
-            squared_norm = partial(ops.fused_squared_norm, _squared_norm)
-            apply = partial(ops.fused_apply, adam_step)
-
-        squares = list(map(squared_norm, grads))
-        norm = sum(squares[1:], squares[0]).sqrt()
+        trained = self._trained()
+        self._refuse_latecomers(trained)
+        squares = [squared_norm(grad) for grad in grads]
+        norm = _norm(squares)
         active = active & (norm < torch.inf)
         self.count += active
 
-        # The policy is group 0. The critic and the terms are group 1.
-        n_policy = sum(owner == 0 for owner, _ in trainable)
-        scales, rates = [_clip(norm, scalars.max_grad_norm)] * 2, [scalars.learning_rate] * 2
-        if self.separate_clips and 0 < n_policy < len(squares):
-            parts = (squares[:n_policy], squares[n_policy:])
-            scales = [_clip(sum(x[1:], x[0]).sqrt(), scalars.max_grad_norm) for x in parts]
-        for group, factor in enumerate((scalars.policy_lr_factor, scalars.critic_lr_factor)):
-            rates[group] = rates[group] if factor is None else rates[group] * factor
-        for (key, target), grad in zip(trainable.items(), grads, strict=True):
-            slot, group = self.slots[key], int(key[0] > 0)
-            state = (target, self.get_buffer(f"mean_{slot}"), self.get_buffer(f"square_{slot}"))
-            per_run = (active, self.count, scales[group], rates[group], scalars.optimizer_eps)
-            apply(state, grad, per_run, (self.beta1, self.beta2, self.corrected))
+        scales = self._clip_scales(trained, squares, norm, scalars.optional("max_grad_norm"))
+        rates = [_rate_of(group, scalars) for group in self.groups]
+        for (parameter, group, key), grad in zip(trained, grads, strict=True):
+            state = [self.get_buffer(f"{slot}_{self._numbers[key]}") for slot in self.rule.slots]
+            per_run = PerRun(active, self.count, scales[group], rates[group], scalars.optimizer_eps)
+            step_parameter(self.rule, parameter, grad, state, per_run)
         return norm
 
-    def _trainable(self) -> dict[tuple[int, str], Tensor]:
+    def _clip_scales(
+        self, trained: list[_Trained], squares: list[Tensor], norm: Tensor, limit: Tensor | None
+    ) -> Mapping[int, Tensor]:
+        """By group, the factor [run, 1] that brings the gradient within the limit."""
+        by_group: dict[int, list[Tensor]] = {}
+        for each, square in zip(trained, squares, strict=True):
+            by_group.setdefault(each.group, []).append(square)
+        if self.separate_clips:
+            return {group: _clip_scale(_norm(own), limit) for group, own in by_group.items()}
+        return dict.fromkeys(by_group, _clip_scale(norm, limit))
+
+    def _refuse_latecomers(self, trained: list[_Trained]) -> None:
+        late = [each.key for each in trained if each.key not in self._numbers]
+        if late:
+            _, name = min(late)
+            raise UsageError(
+                f"The parameter {name} became trainable during training, and the optimiser "
+                "has no state for it. Let it start trainable; a hook may freeze and thaw it then."
+            )
+
+    def _trained(self) -> list[_Trained]:
         """Each parameter once, though a term may also keep the policy as an attribute."""
-        firsts: dict[int, tuple[tuple[int, str], Tensor]] = {}
-        for key, parameter in self._listed():
-            firsts.setdefault(id(parameter), (key, parameter))
-        return dict(firsts.values())
+        firsts: dict[int, _Trained] = {}
+        for trained in self._listed():
+            firsts.setdefault(id(trained.parameter), trained)
+        return list(firsts.values())
 
-    def _listed(self) -> list[tuple[tuple[int, str], Tensor]]:
-        """Each owner's trainable parameters, by the owner's place and the name there."""
-        return [
-            ((place, name), parameter)
-            for place, owner in enumerate(self.owners)
-            for name, parameter in owner.named_parameters()
-            if parameter.numel() and parameter.requires_grad
-        ]
+    def _listed(self) -> Iterator[_Trained]:
+        owners = [(number, x) for number, group in enumerate(self.groups) for x in group.modules]
+        for place, (group, module) in enumerate(owners):
+            for name, parameter in module.named_parameters():
+                if parameter.numel() and parameter.requires_grad:
+                    yield _Trained(parameter, group, (place, name))
 
 
-def _clip(norm: Tensor, limit: Tensor | None) -> Tensor:
+def _rate_of(group: ParameterGroup, scalars: Scalars) -> Tensor:
+    factor = scalars.optional(group.rate_factor) if group.rate_factor else None
+    return scalars.learning_rate if factor is None else scalars.learning_rate * factor
+
+
+def _norm(squares: Sequence[Tensor]) -> Tensor:
+    return sum(squares[1:], squares[0]).sqrt()
+
+
+def _clip_scale(norm: Tensor, limit: Tensor | None) -> Tensor:
+    """As in `torch.nn.utils.clip_grad_norm_`."""
     return torch.ones_like(norm) if limit is None else (limit / (norm + 1e-6)).clamp(max=1)
 
 
-def _squared_norm(grad: Tensor) -> Tensor:
+@has_kernel
+def squared_norm(grad: Tensor) -> Tensor:
+    """[run, ...] to [run, 1]"""
     return grad.flatten(1).square().sum(1, keepdim=True)
 
 
-def adam_step(
-    state: Sequence[Tensor],
-    grad: Tensor,
-    per_run: Sequence[Tensor],
-    rule: tuple[float, float, bool],
+@has_kernel
+def step_parameter(
+    rule: UpdateRule, weights: Tensor, grad: Tensor, state: Sequence[Tensor], per_run: PerRun
 ) -> None:
-    """Kingma and Ba (2015), algorithm 1, with epsilon placed as in PyTorch."""
-    weights, mean, square = state
-    active, count, scale, rate, eps = (align(column, grad) for column in per_run)
-    beta1, beta2, corrected = rule
-    grad = grad * scale
-    mean.copy_(torch.where(active, beta1 * mean + (1 - beta1) * grad, mean))
-    square.copy_(torch.where(active, beta2 * square + (1 - beta2) * grad.square(), square))
-    if corrected:
-        mean = mean / (1 - beta1 ** count.double()).to(grad.dtype)
-        square = square / (1 - beta2 ** count.double()).to(grad.dtype)
-    weights.copy_(torch.where(active, weights - rate * mean / (square.sqrt() + eps), weights))
+    apply_rule(rule, weights, grad, state, per_run)

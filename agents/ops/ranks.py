@@ -5,26 +5,32 @@ Whatever is a sum over samples is pooled over the ranks. With one process, all o
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 from seedbed.agents.accel.recording import launch
 
-# Not torch's own, since a caller may have joined a process group for reasons of their own.
-rank, size = 0, 1
+T = TypeVar("T")
+
+# This process, and how many train the run. torch is not asked, since a caller may have joined a
+# process group for reasons of their own.
+rank = 0
+size = 1
 
 
 @contextmanager
 def joined(backend: str) -> Iterator[None]:
     global rank, size
     distributed.init_process_group(backend)
-    rank, size = distributed.get_rank(), distributed.get_world_size()
+    rank = distributed.get_rank()
+    size = distributed.get_world_size()
     try:
         yield
     finally:
-        rank, size = 0, 1
+        rank = 0
+        size = 1
         distributed.destroy_process_group()
 
 
@@ -48,17 +54,19 @@ def all_pooled(tensors: list[Tensor]) -> list[Tensor]:
 
 
 def on_any(*flags: bool) -> list[bool]:
+    """For each flag, whether any rank has it set."""
     return list(flags) if size == 1 else (pooled(torch.tensor(flags)) > 0).tolist()
 
 
-def from_first(value: Any) -> Any:
+def from_first(value: T) -> T:
+    """The first rank's value, on every rank."""
     box = [value]
     if size > 1:
         distributed.broadcast_object_list(box, device=torch.device("cpu"))
     return box[0]
 
 
-def from_all(value: Any) -> list[Any]:
+def from_all(value: T) -> list[T]:
     """Every rank's value on the first; on the others, only their own."""
     values = [value] * (size if rank == 0 else 1)
     if size > 1:

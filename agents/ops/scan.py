@@ -3,31 +3,40 @@
 import torch
 from torch import Tensor
 
+from seedbed.agents.accel.kernels import has_kernel
 
-def scan(x: Tensor, factor: Tensor, start: Tensor, *, reverse: bool, fused: bool) -> Tensor:
-    """y[t] = x[t] + factor[t] * y[t - 1], or y[t + 1] in reverse, from y = `start`.
 
-    x: [run, time, ...]; `factor` broadcasts to it; start: [run, ...].
+@has_kernel
+def scan(x: Tensor, factor: Tensor, start: Tensor, *, reverse: bool) -> Tensor:
+    """A linear recurrence along the time axis.
+
+        y[t] = x[t] + factor[t] * y[t - 1], or y[t + 1] in reverse
+
+    Args:
+        x: [run, time, ...]
+        factor: Broadcasts to x.
+        start: The y before the first step, or after the last in reverse: [run, ...].
+
+    Returns:
+        y: [run, time, ...]
     """
     factor = factor.to(x.dtype).expand_as(x)
-    if fused and x.is_cpu:
-        from seedbed.agents.accel.cpu import ops
-
-        if ops.can_scan(x, factor, start):
-            return ops.fused_scan(x, factor, start, reverse)
-    y, carry = torch.empty_like(x), start
-    for t in range(x.shape[1])[:: -1 if reverse else 1]:
-        y[:, t] = carry = x[:, t] + factor[:, t] * carry
+    times = range(x.shape[1])
+    y = torch.empty_like(x)
+    carry = start
+    for t in reversed(times) if reverse else times:
+        carry = x[:, t] + factor[:, t] * carry
+        y[:, t] = carry
     return y
 
 
-def running_sums(x: Tensor, ended: Tensor, factor: Tensor, carry: Tensor, fused: bool) -> Tensor:
+def running_sums(x: Tensor, ended: Tensor, factor: Tensor, carry: Tensor) -> Tensor:
     """Discounted sums of x [run, time, ...] that restart after each episode.
 
     `carry` [run, ...] brings the unfinished sums in, and is updated for the next rollout.
     """
     goes_on = ~ended
     follows_on = torch.cat([torch.ones_like(ended[:, :1]), goes_on[:, :-1]], 1)
-    sums = scan(x, factor * follows_on, carry, reverse=False, fused=fused)
+    sums = scan(x, factor * follows_on, carry, reverse=False)
     carry.copy_(sums[:, -1] * goes_on[:, -1])
     return sums

@@ -1,4 +1,4 @@
-"""The whole state of one run, as tensors only."""
+"""The whole state of one run, as tensors only. `keys.py` names them."""
 
 import io
 import pickle
@@ -10,13 +10,10 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.ops import ranks
+from seedbed.agents.saving import keys
+from seedbed.agents.saving.keys import State
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.errors import UsageError
-
-State = dict[str, Tensor]
-
-# What belongs to the episodes under way, and starts afresh if they cannot be continued.
-OF_EPISODES = (".memory", ".unfinished", ".running_return")
 
 
 class DamagedCheckpoint(UsageError):
@@ -28,51 +25,63 @@ def checkpoints_of(trainer: Trainer, iteration: int) -> list[bytes]:
 
     Each tensor keeps a run axis of length 1, so that checkpoints can form a batch again.
     """
-    simulator = trainer.collector.env.state_dict()
-    state = trainer.state_dict() | {f"env.{name}": x for name, x in simulator.items()}
+    state = keys.stored_state(trainer) | keys.under(keys.ENV, trainer.env.state_dict())
     for number, learner in enumerate(trainer.learners):
-        digest = torch.full_like(learner.optimizer.count, learner.optimizer.digest())
-        state[f"learners.{number}.optimizer.trains"] = digest
-        state |= {f"learners.{number}.changed.{k}": x for k, x in learner.scalars.changed().items()}
-    state = {name: x.cpu() for name, x in state.items()}
+        for name, optimizer in learner.optimizers().items():
+            digest = torch.full_like(optimizer.count, optimizer.digest())
+            state[keys.of_digest(number, name)] = digest
+        changed = learner.scalars.changed()
+        state |= keys.under(keys.of_learner(number, keys.CHANGED_SETTINGS), changed)
+    state = {key: tensor.cpu() for key, tensor in state.items()}
     # The other ranks add what is their own: mostly their envs.
     for rank, theirs in enumerate(ranks.from_all(state)[1:], 1):
-        state |= {f"rank{rank}.{k}": x for k, x in theirs.items() if not torch.equal(x, state[k])}
+        differing = {key: x for key, x in theirs.items() if not torch.equal(x, state[key])}
+        state |= keys.under(keys.of_rank(rank), differing)
+
     files = []
     for run in range(len(trainer.health.alive)):
         # Cloned, since saving a view would save every run.
-        own = {name: x[run : run + 1].clone() for name, x in state.items()}
-        own |= {"ranks": torch.tensor([ranks.size])} if ranks.size > 1 else {}
-        torch.save(own | {"iteration": torch.tensor([iteration])}, file := io.BytesIO())
+        own = {key: tensor[run : run + 1].clone() for key, tensor in state.items()}
+        if ranks.size > 1:
+            own[keys.RANKS] = torch.tensor([ranks.size])
+        own[keys.ITERATION] = torch.tensor([iteration])
+        file = io.BytesIO()
+        torch.save(own, file)
         files.append(file.getvalue())
     return files
 
 
 def restore(trainer: Trainer, states: Sequence[State]) -> None:
-    state = joined(states) | joined(states, f"rank{ranks.rank}.")
-    simulator = joined([state], "env.")
-    own = {k: x for k, x in state.items() if not k.startswith(("env.", "rank", "iteration"))}
+    """Continue from a checkpoint for each run."""
+    state = keys.as_batch(states)
+    state |= keys.part_of(state, keys.of_rank(ranks.rank))
     for number, learner in enumerate(trainer.learners):
-        changed = joined([own], prefix := f"learners.{number}.changed.")
-        learner.scalars.restore(changed)
-        own = {name: x for name, x in own.items() if not name.startswith(prefix)}
-        own.pop(f"learners.{number}.optimizer.trains", None)  # only a warm start asks for it
-    if not simulator:
-        own |= {name: torch.zeros_like(x) for name, x in own.items() if name.endswith(OF_EPISODES)}
-    # A checkpoint from before an env's signals were logged has no sums of them.
-    own = {k: x * 0 for k, x in trainer.state_dict().items() if ".signals." in k} | own
+        learner.scalars.restore(keys.part_of(state, keys.of_learner(number, keys.CHANGED_SETTINGS)))
+
+    own = keys.stored_state(trainer)
+    afresh = {key for key in own if keys.is_within(key, keys.SIGNALS) and key not in state}
+    if not keys.holds_env(state):
+        afresh |= keys.episode_keys(trainer) & own.keys()
+    state |= {key: torch.zeros_like(own[key]) for key in afresh}
     try:
-        trainer.load_state_dict(own)
-        if simulator:
-            trainer.collector.env.load_state_dict(simulator)
+        _refuse_leftovers(trainer, state.keys() - own.keys())
+        trainer.load_state_dict({name: state[keys.stored_name(name)] for name in trainer.state_dict()})
+        if keys.holds_env(state):
+            trainer.env.load_state_dict(keys.part_of(state, keys.ENV))
     except (RuntimeError, KeyError):
         raise UsageError("The checkpoints do not fit the settings in run.json.") from None
 
 
-def joined(states: Sequence[State], prefix: str = "") -> State:
-    """The tensors whose names have the prefix, as one batch and without it."""
-    names = [name for name in states[0] if name.startswith(prefix)]
-    return {name.removeprefix(prefix): torch.cat([s[name] for s in states]) for name in names}
+def _refuse_leftovers(trainer: Trainer, leftovers: set[str]) -> None:
+    """Beside a trainer's own tensors, a checkpoint holds only what `checkpoints_of` has added."""
+    known = {keys.ITERATION, keys.RANKS}
+    owners = [keys.ENV, *map(keys.of_rank, range(ranks.size))]
+    for number, learner in enumerate(trainer.learners):
+        known |= {keys.of_digest(number, name) for name in learner.optimizers()}
+        owners.append(keys.of_learner(number, keys.CHANGED_SETTINGS))
+    for key in leftovers - known:
+        if not any(keys.is_within(key, owner) for owner in owners):
+            raise KeyError(key)
 
 
 def read_checkpoint(path: Path) -> State:
@@ -90,6 +99,6 @@ def decode_checkpoint(content: bytes, name: object) -> State:
     except (OSError, RuntimeError, ValueError, EOFError, pickle.PickleError, zipfile.BadZipFile):
         state = None
     is_whole = isinstance(state, dict) and all(isinstance(x, Tensor) for x in state.values())
-    if not is_whole or "iteration" not in state:
+    if not is_whole or keys.ITERATION not in state:
         raise DamagedCheckpoint(f"The checkpoint {name} is damaged, or holds more than tensors.")
     return state

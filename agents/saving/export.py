@@ -12,7 +12,7 @@ from seedbed.envs.errors import missing_extra
 from seedbed.envs.spaces import Discrete, Mixed, Spaces
 
 
-class Actor(nn.Module):
+class ExportedPolicy(nn.Module):
     """Raw observations [batch, feature] to the greedy actions that the env takes.
 
     It also takes `action_mask` and `memory` if the policy uses them, and returns the next memory.
@@ -23,7 +23,9 @@ class Actor(nn.Module):
 
     def __init__(self, policy: Policy, spaces: Spaces, agent_id: Tensor) -> None:
         super().__init__()
-        self.policy, actions = policy, spaces.actions
+        self.policy = policy
+        actions = spaces.actions
+        # The env may number each choice's options from other than 0.
         starts = [actions.start] if isinstance(actions, Discrete) else [0]
         if isinstance(actions, Mixed):
             starts = [start for part in actions.parts for start in getattr(part, "starts", ())]
@@ -33,7 +35,7 @@ class Actor(nn.Module):
         dtype = getattr(torch, spaces.observations.dtype)
         self.register_buffer("agent_id", agent_id.to(dtype).clone())
         self.examples = {"obs": torch.zeros(2, spaces.observations.size, dtype=dtype)}
-        if (memory := policy.initial_memory(torch.Size([2]))) is not None:
+        if (memory := policy.initial_memory([2])) is not None:
             self.examples["memory"] = memory
         if spaces.mask and policy.settings.use_masks:
             self.examples["action_mask"] = torch.ones(2, sum(actions.classes), dtype=torch.bool)
@@ -44,23 +46,25 @@ class Actor(nn.Module):
         if len(self.agent_id):
             obs = torch.cat([obs, self.agent_id.expand(obs.shape[0], -1)], -1)
         memory, mask = (None if x is None else x.unsqueeze(0) for x in (memory, action_mask))
-        dist, memory = self.policy(self.policy.prepare(obs.unsqueeze(0)), memory, mask)
-        action = self.policy.to_env(dist.mode())[0] + self.starts
-        return action if memory is None else (action, memory[0])
+        act = self.policy.act(obs.unsqueeze(0), memory, mask, noise=None)
+        action = act.env_action[0] + self.starts
+        return action if act.next_memory is None else (action, act.next_memory[0])
 
 
-def export(actor: Actor, as_onnx: bool) -> bytes:
+def export(policy: ExportedPolicy, as_onnx: bool) -> bytes:
     """The content of an .onnx file, or of a .pt2 file for `torch.export.load`."""
-    batch, others = torch.export.Dim("batch"), dict(actor.examples)
-    obs, shapes = others.pop("obs"), {name: {0: batch} for name in actor.examples}
-    program = torch.export.export(actor.eval(), (obs,), others, dynamic_shapes=shapes)
+    batch = torch.export.Dim("batch")
+    shapes = {name: {0: batch} for name in policy.examples}
+    others = dict(policy.examples)
+    obs = others.pop("obs")
+    program = torch.export.export(policy.eval(), (obs,), others, dynamic_shapes=shapes)
     if not as_onnx:
         for node in program.graph.nodes:
             node.meta.pop("stack_trace", None)  # it would name the folders of this machine
         torch.export.save(program, file := io.BytesIO())
         return file.getvalue()
 
-    outputs = ["action", "next_memory"][: 1 + ("memory" in others)]
+    outputs = ["action", "next_memory"] if "memory" in others else ["action"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():

@@ -9,11 +9,12 @@ import torch
 
 from seedbed.agents.experience.policy_groups import PolicyGroup, policy_groups
 from seedbed.agents.models.encoders import visible_fields
-from seedbed.agents.models.policy import Policy
+from seedbed.agents.models.policy import Architecture, Policy
 from seedbed.agents.models.stacked import Network
 from seedbed.agents.saving import predict_inputs as inputs
-from seedbed.agents.saving.checkpoints import State, joined
-from seedbed.agents.saving.export import Actor
+from seedbed.agents.saving import keys
+from seedbed.agents.saving.keys import State
+from seedbed.agents.saving.export import ExportedPolicy
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.adapters.gymnasium_spaces import MASK
 from seedbed.envs.errors import UsageError
@@ -22,16 +23,17 @@ from seedbed.envs.streams import Stream
 
 
 def load_policies(
-    states: Sequence[State], spaces: Spaces, settings: Settings, network: Network | None = None
+    states: Sequence[State], spaces: Spaces, settings: Settings, architecture: Architecture
 ) -> list[Policy]:
-    """For each squad, the policies of several checkpoints as one batch."""
+    """For each group of agents, the policies of several checkpoints as one batch."""
     policies = []
-    for number, squad in enumerate(policy_groups(spaces, settings)):
-        policy = Policy(squad.spaces, [settings] * len(states), range(len(states)), network)
+    for number, group in enumerate(policy_groups(spaces, settings)):
+        policy = Policy(architecture, group.spaces, [settings] * len(states), range(len(states)))
         if settings.precision == "float64":
             policy.double()
+        owner = keys.of_learner(number, keys.POLICY)
         try:
-            policy.load_state_dict(joined(states, f"learners.{number}.policy."))
+            policy.load_state_dict(keys.as_batch([keys.part_of(x, owner) for x in states]))
         except (RuntimeError, KeyError):
             raise UsageError("The checkpoint does not fit the settings in run.json.") from None
         policies.append(policy.requires_grad_(False).eval())
@@ -39,37 +41,35 @@ def load_policies(
 
 
 def agents_policies(
-    state: State, spaces: Spaces, settings: Settings, seed: int, network: Network | None = None
+    state: State, spaces: Spaces, settings: Settings, seed: int, architecture: Architecture
 ) -> list["TrainedPolicy"]:
     """One for each of the env's agents, in order."""
     settings = replace(settings, fused=False)
-    pairs = zip(
-        policy_groups(spaces, settings),
-        load_policies([state], spaces, settings, network),
-        strict=True,
-    )
+    groups = policy_groups(spaces, settings)
+    policies = load_policies([state], spaces, settings, architecture)
     return [
-        TrainedPolicy(policy, squad, member, seed)
-        for squad, policy in pairs
-        for member in range(squad.own.n_agents)
+        TrainedPolicy(policy, group, member, seed)
+        for group, policy in zip(groups, policies, strict=True)
+        for member in range(group.n_agents)
     ]
 
 
 class TrainedPolicy:
     """One agent's policy with its observation statistics. It needs neither the env nor a GPU."""
 
-    def __init__(self, policy: Policy, squad: PolicyGroup, member: int, seed: int) -> None:
-        self._policy, self._spaces = policy, squad.own
-        self._stream = Stream([seed], f"predict {squad.agents.start + member}")
-        self._fields = visible_fields(squad.own.observations, policy.settings.critic_only)
-        self._id = np.eye(squad.own.n_agents)[member, : None if squad.has_ids else 0]
+    def __init__(self, policy: Policy, group: PolicyGroup, member: int, seed: int) -> None:
+        self._policy = policy
+        self._spaces = group.agent_spaces
+        self._stream = Stream([seed], f"predict {group.agents.start + member}")
+        self._fields = visible_fields(self._spaces.observations, policy.settings.critic_only)
+        self._id = np.eye(group.n_agents)[member] if group.has_ids else np.zeros(0)
 
     @property
     def uses_masks(self) -> bool:
         return self._policy.settings.use_masks
 
-    def as_module(self) -> Actor:
-        return Actor(self._policy, self._spaces, torch.from_numpy(self._id))
+    def as_module(self) -> ExportedPolicy:
+        return ExportedPolicy(self._policy, self._spaces, torch.from_numpy(self._id))
 
     def predict(
         self,
@@ -79,11 +79,18 @@ class TrainedPolicy:
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
-        """The action for a raw observation, or for a batch of them, and the policy's memory.
+        """The action for a raw observation, or for a batch of them, as in Stable-Baselines3.
 
-        For a policy with memory, pass the returned `state` to the next call; `episode_start` marks
-        the envs whose memory is to be cleared. A policy that was trained with masks needs
-        `action_masks`, unless they are in the observation. The critic's entries may be left out.
+        Args:
+            observation: As the env gives it. Entries that only the critic sees may be left out.
+            state: For a policy with memory, what the last call returned.
+            episode_start: True for the envs whose memory is to be cleared.
+            deterministic: Take the greedy action, and not a sample.
+            action_masks: True for the legal actions. A policy that was trained with masks needs
+                them, unless they are in the observation.
+
+        Returns:
+            The action as the env takes it, and the next `state`, which is None without memory.
         """
         policy = self._policy
         seen, batch = inputs.read_observation(observation, self._spaces, self._fields)
@@ -96,14 +103,12 @@ class TrainedPolicy:
             past = inputs.read_state(state, batch, memory.shape[-1])
             memory = torch.from_numpy(past * ~starts).to(policy.like).unsqueeze(0)
         mask = self._mask(observation, action_masks, batch)
-        dist, memory = policy(policy.prepare(obs), memory, mask)
-        if deterministic:
-            action = dist.mode()
-        else:
-            uniform = self._stream.uniform(obs.shape[1], policy.noise_size)
-            action = dist.sample(policy.family.noise(uniform))
-        actions = self._spaces.actions.to_env(policy.to_env(action)[0].numpy())
-        next_state = None if memory is None else memory[0].numpy()
+        noise = None
+        if not deterministic:
+            noise = policy.head.noise(self._stream.uniform(obs.shape[1], policy.head.noise_size))
+        act = policy.act(obs, memory, mask, noise)
+        actions = self._spaces.actions.to_env(act.env_action[0].numpy())
+        next_state = None if act.next_memory is None else act.next_memory[0].numpy()
         return actions if batch else unbatch(actions, 0), next_state
 
     def _join(self, seen: Mapping[Field, np.ndarray]) -> torch.Tensor:

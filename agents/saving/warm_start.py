@@ -1,10 +1,11 @@
 """Start runs from the final state of other runs, whose settings and even algorithm may differ."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from seedbed.agents.learner import Learner
-from seedbed.agents.saving.checkpoints import OF_EPISODES, State, joined
+from seedbed.agents.ops.optimizers import Optimizer
+from seedbed.agents.saving import keys
+from seedbed.agents.saving.keys import LearnerKey, State
 from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.kinds import spell
 from seedbed.agents.trainer import Trainer
@@ -12,95 +13,123 @@ from seedbed.envs.errors import UsageError
 
 # The settings that decide which tensors a policy has, and those that decide what it does with them.
 _SHAPE_A_POLICY = (
-    "policy_layers",
-    "cnn",
-    "memory_size",
-    "critic_only",
-    "share_weights",
-    "agent_ids",
+    *("policy_layers", "cnn", "memory_size", "critic_only"),
+    *("share_weights", "agent_ids", "normalize_obs"),
 )
-_CHANGE_A_POLICY = ("activation", "layer_norm", "squash_actions", "rescale_actions", "log_std_max")
+_CHANGE_A_POLICY = (
+    *("activation", "layer_norm", "squash_actions"),
+    *("rescale_actions", "log_std_max", "normalize_obs"),
+)
+# What is taken over, in words: by a learner's part, and perhaps a module within it.
 _PARTS = {
-    r"policy\.obs_moments": "the observations' statistics",
-    r"policy": "the policy",
-    r"estimator\..*reward_scaler": "the rewards' statistics",
-    r"estimator\..*value_scaler": "the values' statistics",
-    r"estimator": "the critic",
-    r"terms": "the terms' state",
-    r"sampler": "the sampler's state",
+    (keys.POLICY, "obs_moments"): "the observations' statistics",
+    (keys.POLICY, None): "the policy",
+    (keys.ESTIMATOR, "reward_scaler"): "the rewards' statistics",
+    (keys.ESTIMATOR, "value_scaler"): "the values' statistics",
+    (keys.ESTIMATOR, None): "the critic",
+    (keys.TERMS, None): "the terms' state",
+    (keys.SAMPLER, None): "the sampler's state",
 }
+_OPTIMIZER = "the optimiser"
 
 
-def inherit(trainer: Trainer, states: Sequence[State], trained_with: Settings | None) -> list[str]:
+def warm_start(
+    trainer: Trainer, states: Sequence[State], trained_with: Settings | None
+) -> list[str]:
     """Take networks, statistics, optimiser and random streams, but not the envs.
 
-    Returns a note for whatever does not simply go on. `trained_with` are the other runs' settings.
-    """
-    theirs, own = joined(states), trainer.state_dict()
-    fitting = {name for name in own if name in theirs and theirs[name].shape == own[name].shape}
-    if any(re.match(r"learners\.\d+\.policy\.", name) for name in own.keys() - fitting):
-        what = _differences(trained_with, trainer.settings, (*_SHAPE_A_POLICY, "normalize_obs"))
-        what = what or _differences(trained_with, trainer.settings, ["log_std_max"])
-        raise UsageError(
-            f"The policy to start from does not fit: {what or 'its network has other layers'}."
-        )
-    taken = {name for name in fitting if _part_of(name) or name.endswith(".position")}
-    for name in taken:
-        own[name].copy_(theirs[name])
+    Args:
+        states: For each run, the checkpoint to start from.
+        trained_with: The settings of those checkpoints' runs, if they are at hand.
 
-    afresh, behind = _parts_in(own.keys() - taken), _parts_in(theirs.keys() - own.keys())
+    Returns:
+        A note for whatever does not simply go on.
+    """
+    of_episodes = keys.episode_keys(trainer)
+    theirs = {key: x for key, x in keys.as_batch(states).items() if key not in of_episodes}
+    own = {key: x for key, x in keys.stored_state(trainer).items() if key not in of_episodes}
+    fitting = {key for key in own if key in theirs and theirs[key].shape == own[key].shape}
+    _require_the_policy(own.keys() - fitting, trained_with, trainer.settings)
+    taken = {key for key in fitting if _in_words(key) or _is_stream(key)}
+    for key in taken:
+        own[key].copy_(theirs[key])
+
+    afresh = _parts_in(own.keys() - taken)
     for number, learner in enumerate(trainer.learners):
-        prefix = f"learners.{number}."
-        moments = joined([theirs], f"{prefix}optimizer.")
-        if _has_the_same_parameters(learner, prefix, taken, moments):
-            moments.pop("trains", None)
-            learner.optimizer.load_state_dict(moments)
-        elif "the optimiser" not in afresh:
-            afresh.append("the optimiser")
+        has_all = all(keys.of_learner(number, name) in taken for name in _trained_by(learner))
+        for name, optimizer in learner.optimizers().items():
+            saved = keys.part_of(theirs, keys.of_learner(number, name))
+            digest = saved.pop(keys.DIGEST, None)  # the first release stored none
+            is_same = digest is None or digest[0] == optimizer.digest()
+            if has_all and is_same and _fits(saved, optimizer):
+                optimizer.load_state_dict(saved)
+            elif _OPTIMIZER not in afresh:
+                afresh.append(_OPTIMIZER)
 
     notes = []
+    behind = _parts_in(theirs.keys() - own.keys())
     if afresh or behind:
-        lists = {"Taken": [x for x in _parts_in(taken) if x not in afresh], "New": afresh}
-        lists["Left behind"] = [part for part in behind if part not in afresh]
-        sentences = (f"{label}: {', '.join(parts)}." for label, parts in lists.items() if parts)
-        notes.append(" ".join(["These runs start from only a part of the others.", *sentences]))
-    if what := _differences(trained_with, trainer.settings, (*_CHANGE_A_POLICY, "normalize_obs")):
+        notes.append(_describe(_parts_in(taken), afresh, behind))
+    if what := _differences(trained_with, trainer.settings, _CHANGE_A_POLICY):
         notes.append(f"The policy to start from will not act as it did: {what}.")
     return notes
 
 
-def _has_the_same_parameters(
-    learner: Learner, prefix: str, taken: set[str], moments: State
-) -> bool:
+def _require_the_policy(missing: set[str], before: Settings | None, now: Settings) -> None:
+    parsed = filter(None, map(LearnerKey.parse, missing))
+    if any(key.part == keys.POLICY for key in parsed):
+        what = _differences(before, now, _SHAPE_A_POLICY)
+        what = what or _differences(before, now, ["log_std_max"])
+        raise UsageError(
+            f"The policy to start from does not fit: {what or 'its network has other layers'}."
+        )
+
+
+def _trained_by(learner: Learner) -> list[str]:
+    return [name for name, x in learner.named_parameters() if x.requires_grad and x.numel()]
+
+
+def _fits(saved: State, optimizer: Optimizer) -> bool:
     """Moments are numbered, not named, so they fit only the very same list of parameters."""
-    optimizer = learner.optimizer
-    trained = (name for name, x in learner.named_parameters() if x.requires_grad and x.numel())
-    if not all(prefix + name in taken for name in trained):
-        return False
-    # A checkpoint of the first release has no digest.
-    if "trains" in moments and moments["trains"][0] != optimizer.digest():
-        return False
-    shapes = {name: x.shape for name, x in moments.items() if name != "trains"}
+    shapes = {name: x.shape for name, x in saved.items()}
     return shapes == {name: x.shape for name, x in optimizer.state_dict().items()}
 
 
-def _part_of(name: str) -> str | None:
-    """In words; None for what is never taken over."""
-    if name.endswith(OF_EPISODES):
+def _is_stream(key: str) -> bool:
+    return key.rpartition(".")[2] == keys.STREAM_POSITION
+
+
+def _in_words(key: str) -> str | None:
+    """None for what is never taken over."""
+    parsed = LearnerKey.parse(key)
+    if parsed is None:
         return None
-    found = (part for key, part in _PARTS.items() if re.match(rf"learners\.\d+\.{key}\.", name))
-    return next(found, None)
+    for (part, module), words in _PARTS.items():
+        if parsed.part == part and (module is None or module in parsed.rest):
+            return words
+    return None
 
 
-def _parts_in(names: Iterable[str]) -> list[str]:
-    found = {_part_of(name) for name in names if not name.endswith(".position")}
-    return [part for part in _PARTS.values() if part in found]
+def _parts_in(some_keys: Iterable[str]) -> list[str]:
+    found = {_in_words(key) for key in some_keys if not _is_stream(key)}
+    return [words for words in _PARTS.values() if words in found]
+
+
+def _describe(taken: list[str], afresh: list[str], behind: list[str]) -> str:
+    lists = {
+        "Taken": [part for part in taken if part not in afresh],
+        "New": afresh,
+        "Left behind": [part for part in behind if part not in afresh],
+    }
+    sentences = (f"{label}: {', '.join(parts)}." for label, parts in lists.items() if parts)
+    return " ".join(["These runs start from only a part of the others.", *sentences])
 
 
 def _differences(before: Settings | None, now: Settings, names: Iterable[str]) -> str:
-    pairs = {name: (getattr(before or now, name), getattr(now, name)) for name in names}
+    old = vars(before or now)
+    new = vars(now)
     return ", and ".join(
-        f"it was trained with {name} {spell(old)}, not {spell(new)}"
-        for name, (old, new) in pairs.items()
-        if old != new
+        f"it was trained with {name} {spell(old[name])}, not {spell(new[name])}"
+        for name in names
+        if name in old and name in new and old[name] != new[name]
     )

@@ -14,13 +14,14 @@ from seedbed.agents.accel.cuda_graphs import own_stream
 from seedbed.agents.experience.evaluation import Evaluation, evaluate
 from seedbed.agents.ops import ranks
 from seedbed.agents.saving.checkpoints import checkpoints_of, decode_checkpoint, restore
-from seedbed.agents.saving.warm_start import inherit
+from seedbed.agents.saving.warm_start import warm_start
+from seedbed.agents.saving.keys import holds_env
 from seedbed.agents.self_check import fallback_warning
 from seedbed.agents.settings.core import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.streams import skipping
 from seedbed.envs.teams import sides_of
-from seedbed.experiments.catalog import fit_to
+from seedbed.marl.critic import fit_to
 from seedbed.experiments.launch.shards import Shard
 
 HEARTBEAT_SECONDS = 0.5
@@ -48,7 +49,8 @@ Report = Callable[[Progress | Snapshot], None]
 
 
 def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
-    settings, seeds = shard.runs[0].settings, [run.seed for run in shard.runs]
+    settings = shard.runs[0].settings
+    seeds = [run.seed for run in shard.runs]
     with one_thread(), using_cores(shard.cores), own_stream(shard.device):
         with _trainer(shard) as (trainer, notes):
             snapshot = _train(trainer, shard.start, notes, report, should_stop)
@@ -70,37 +72,51 @@ def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -
 @contextmanager
 def _trainer(shard: Shard) -> Iterator[tuple[Trainer, list[str]]]:
     """The trainer as the shard's runs begin or go on, and what the user should know of that."""
-    runs, notes = [_own_share(run.settings, shard.device) for run in shard.runs], []
+    runs = [_own_share(run.settings, shard.device) for run in shard.runs]
+    seeds = [run.seed for run in shard.runs]
+    notes = []
     if runs[0].fused and (warning := fallback_warning()):
         runs = [replace(run, fused=False) for run in runs]
         notes.append(warning)
-    settings, start, seeds = runs[0], shard.start, [run.seed for run in shard.runs]
+    n_envs = runs[0].n_envs
+    start = shard.start
     states = [decode_checkpoint(run.saved[start], run.number) for run in shard.runs if start]
     origins = [decode_checkpoint(run.origin, run.number) for run in shard.runs if run.origin]
-    exact = not start or any(name.startswith("env.") for name in states[0])
+    is_exact = not states or holds_env(states[0])
+
+    # The purpose seeds the envs. Episodes that must start again get other seeds than the first.
     purpose = "train on" if origins else "train"
-    purpose = skipping(
-        purpose if exact else f"{purpose} from {start}", ranks.rank * settings.n_envs
-    )
-    with closing(shard.env.make(seeds, settings.n_envs, purpose, shard.device)) as env:
+    if not is_exact:
+        purpose = f"{purpose} from {start}"
+    purpose = skipping(purpose, ranks.rank * n_envs)
+    with closing(shard.env.make(seeds, n_envs, purpose, shard.device)) as env:
         env.use_cores(shard.cores)
         trainer = Trainer(fit_to(shard.algorithm, env.spaces), env, runs, seeds)
-        # The call that records a phase can round unlike later ones, so it is got out of the way.
-        kinds = {_logs(settings, i) for i in range(1, start + 1)}
-        for measure in sorted(kinds) if exact and start < settings.n_iterations else ():
-            trainer.iterate(measure)
-            if measure:
-                trainer.metrics()
+        if is_exact and start < trainer.settings.n_iterations:
+            _record_phases(trainer, start)
         if states:
             restore(trainer, states)
         elif origins:
-            notes += inherit(trainer, origins, shard.runs[0].origin_settings)
+            notes += warm_start(trainer, origins, shard.runs[0].origin_settings)
         yield trainer, notes
+
+
+def _record_phases(trainer: Trainer, start: int) -> None:
+    """The call that records a phase can round unlike later ones.
+
+    So before a checkpoint is restored, each kind of iteration that preceded it is run once.
+    """
+    kinds = {_logs(trainer.settings, iteration) for iteration in range(1, start + 1)}
+    for measure in sorted(kinds):
+        trainer.iterate(measure)
+        if measure:
+            trainer.metrics()
 
 
 def _own_share(settings: Settings, device: str) -> Settings:
     """The settings of this rank, for as many iterations as the whole run has."""
-    n_envs, size = settings.n_envs // ranks.size, settings.minibatch_size
+    n_envs = settings.n_envs // ranks.size
+    size = settings.minibatch_size
     return replace(
         settings,
         n_envs=n_envs,
@@ -113,16 +129,16 @@ def _own_share(settings: Settings, device: str) -> Settings:
 def _train(
     trainer: Trainer, start: int, notes: list[str], report: Report, should_stop: Callable[[], bool]
 ) -> Snapshot:
-    done = start
-    settings, health, wall_start = trainer.settings, trainer.health, time.time()
-    began = reported = saved = time.perf_counter()
-
+    settings = trainer.settings
     steps_per_iteration = settings.steps_per_iteration * ranks.size
+    wall_start = time.time()
+    began = reported = saved = time.perf_counter()
+    done = start
 
     def snapshot() -> Snapshot:
-        trainer.collector.env.check()
-        steps = health.iterations.flatten() * steps_per_iteration
-        outcomes = [{"steps": n} for n in (steps - trainer.episodes.idle_steps).tolist()]
+        trainer.env.check()
+        steps = trainer.health.iterations.flatten() * steps_per_iteration
+        outcomes = [{"steps": n} for n in (steps - trainer.source.idle_steps).tolist()]
         return Snapshot(outcomes, checkpoints_of(trainer, done), (wall_start, time.time()), done)
 
     [stops] = ranks.on_any(should_stop())
@@ -131,17 +147,16 @@ def _train(
         logs = _logs(settings, done)
         trainer.iterate(measure=logs)
 
-        now, rows = time.perf_counter(), {}
-        is_due = (now > reported + HEARTBEAT_SECONDS, now > saved + settings.checkpoint_seconds)
-        reports, saves = ranks.on_any(*is_due)
+        now = time.perf_counter()
+        reports, saves = ranks.on_any(
+            now > reported + HEARTBEAT_SECONDS, now > saved + settings.checkpoint_seconds
+        )
         if logs or reports:
-            trainer.collector.env.check()
-            alive = health.alive.flatten().nonzero().flatten().tolist()
+            trainer.env.check()
+            alive = trainer.health.alive.flatten().nonzero().flatten().tolist()
             if not alive:
                 break
-            if logs:
-                metrics = trainer.metrics().items()
-                rows = {run: {name: column[run] for name, column in metrics} for run in alive}
+            rows = _rows(trainer, alive) if logs else {}
             reported = time.perf_counter()  # only now has a GPU caught up
             so_far = [*notes, *trainer.notes(), *(_lost_state(trainer) if start else ())]
             report(Progress(done * steps_per_iteration, reported - began, rows, so_far))
@@ -152,8 +167,14 @@ def _train(
     return snapshot()
 
 
+def _rows(trainer: Trainer, runs: Sequence[int]) -> dict[int, dict[str, float]]:
+    columns = trainer.metrics()
+    return {run: {name: column[run] for name, column in columns.items()} for run in runs}
+
+
 def _lost_state(trainer: Trainer) -> list[str]:
-    if (cause := trainer.unsaved_state()) is None:
+    cause = trainer.fast_path.unsaved_state()
+    if cause is None:
         return []
     return [
         f"These runs do not go on exactly as they would have, because {cause}. A checkpoint holds "
@@ -162,7 +183,9 @@ def _lost_state(trainer: Trainer) -> list[str]:
 
 
 def _logs(settings: Settings, iteration: int) -> bool:
-    count, total = settings.n_logs, settings.n_iterations
+    """Whether a row follows that iteration. The rows are spread evenly, and one ends the run."""
+    count = settings.n_logs
+    total = settings.n_iterations
     return iteration * count // total > (iteration - 1) * count // total
 
 
@@ -174,7 +197,7 @@ def _ending(trainer: Trainer, evaluation: Evaluation | None, run: int) -> dict[s
     capped = int(evaluation.capped[run].sum())
     ending = {"status": "finished", "eval_return": score, "eval_capped": capped}
     ending |= evaluation.signal_means(run)
-    sides = sides_of(trainer.collector.env.spaces).items()
+    sides = sides_of(trainer.env.spaces).items()
     by_side = {side: float(evaluation.returns_of(agents)[run].nanmean()) for side, agents in sides}
     return ending | ({"eval_returns": by_side} if by_side else {})
 

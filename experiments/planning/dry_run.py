@@ -5,42 +5,52 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from seedbed.agents.algorithm import Algorithm
-from seedbed.agents.learner import Learner
-from seedbed.agents.on_policy.diagnostics import columns_of
-from seedbed.agents.on_policy.terms import Term, inputs_of
-from seedbed.agents.settings.core import Settings
+from seedbed.agents.algorithms.ppo import PPOLearner
+from seedbed.agents.on_policy.algorithm import OnPolicyAlgorithm
+from seedbed.agents.on_policy.terms import Term, function_of, inputs_of
+from seedbed.agents.settings.core import Settings, changed
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.errors import UsageError
 from seedbed.envs.noise_env import NoiseEnv
 from seedbed.envs.spaces import Spaces
-from seedbed.experiments.catalog import fit_to
+from seedbed.marl.critic import fit_to
 
-_SIZES: dict[str, Any] = {"n_envs": 5, "n_steps": 7, "n_epochs": 1, "minibatch_size": None}
-# What the command line or a part's inputs already mean something else by.
+Part = Callable[..., object]
+
+_TINY = {
+    **{"n_envs": 5, "n_steps": 7, "n_epochs": 1, "minibatch_size": None},
+    **{"fused": False, "precision": "float32"},
+}
+# Names that already mean something on the command line, or as a part's input.
 _TAKEN = {
     *("algorithm", "backend", "device", "env", "out", "preset", "quiet", "ray", "run", "seeds"),
     *("sweep", "workers", "advantage", "policy", "progress", "ratio", "reward", "target", "value"),
 }
-_SEEDS, _OTHER_SEEDS = (0, 1, 2), (0, 3, 4)
-_WARNED: dict[Any, Any] = {}
+_TAKEN_COLUMNS = ("run", "seed", "step", "seconds", "loss", "idle_steps")
+# The first run is trained twice, beside other runs each time.
+_SEEDS = (0, 1, 2)
+_OTHER_SEEDS = (0, 3, 4)
+_MAX_FIRST_DEVIATION = 1e-3  # of the ratio from 1
+_WARNED: dict[str | tuple[str, type[Warning], int], int] = {}
 
 
 def dry_run(algorithm: Algorithm, spaces: Spaces, settings: Settings) -> None:
+    """Raise a `UsageError` for a part that fails, has a wrong shape, or mixes runs."""
     _check_declaration(algorithm, spaces)
-    settings = replace(settings, **_SIZES, fused=False, precision="float32")
+    settings = changed(settings, {k: x for k, x in _TINY.items() if hasattr(settings, k)})
     try:
         with torch.random.fork_rng(devices=[]):
-            first, again = (_play(algorithm, spaces, settings, x) for x in (_SEEDS, _OTHER_SEEDS))
+            first = _first_runs_gradient(algorithm, spaces, settings, _SEEDS)
+            again = _first_runs_gradient(algorithm, spaces, settings, _OTHER_SEEDS)
     except Exception as error:
         raise _at_the_users_line(error, algorithm) from error
     if not torch.allclose(first, again, rtol=1e-3, atol=1e-7, equal_nan=True):
@@ -51,22 +61,25 @@ def dry_run(algorithm: Algorithm, spaces: Spaces, settings: Settings) -> None:
 
 
 def _check_declaration(algorithm: Algorithm, spaces: Spaces) -> None:
-    if not isinstance(algorithm.terms, list | tuple) or isinstance(algorithm.logs, str):
+    terms = algorithm.terms if isinstance(algorithm, OnPolicyAlgorithm) else ()
+    if not isinstance(terms, list | tuple) or isinstance(algorithm.logs, str):
         raise UsageError(f"The terms and the logs of {algorithm.name} must be lists.")
-    for term in algorithm.terms:
+    for term in terms:
         if not (issubclass(term, Term) if isinstance(term, type) else inspect.isroutine(term)):
             raise UsageError(f"A term is a function or a subclass of seedbed.Term, unlike {term}.")
     if clashes := _TAKEN & {*algorithm.settings}:
         raise UsageError(f"{min(clashes)} is taken, and cannot name an algorithm's own setting.")
-    taken = ["run", "seed", "step", "seconds", "loss", "idle_steps", *columns_of(spaces)]
+    taken = [*_TAKEN_COLUMNS, *replace(algorithm, logs=()).columns(spaces)]
     for name in algorithm.logs:
         if not re.fullmatch("[a-z][a-z0-9_]*", str(name)) or name in taken:
             raise UsageError(f"A logged value needs a new name in lower case, unlike {name!r}.")
         taken.append(name)
 
 
-def _play(algorithm: Algorithm, spaces: Spaces, settings: Settings, seeds: tuple) -> Tensor:
-    """The first run's gradient, or nothing if it is not worth comparing."""
+def _first_runs_gradient(
+    algorithm: Algorithm, spaces: Spaces, settings: Settings, seeds: Sequence[int]
+) -> Tensor:
+    """Its size, as the optimisers remember it; or nothing if it is not worth comparing."""
     torch.default_generator.manual_seed(0)
     env = NoiseEnv(spaces, seeds, settings.n_envs)
     trainer = Trainer(fit_to(algorithm, spaces), env, [settings] * len(seeds), seeds)
@@ -77,102 +90,132 @@ def _play(algorithm: Algorithm, spaces: Spaces, settings: Settings, seeds: tuple
                 f"{name} of {algorithm.name} lacks the run axis. Make it [setup.n_runs, ...], or "
                 "build an ordinary module with setup.stacked(...)."
             )
+    if not isinstance(learner, PPOLearner):
+        trainer.iterate(measure=True)
+    elif not _try_ppos_parts(algorithm, trainer, learner):
+        return torch.zeros(0)
+    squares = [
+        moment[0].flatten()
+        for optimizer in learner.optimizers().values()
+        for name, moment in optimizer.named_buffers()
+        if name.startswith("square")
+    ]
+    return torch.cat(squares).sqrt() if squares else torch.zeros(0)
+
+
+def _try_ppos_parts(algorithm: Algorithm, trainer: Trainer, learner: PPOLearner) -> bool:
+    """Update with every part watched. Returns whether the network gives the same output twice."""
     for each, rollout in zip(trainer.learners, trainer.collect(), strict=True):
-        each.rollout = rollout
-        each.batch = each.estimate(trainer.health)
-    drift = float((learner.ratio() - 1).abs().max().detach())
+        each.observe(rollout, trainer.health)
+    deviation = float((learner.ratio() - 1).abs().max().detach())
     watch = _Watch(learner)
-    for _ in range(2):  # at the first, the ratio is 1 and hides much
+    for _ in range(2):  # in the first update the ratio is 1, which hides much
         learner.update(trainer.health, measure=True)
-    for part in watch.pushless - watch.pushing:
+    for part in watch.without_gradient - watch.with_gradient:
         _warn(
             part,
             "This loss has no gradient, so it changes nothing. Is all of it stored or rounded?",
         )
     if missing := set(algorithm.logs) - watch.names - set(learner.describe()):
         raise UsageError(f"{algorithm.name} logs {min(missing)!r}, which none of its parts gives.")
-    if drift > 1e-3:
+    if deviation > _MAX_FIRST_DEVIATION:
         _warn(
-            algorithm.network,
-            f"Before any gradient step the ratio is up to {drift:.2g} away from 1, so the network "
-            "acts differently when it collects and when it learns. Dropout and batch norm do that.",
+            algorithm.network or dry_run,
+            f"Before any gradient step the ratio is up to {deviation:.2g} away from 1, so the "
+            "network acts differently when it collects and when it learns. Dropout and batch norm "
+            "do that.",
         )
-        return torch.zeros(0)
-    moments = [x for name, x in learner.optimizer.named_buffers() if name.startswith("square")]
-    return torch.cat([moment[0].flatten() for moment in moments]).sqrt()
+        return False
+    return True
 
 
 class _Watch:
     """Checks what the objective and each term return, as they return it."""
 
-    def __init__(self, learner: Learner) -> None:
-        self.learner, self.names = learner, set[str]()
-        self.pushing, self.pushless = set[Any](), set[Any]()
+    def __init__(self, learner: PPOLearner) -> None:
+        self.learner = learner
+        self.names: set[str] = set()  # of all that the terms return
+        self.with_gradient: set[Part] = set()
+        self.without_gradient: set[Part] = set()
         objective = learner.objective
 
         @wraps(objective)
-        def checked_objective(**inputs: Any) -> Tensor:
-            self.check(objective, "An objective", "loss", result := objective(**inputs))
+        def checked_objective(**inputs: object) -> Tensor:
+            result = objective(**inputs)
+            self.check(objective, "An objective", "loss", result)
             return result
 
         learner.objective = checked_objective
         for term in learner.terms:
             term.register_forward_hook(self.check_term)
 
-    def check_term(self, term: Term, _: Any, result: Any) -> None:
-        for name, value in (result if isinstance(result, Mapping) else {"loss": result}).items():
+    def check_term(self, term: Term, inputs: object, result: object) -> None:
+        values = result if isinstance(result, Mapping) else {"loss": result}
+        for name, value in values.items():
             self.check(term, "A term", name, value)
             self.names.add(name)
 
-    def check(self, part: Any, what: str, name: str, value: Any) -> None:
+    def check(self, part: Part, what: str, name: str, value: object) -> None:
         if not isinstance(value, Tensor) or value.ndim != 2 or len(value) != len(_SEEDS):
             found = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
             raise UsageError(
                 f"{_place(part)}{what} must return one value per run and sample, [run, sample], "
                 f"not {found}. A mean would mix the runs."
             )
-        if name == "loss" and not value.requires_grad:
-            self.pushless.add(part)
-        elif name == "loss" and value.any():  # a weight of 0 is no mistake
+        if name != "loss":
+            return
+        if not value.requires_grad:
+            self.without_gradient.add(part)
+        elif value.any():  # a weight of 0 is no mistake
             targets = self.learner.optimizer.targets
             grads = torch.autograd.grad(value.sum(), targets, retain_graph=True, allow_unused=True)
-            pushes = any(grad is not None and grad.any() for grad in grads)
-            (self.pushing if pushes else self.pushless).add(part)
+            has_gradient = any(grad is not None and grad.any() for grad in grads)
+            (self.with_gradient if has_gradient else self.without_gradient).add(part)
 
 
 def _at_the_users_line(error: Exception, algorithm: Algorithm) -> Exception:
-    ours = [Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), *_own_folders()]
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        file = Path(frame.filename)
-        if not frame.filename.startswith("<f") and not any(
-            map(file.resolve().is_relative_to, ours)
-        ):
+        if _is_the_users(frame.filename):
             cause = f"{type(error).__name__}: {error}"
-            return UsageError(f"{file}, line {frame.lineno}: {cause}\n    {frame.line}".rstrip())
+            place = f"{Path(frame.filename)}, line {frame.lineno}"
+            return UsageError(f"{place}: {cause}\n    {frame.line}".rstrip())
     if isinstance(error, UsageError):
-        parts = (algorithm.objective, *algorithm.terms)
-        asking = [p for p in parts if any(f"parameter {n!r}" in str(error) for n in inputs_of(p))]
-        return UsageError(f"{_place(asking[0]) if asking else ''}{error}")
+        return UsageError(f"{_place_of_the_asker(error, algorithm)}{error}")
     return UsageError(
         f"A part of {algorithm.name} returned what the loop cannot use, perhaps a wrong shape "
         f"({type(error).__name__}: {error})."
     )
 
 
-def _own_folders() -> list[Path]:
+def _is_the_users(filename: str) -> bool:
     root = Path(__file__).resolve().parents[2]  # in a checkout it may hold the user's files too
-    return [root / name for name in ("agents", "envs", "experiments", "marl")]
+    folders = [root / name for name in ("agents", "envs", "experiments", "marl")]
+    folders += [Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()]
+    file = Path(filename).resolve()
+    return not filename.startswith("<f") and not any(map(file.is_relative_to, folders))
 
 
-def _code(part: Any) -> tuple[str, int]:
-    function = (part.forward if hasattr(part, "forward") else part) or dry_run
+def _place_of_the_asker(error: UsageError, algorithm: Algorithm) -> str:
+    """If the error is about an input that there is not, the place of the part that asks for it."""
+    if not isinstance(algorithm, OnPolicyAlgorithm):
+        return ""
+    for part in (algorithm.objective, *algorithm.terms):
+        if any(f"parameter {name!r}" in str(error) for name in inputs_of(part)):
+            return _place(part)
+    return ""
+
+
+def _definition(part: Part) -> tuple[str, int]:
+    """Its file and its line."""
+    function = function_of(part)
     code = getattr(getattr(function, "func", function), "__code__", dry_run.__code__)
     return code.co_filename, code.co_firstlineno
 
 
-def _place(part: Any) -> str:
-    return "{}, line {}: ".format(*_code(part))
+def _place(part: Part) -> str:
+    file, line = _definition(part)
+    return f"{file}, line {line}: "
 
 
-def _warn(part: Any, text: str) -> None:
-    warnings.warn_explicit(text, UserWarning, *_code(part), registry=_WARNED)
+def _warn(part: Part, text: str) -> None:
+    warnings.warn_explicit(text, UserWarning, *_definition(part), registry=_WARNED)

@@ -12,19 +12,20 @@ from typing import Any
 from seedbed.agents.algorithm import Algorithm
 from seedbed.agents.experience.policy_groups import policy_groups
 from seedbed.agents.models.encoders import visible_fields
-from seedbed.agents.on_policy.diagnostics import columns_of
-from seedbed.agents.settings.core import Settings, read_settings
-from seedbed.agents.settings.kinds import COUNT, SEED, spell
+from seedbed.agents.settings.core import Settings, make_settings, read_settings
+from seedbed.agents.settings.kinds import COUNT, SEED, Value, spell
+from seedbed.agents.settings.presets import PresetRequest, Values
 from seedbed.envs.arguments import refuse_env_arguments
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.user_code.loading import is_import_path, load_env_id, load_object, training
-from seedbed.experiments.catalog import ALGORITHMS
+from seedbed.experiments.catalog import ALGORITHMS, schema_of
 from seedbed.experiments.planning.dry_run import dry_run
-from seedbed.experiments.planning.presets import preset_values
-from seedbed.experiments.planning.rescaling import describe_rescaling, rescaled
+from seedbed.experiments.setting_index import setting_index
+from seedbed.marl.critic import fit_to
+from seedbed.experiments.planning.rescaling import asks_for_rescaling, check_rule, describe_rescaling, rescaled
 from seedbed.experiments.provenance.code import (
     Code,
     code_of_algorithm,
@@ -65,15 +66,15 @@ class Job:
     base: Path = field(default_factory=Path.cwd)  # where those paths start
     notes: Sequence[str] = ()  # to be said at the start
     start_from: str | None = None  # the folder, or the arm of a study, that the origins are from
-    given: Mapping[str, Any] = field(default_factory=dict)  # the user's settings, unless swept
+    given: Values = field(default_factory=dict)  # the user's settings, unless swept
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return columns_of(self.env.spaces, self.algorithm.logs)
+        return self.algorithm.columns(self.env.spaces)
 
 
 def find_algorithm(algorithm: str | Algorithm) -> Algorithm:
-    found: Any = algorithm
+    found: object = algorithm
     if isinstance(algorithm, str) and is_import_path(algorithm):
         found = load_object(algorithm)
     elif isinstance(algorithm, str):
@@ -97,7 +98,7 @@ def find_env_and_code(
     return source, code_of_env(env, source.backend)
 
 
-def read_seeds(seeds: Any, first_seed: Any = 0) -> Sequence[int]:
+def read_seeds(seeds: object, first_seed: object = 0) -> Sequence[int]:
     """A count, which starts at `first_seed`, or the seeds themselves."""
     first = SEED.read("first_seed", first_seed)
     if isinstance(seeds, str) or not isinstance(seeds, Iterable):
@@ -110,7 +111,7 @@ def read_seeds(seeds: Any, first_seed: Any = 0) -> Sequence[int]:
     return listed
 
 
-def read_sweep(sweep: Mapping[str, Any], schema: type[Settings] = Settings) -> dict[str, list[Any]]:
+def read_sweep(sweep: Mapping[str, object], schema: type[Settings]) -> dict[str, list[Value]]:
     result = {}
     for name, values in sweep.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
@@ -121,20 +122,30 @@ def read_sweep(sweep: Mapping[str, Any], schema: type[Settings] = Settings) -> d
     return result
 
 
-def grid(sweep: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+def grid(sweep: Mapping[str, Sequence[Value]]) -> list[dict[str, Value]]:
     if math.prod(map(len, sweep.values())) > MAX_RUNS:
         raise UsageError(f"The sweep has more than {MAX_RUNS:,} combinations.")
     return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
 
 
-def resolve(
-    algorithm: Algorithm, env: EnvSource, preset: str, given: Mapping[str, Any]
-) -> Settings:
+def resolve(algorithm: Algorithm, env: EnvSource, preset: str, given: Values) -> Settings:
     """The user's settings on top of the preset's and the algorithm's."""
     defaults = algorithm.defaults_for(env.spaces)
-    below = preset_values(preset, env.name, env.spaces, algorithm.name, defaults)
-    below = {**below, "n_envs": env.n_envs} if env.n_envs else below
-    return algorithm.schema(**read_settings({**below, **given}, algorithm.schema))
+    request = PresetRequest(preset, env.name, env.spaces, algorithm.name, defaults)
+    values = dict(algorithm.family.presets(request))
+    if env.n_envs:  # a vector env that has a size of its own
+        values["n_envs"] = env.n_envs
+    return make_settings(schema_of(algorithm), values | dict(given))
+
+
+def refuse_other_algorithms_settings(algorithm: Algorithm, names: Iterable[str]) -> None:
+    schema = schema_of(algorithm)
+    for name in names:
+        if name in setting_index() and not hasattr(schema, name):
+            raise UsageError(
+                f"{name} would have no effect on {algorithm.name}, which has no such setting. "
+                "`seedbed list settings` shows which algorithms have which."
+            )
 
 
 def plan_job(
@@ -142,19 +153,22 @@ def plan_job(
     env: str | Callable[..., Any],
     *,
     seeds: Sequence[int],
-    settings: Mapping[str, Any],
+    settings: Values,
     preset: str = "default",
-    sweep: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, object] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     backend: str = "auto",
     device: str = "cpu",
 ) -> Job:
     found = find_algorithm(algorithm)
     algorithm_code = code_of_algorithm(algorithm)
+    schema = schema_of(found)
     for names, are_swept in ((settings, False), (sweep or {}, True)):
-        others = [name for name in names if not hasattr(found.schema, name)]
+        others = [name for name in names if not hasattr(schema, name)]
         refuse_env_arguments(others, env, env_kwargs or (), varied=are_swept)
-    given, swept = read_settings(settings, found.schema), read_sweep(sweep or {}, found.schema)
+        refuse_other_algorithms_settings(found, others)
+    given = read_settings(settings, schema)
+    swept = read_sweep(sweep or {}, schema)
     if both := given.keys() & swept.keys():
         raise UsageError(f"{min(both)} is both set and swept; choose one.")
     points = grid(swept)
@@ -170,30 +184,52 @@ def plan_job(
         with training():
             dry_run(found, source.spaces, variants[0])
     inherited = resolve(found, source, preset, {})
-    for name in sorted(set.intersection(*(found.unused(v, source.spaces) for v in variants))):
-        if name in swept or given.get(name, getattr(inherited, name)) != getattr(inherited, name):
-            raise UsageError(
-                f"{name} would have no effect on {found.name} with this env and these settings."
-            )
+    chosen = [*swept, *(name for name, x in given.items() if x != getattr(inherited, name))]
+    _refuse_unread(found, source.spaces, variants, chosen)
     variants, notes = _fit_to_env(found, source, variants, "minibatch_size" in given | swept)
 
-    # A folder tells its runs apart by these, so they include what rescaling has made to differ.
-    differing = [k for k, x in vars(variants[0]).items() if any(vars(v)[k] != x for v in variants)]
     pairs = itertools.product(variants, seeds)
-    runs = [Run(number, seed, variant) for number, (variant, seed) in enumerate(pairs)]
-    options = {"preset": preset} if preset != "default" else {}
-    options |= {"backend": backend} if backend != "auto" else {}
-    name = algorithm if isinstance(algorithm, str) else found.name
-    command = _command(name, source, seeds, options | given, swept)
-    sources = (
-        algorithm if isinstance(algorithm, str) else None,
-        env if isinstance(env, str) else None,
-    )
-    code = {ALGORITHM: algorithm_code.with_later_imports(), ENV: env_code}
-    varied = list(dict.fromkeys([*swept, *differing]))
+    options: dict[str, Value] = {}
+    if preset != "default":
+        options["preset"] = preset
+    if backend != "auto":
+        options["backend"] = backend
+    algorithm_source = algorithm if isinstance(algorithm, str) else None
     return Job(
-        found, source, preset, runs, varied, command, code, *sources, notes=notes, given=given
+        algorithm=found,
+        env=source,
+        preset=preset,
+        runs=[Run(number, seed, variant) for number, (variant, seed) in enumerate(pairs)],
+        # A folder tells its runs apart by these, so they include what rescaling has made to differ.
+        swept=list(dict.fromkeys([*swept, *_differing(variants)])),
+        command=_command(algorithm_source or found.name, source, seeds, options | given, swept),
+        code={ALGORITHM: algorithm_code.with_later_imports(), ENV: env_code},
+        algorithm_source=algorithm_source,
+        env_source=env if isinstance(env, str) else None,
+        notes=notes,
+        given=given,
     )
+
+
+def _refuse_unread(
+    algorithm: Algorithm, spaces: Spaces, variants: Sequence[Settings], chosen: Iterable[str]
+) -> None:
+    """In a sweep, a setting need only have an effect on some of the runs."""
+    algorithm = fit_to(algorithm, spaces)
+    unread = set(chosen) - algorithm.tolerates()
+    for settings in variants:
+        if unread:
+            unread -= algorithm.settings_read(settings, spaces)
+    if unread:
+        raise UsageError(
+            f"{min(unread)} would have no effect on {algorithm.name} with this env and these "
+            "settings."
+        )
+
+
+def _differing(variants: Sequence[Settings]) -> list[str]:
+    first = vars(variants[0])
+    return [name for name in first if any(vars(other)[name] != first[name] for other in variants)]
 
 
 def as_trained(job: Job, stored: Spaces) -> Job:
@@ -215,19 +251,21 @@ def _fit_to_env(
     algorithm: Algorithm, env: EnvSource, variants: Sequence[Settings], checks_minibatch: bool
 ) -> tuple[list[Settings], list[str]]:
     """Check and rescale what depends on the env's agents. The notes say what was rescaled."""
-    fitted, notes = [], []
+    fitted = []
+    notes = []
     for settings in variants:
-        squads = policy_groups(env.spaces, settings)
-        for squad in squads:
-            visible_fields(squad.own.observations, settings.critic_only)
-        agents = max(squad.own.n_agents for squad in squads)
-        fitted.append(rescaled(settings, agents))
-        if settings.rescale_to:
-            if settings.rescale_rule == "ewma" and "anchor_age" not in algorithm.reads:
-                raise UsageError("The rule ewma is for ppo-ewma. For others, use square-root.")
-            notes.append(describe_rescaling(settings, fitted[-1], agents))
+        groups = policy_groups(env.spaces, settings)
+        for group in groups:
+            visible_fields(group.agent_spaces.observations, settings.critic_only)
+        agents = max(group.n_agents for group in groups)
+        final = settings
+        if asks_for_rescaling(settings):
+            check_rule(algorithm, settings)
+            final = rescaled(settings, agents)
+            notes.append(describe_rescaling(settings, final, agents))
         if checks_minibatch:
-            _check_minibatch(fitted[-1], agents)
+            _check_minibatch(final, agents)
+        fitted.append(final)
     return fitted, notes
 
 
@@ -235,8 +273,8 @@ def _command(
     algorithm: str,
     env: EnvSource,
     seeds: Sequence[int],
-    options: Mapping[str, Any],
-    swept: Mapping[str, Sequence[Any]],
+    options: Values,
+    swept: Mapping[str, Sequence[Value]],
 ) -> str:
     words = ["seedbed", "train", algorithm, env.name, *_seed_flags(seeds)]
     for name, value in options.items():
@@ -249,16 +287,17 @@ def _command(
 
 
 def _check_minibatch(settings: Settings, agents: int) -> None:
-    size, samples = settings.minibatch_size, settings.steps_per_iteration * agents
-    if size and size > samples:
+    samples = settings.steps_per_iteration * agents
+    if settings.minibatch_size and settings.minibatch_size > samples:
+        times_agents = f" x {agents} agents" if agents > 1 else ""
         raise UsageError(
-            f"minibatch_size is {size}, but a rollout has only {samples} samples "
-            f"(n_envs {settings.n_envs} x n_steps {settings.n_steps}"
-            f"{f' x {agents} agents' * (agents > 1)})."
+            f"minibatch_size is {settings.minibatch_size}, but a rollout has only {samples} "
+            f"samples (n_envs {settings.n_envs} x n_steps {settings.n_steps}{times_agents})."
         )
 
 
 def _seed_flags(seeds: Sequence[int]) -> list[str]:
     if list(seeds) != list(range(seeds[0], seeds[0] + len(seeds))):
         return ["--seeds", ",".join(map(str, seeds))]
-    return ["--seeds", str(len(seeds)), *(["--first-seed", str(seeds[0])] if seeds[0] else [])]
+    first = ["--first-seed", str(seeds[0])] if seeds[0] else []
+    return ["--seeds", str(len(seeds)), *first]

@@ -16,6 +16,11 @@ def with_origins(job: Job, path: Path) -> Job:
     folder = RunFolder(path)
     if len(folder.variants()) > 1:
         raise UsageError(f"{path} is a sweep, so a seed there names no one run to start from.")
+    if folder.family != job.algorithm.family.name:
+        raise UsageError(
+            f"{path} holds {folder.manifest['algorithm']}, whose network's outputs mean something "
+            f"else than those of {job.algorithm.name}. Start from a run of the same family."
+        )
     job = replace(job, env=job.env.as_trained(folder.spaces()))
     if folder.spaces() != job.env.spaces:
         raise UsageError(
@@ -29,7 +34,8 @@ def with_origins(job: Job, path: Path) -> Job:
             raise UsageError(f"{path} has no finished run with seed {seed} to start from.")
         check_latest(folder, finished[seed])
         origins[seed] = checkpoint_path(path, finished[seed]["run"]).read_bytes()
-    history, settings = history_of(folder), folder.settings(folder.runs[0])
+    history = history_of(folder)
+    settings = folder.settings(folder.runs[0])
     runs = [
         replace(
             run,

@@ -7,35 +7,57 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seedbed.agents.algorithm import A2C, PPO
+    from seedbed.agents.algorithms.a2c import A2C
+    from seedbed.agents.algorithms.ppo import PPO
+    from seedbed.marl.algorithms.ippo import IPPO
+    from seedbed.marl.algorithms.mappo import MAPPO
+    from seedbed.agents.on_policy.batch import Batch
+    from seedbed.experiments.comparison import Comparison
+    from seedbed.agents.models.distributions import Distribution
     from seedbed.agents.on_policy.batch import Estimate
-    from seedbed.agents.on_policy.estimators import Estimator, value_estimator
+    from seedbed.agents.on_policy.critic import Estimator
+    from seedbed.agents.models.policy import Policy
+    from seedbed.experiments.result import Result
+    from seedbed.agents.experience.rollout import Rollout
     from seedbed.agents.on_policy.samplers import Sampler
+    from seedbed.agents.settings.scalars import Scalars
+    from seedbed.agents.settings.schema import Setting
+    from seedbed.agents.learner import Setup
+    from seedbed.envs.spaces import Spaces
     from seedbed.agents.on_policy.terms import Term
-    from seedbed.agents.settings.core import Setting
-    from seedbed.envs.errors import TrainingError, UsageError
-    from seedbed.envs.native.kernel import warp_uniform
+    from seedbed.envs.errors import TrainingError
+    from seedbed.envs.errors import UsageError
+    from seedbed.agents.on_policy.critic import ValuedSteps
     from seedbed.envs.native.user_env import WarpEnv
-    from seedbed.experiments.catalog import IPPO, MAPPO
-    from seedbed.experiments.comparison import Comparison, compare
-    from seedbed.experiments.result import Result, load
-    from seedbed.experiments.training.jobs import train
+    from seedbed.experiments.comparison import compare
+    from seedbed.experiments.result import load
     from seedbed.experiments.training.resuming import resume
+    from seedbed.experiments.training.jobs import train
+    from seedbed.agents.on_policy.critic import value_estimator
+    from seedbed.envs.native.kernel import warp_uniform
 
 __all__ = [
     "A2C",
+    "PPO",
     "IPPO",
     "MAPPO",
-    "PPO",
+    "Batch",
     "Comparison",
+    "Distribution",
     "Estimate",
     "Estimator",
+    "Policy",
     "Result",
+    "Rollout",
     "Sampler",
+    "Scalars",
     "Setting",
+    "Setup",
+    "Spaces",
     "Term",
     "TrainingError",
     "UsageError",
+    "ValuedSteps",
     "WarpEnv",
     "compare",
     "load",
@@ -47,25 +69,33 @@ __all__ = [
 
 # Imported on first use, so that `seedbed --help` does not wait for torch.
 _HOMES = {
-    "A2C": "agents.algorithm",
+    "A2C": "agents.algorithms.a2c",
+    "PPO": "agents.algorithms.ppo",
+    "IPPO": "marl.algorithms.ippo",
+    "MAPPO": "marl.algorithms.mappo",
+    "Batch": "agents.on_policy.batch",
     "Comparison": "experiments.comparison",
+    "Distribution": "agents.models.distributions",
     "Estimate": "agents.on_policy.batch",
-    "Estimator": "agents.on_policy.estimators",
-    "IPPO": "experiments.catalog",
-    "MAPPO": "experiments.catalog",
-    "PPO": "agents.algorithm",
+    "Estimator": "agents.on_policy.critic",
+    "Policy": "agents.models.policy",
     "Result": "experiments.result",
+    "Rollout": "agents.experience.rollout",
     "Sampler": "agents.on_policy.samplers",
-    "Setting": "agents.settings.core",
+    "Scalars": "agents.settings.scalars",
+    "Setting": "agents.settings.schema",
+    "Setup": "agents.learner",
+    "Spaces": "envs.spaces",
     "Term": "agents.on_policy.terms",
     "TrainingError": "envs.errors",
     "UsageError": "envs.errors",
+    "ValuedSteps": "agents.on_policy.critic",
     "WarpEnv": "envs.native.user_env",
     "compare": "experiments.comparison",
     "load": "experiments.result",
     "resume": "experiments.training.resuming",
     "train": "experiments.training.jobs",
-    "value_estimator": "agents.on_policy.estimators",
+    "value_estimator": "agents.on_policy.critic",
     "warp_uniform": "envs.native.kernel",
 }
 

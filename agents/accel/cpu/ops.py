@@ -6,14 +6,14 @@ definition, which takes over whenever the kernel's conditions are not met.
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from seedbed.agents.accel import torch_internals
-from seedbed.agents.accel.cpu import kernels, mlp_kernels
+from seedbed.agents.accel.cpu import mlp_kernels
 from seedbed.agents.accel.cpu.cores import n_parts, on_cores
 from seedbed.agents.accel.cpu.intrinsics import LANES
 from seedbed.agents.accel.recording import launch
@@ -36,9 +36,10 @@ def needs_plain_backward(grad: Tensor) -> bool:
 
 def plain_backward(
     plain: Callable[[], Tensor], inputs: Sequence[Tensor], grad: Tensor
-) -> list[Any]:
+) -> list[Tensor | None]:
     """The gradient of each input that has one, by autograd."""
-    wanted, keeps_graph = [x for x in inputs if x.requires_grad], torch.is_grad_enabled()
+    wanted = [x for x in inputs if x.requires_grad]
+    keeps_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         output = plain().reshape(grad.shape)
     found = iter(torch.autograd.grad(output, wanted, grad, create_graph=keeps_graph))
@@ -46,6 +47,8 @@ def plain_backward(
 
 
 class FusedMLP:
+    """The forward and the backward pass of `MLP`, each as one kernel for all runs."""
+
     def __init__(self, sizes: Sequence[int], activation: str, layer_norm: bool) -> None:
         hidden = sizes[1:-1]
         self.fits = bool(hidden) and all(width % LANES == 0 for width in hidden)
@@ -57,8 +60,8 @@ class FusedMLP:
         per_sample = 2 * widest + 1 if layer_norm or activation == "silu" else widest
         self.block = (len(hidden), mlp_kernels.BLOCK * per_sample)
         self.n_weights = sum(counts) + -sum(counts) % 16
-        self.room = max(self.block[1], self.n_weights)
-        self._kernels: dict[tuple[str, int], Any] = {}
+        self.scratch_size = max(self.block[1], self.n_weights)
+        self._kernels: dict[tuple[str, int], Callable[..., None]] = {}
         self._scratch: dict[tuple[int, ...], Tensor] = {}
 
     def accepts(self, weights: Tensor, x: Tensor) -> bool:
@@ -83,8 +86,9 @@ class FusedMLP:
         return y
 
     def backward(self, weights: Tensor, x: Tensor, hidden: Tensor, grad_y: Tensor) -> Tensor:
-        parts, grad = len(x) // len(weights), weights.new_empty(len(x), weights.shape[1])
-        tensors = (hidden, grad_y.contiguous(), self.scratch(3 * parts, self.room), grad)
+        parts = len(x) // len(weights)
+        grad = weights.new_empty(len(x), weights.shape[1])
+        tensors = (hidden, grad_y.contiguous(), self.scratch(3 * parts, self.scratch_size), grad)
         self._launch("backward", (self.starts,), weights, x, *tensors)
         return grad if parts == 1 else grad.sum(0, keepdim=True)
 
@@ -94,7 +98,7 @@ class FusedMLP:
             self._scratch[shape] = torch.empty(shape, dtype=torch.float32)
         return self._scratch[shape]
 
-    def _launch(self, name: str, more: tuple, weights: Tensor, x: Tensor, *others: Tensor) -> None:
+    def _launch(self, name: str, more: tuple[np.ndarray, ...], weights: Tensor, x: Tensor, *others: Tensor) -> None:
         if (key := (name, x.numel())) not in self._kernels:
             self._kernels[key] = on_cores(name, len(x) // len(weights))
         launch(
@@ -102,17 +106,28 @@ class FusedMLP:
         )
 
 
+class _Context(Protocol):
+    """What autograd carries from `_Differentiable.forward` to its `backward`."""
+
+    mlp: FusedMLP
+    plain: Callable[..., Tensor]
+    saved_tensors: tuple[Tensor, ...]
+
+    def save_for_backward(self, *tensors: Tensor) -> None: ...
+
+
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, mlp: FusedMLP, plain: Any, weights: Tensor, x: Tensor) -> Tensor:
+    def forward(ctx: _Context, mlp: FusedMLP, plain: Callable[..., Tensor], weights: Tensor, x: Tensor) -> Tensor:
         n_blocks = -(-x.shape[1] // (mlp.sizes[0] * mlp_kernels.BLOCK))
         hidden = x.new_empty(len(x), n_blocks, *mlp.block)
-        ctx.mlp, ctx.plain = mlp, plain
+        ctx.mlp = mlp
+        ctx.plain = plain
         ctx.save_for_backward(weights, x, hidden)
         return mlp.forward(weights, x, hidden)
 
     @staticmethod
-    def backward(ctx: Any, grad_y: Tensor) -> tuple[None, None, Tensor, None]:
+    def backward(ctx: _Context, grad_y: Tensor) -> tuple[None, None, Tensor | None, None]:
         weights, x, hidden = ctx.saved_tensors
         if needs_plain_backward(grad_y):
             samples = x.view(len(weights), -1, ctx.mlp.sizes[0])
@@ -120,43 +135,3 @@ class _Differentiable(torch.autograd.Function):
         else:
             grad = ctx.mlp.backward(weights, x, hidden, grad_y)
         return None, None, grad, None
-
-
-def fused_squared_norm(plain: Callable[[Tensor], Tensor], grad: Tensor) -> Tensor:
-    if not suit_a_kernel(grad):
-        return plain(grad)
-    out = grad.new_empty(len(grad), 1)
-    launch(kernels.squared_norm, grad.contiguous().flatten(1), out, as_numpy=True)
-    return out
-
-
-def fused_apply(
-    plain: Callable[..., None],
-    state: Sequence[Tensor],
-    grad: Tensor,
-    per_run: Sequence[Tensor],
-    rule: tuple[float, float, bool],
-) -> None:
-    """`per_run` is a flag, a count and three floats."""
-    is_laid_out = all(x.shape == grad.shape and x.is_contiguous() for x in state)
-    is_laid_out &= all(x.shape == (len(grad), 1) and x.is_contiguous() for x in per_run)
-    if not (is_laid_out and suit_a_kernel(*state, grad, *per_run[2:])):
-        plain(state, grad, per_run, rule)
-        return
-    rows = (x.view(len(x), -1) for x in (*state, grad.contiguous()))
-    launch(kernels.apply, *rows, *per_run, *rule, as_numpy=True)
-
-
-def can_scan(x: Tensor, factor: Tensor, start: Tensor) -> bool:
-    has_gradient = torch.is_grad_enabled() and any(t.requires_grad for t in (x, factor, start))
-    is_float = x.dtype in (torch.float32, torch.float64)
-    fits = start.shape == x[:, 0].shape and suit_a_kernel(x, factor, dtype=x.dtype)
-    return is_float and fits and not has_gradient
-
-
-def fused_scan(x: Tensor, factor: Tensor, start: Tensor, reverse: bool) -> Tensor:
-    y = x.new_empty(x.shape)
-    steps = (tensor.contiguous().view(*x.shape[:2], -1) for tensor in (y, x, factor))
-    start = start.to(x.dtype).contiguous().view(len(x), -1)
-    launch(kernels.scan, *steps, start, reverse, as_numpy=True)
-    return y

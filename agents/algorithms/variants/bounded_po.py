@@ -1,13 +1,24 @@
-"""Bounded Policy Optimization (Ao et al., 2026): regress the ratio onto a bounded target."""
+"""Bounded Policy Optimization (Ao et al., 2026, arXiv:2604.18578).
+
+It regresses the ratio onto a bounded target.
+"""
 
 from dataclasses import replace
 
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from seedbed.agents.algorithm import PPO
-from seedbed.agents.on_policy.terms import Setup, Term
-from seedbed.agents.settings.core import Setting
+from seedbed.agents.algorithms.ppo import PPO
+from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
+from seedbed.agents.models.policy import Policy
+from seedbed.agents.on_policy.batch import Estimate
+from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
+from seedbed.agents.on_policy.terms import Term
+from seedbed.agents.settings.scalars import Scalars
+from seedbed.agents.settings.schema import Setting
+from seedbed.envs.errors import UsageError
+from seedbed.envs.spaces import Spaces
 
 
 def bounded_objective(
@@ -39,7 +50,7 @@ class SoftMedian(Term):
 
 BOUNDED_PO = replace(
     PPO,
-    name="bounded-po",
+    name="bounded-po", summary="Bounded Policy Optimization (Ao et al., 2026)",
     objective=bounded_objective,
     terms=[SoftMedian],
     settings={

@@ -1,15 +1,21 @@
-"""DexPolicy's exploration: the std is not learnt, but falls on a schedule."""
+"""DexPolicy's exploration (arXiv:2610.00360): the std is not learnt, but falls on a schedule."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from seedbed.agents.algorithm import PPO
-from seedbed.agents.on_policy.terms import Setup, Term
-from seedbed.agents.settings.core import Setting
+from seedbed.agents.algorithms.ppo import PPO
+from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
+from seedbed.agents.models.policy import Policy
+from seedbed.agents.on_policy.batch import Estimate
+from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
+from seedbed.agents.on_policy.terms import Term
+from seedbed.agents.settings.scalars import Scalars
+from seedbed.agents.settings.schema import Setting
 from seedbed.envs.errors import UsageError
+from seedbed.envs.spaces import Spaces
 
 
 def scheduled_std(progress: Tensor) -> Tensor:
@@ -26,20 +32,20 @@ class ScheduledStd(Term):
         if hasattr(setup.policy, "log_std"):  # in a team, some may only choose
             setup.policy.log_std.requires_grad_(False)
 
-    def before_rollout(self, policy: Any, scalars: Any) -> None:
+    def before_rollout(self, policy: Policy, scalars: Scalars) -> None:
         if hasattr(policy, "log_std"):
             fall = (self.schedule(scalars.progress) / 0.2).log()
             policy.log_std.copy_(scalars.first_std.log() + scalars.std_decay * fall)
 
 
-def require_reals(spaces: Any) -> None:
+def require_reals(spaces: Spaces) -> None:
     if not spaces.has_real_actions:
         raise UsageError("scheduled-noise sets a Gaussian's std, and this env has no Box action.")
 
 
 SCHEDULED_NOISE = replace(
     PPO,
-    name="scheduled-noise",
+    name="scheduled-noise", summary="DexPolicy's schedule for the std",
     terms=[ScheduledStd],
     settings={
         "first_std": Setting(0.2, "scales the whole schedule", least=1e-9),

@@ -1,14 +1,21 @@
-"""SP3O: the critic learns from three anchor states of each episode only."""
+"""SP3O (arXiv:2609.18708): the critic learns from three anchor states of each episode only."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from seedbed.agents.algorithm import PPO
+from seedbed.agents.algorithms.ppo import PPO
+from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
+from seedbed.agents.models.policy import Policy
 from seedbed.agents.on_policy.batch import Estimate
-from seedbed.agents.on_policy.terms import Setup, Term
+from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
+from seedbed.agents.on_policy.terms import Term
+from seedbed.agents.settings.scalars import Scalars
+from seedbed.agents.settings.schema import Setting
+from seedbed.envs.errors import UsageError
+from seedbed.envs.spaces import Spaces
 
 _TENTHS = (3, 6, 9)
 
@@ -22,6 +29,7 @@ def is_anchor(index: Tensor, length: Tensor) -> Tensor:
 class Anchors(Term):
     """An episode that the rollout cuts off has no known length, and is taken to end there."""
 
+    episode_buffers = ("unfinished",)
     unfinished: Tensor  # [run, env, agent]: the steps so far of the episodes under way
 
     def __init__(self, setup: Setup) -> None:
@@ -29,15 +37,18 @@ class Anchors(Term):
         shape = (setup.n_runs, setup.settings.n_envs, setup.n_agents)
         self.register_buffer("unfinished", torch.zeros(shape))
 
-    def after_estimate(self, rollout: Any, estimate: Estimate, scalars: Any) -> Estimate:
-        acts, ended = estimate.valid_in(rollout), rollout.ended
-        counts, lengths = torch.empty_like(acts), torch.empty_like(acts)
+    def after_estimate(self, rollout: Rollout, estimate: Estimate, scalars: Scalars) -> Estimate:
+        acts = estimate.valid_in(rollout)
+        ended = rollout.ended
+        counts = torch.empty_like(acts)  # each step's number in its episode, from 1
+        lengths = torch.empty_like(acts)  # of each step's episode
         for t in range(acts.shape[1]):
             counts[:, t] = self.unfinished + acts[:, t]
             self.unfinished.copy_(counts[:, t] * ~ended[:, t])
         length = counts[:, -1]
         for t in reversed(range(acts.shape[1])):
-            lengths[:, t] = length = torch.where(ended[:, t], counts[:, t], length)
+            length = torch.where(ended[:, t], counts[:, t], length)
+            lengths[:, t] = length
         return replace(
             estimate, notes={**estimate.notes, "anchor": self.choose(counts - 1, lengths)}
         )
@@ -51,4 +62,4 @@ class Anchors(Term):
         return {"value_weight": anchor * valid.sum(1, keepdim=True) / count}
 
 
-SP3O = replace(PPO, name="sp3o", terms=[Anchors])
+SP3O = replace(PPO, name="sp3o", summary="SP3O: a value loss on three states per episode; a control analogue", terms=[Anchors])

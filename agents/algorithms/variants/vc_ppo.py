@@ -1,30 +1,36 @@
-"""VC-PPO (Yuan et al., 2025): the critic has a lambda of its own, and a warm-up."""
+"""VC-PPO (Yuan et al., 2025, arXiv:2503.01491): the critic has its own lambda, and a warm-up."""
 
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
-from seedbed.agents.algorithm import PPO
-from seedbed.agents.on_policy.estimators import value_estimator
+from seedbed.agents.algorithms.ppo import PPO
+from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.learner import Setup
+from seedbed.agents.models.policy import Policy
+from seedbed.agents.on_policy.batch import Estimate
+from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
 from seedbed.agents.on_policy.terms import Term
-from seedbed.agents.settings.core import Setting
+from seedbed.agents.settings.scalars import Scalars
+from seedbed.agents.settings.schema import Setting
+from seedbed.envs.errors import UsageError
+from seedbed.envs.spaces import Spaces
 
 
-def decoupled_gae(steps: Any, scalars: Any) -> tuple[Tensor, Tensor]:
+def decoupled_gae(steps: ValuedSteps, scalars: Scalars) -> tuple[Tensor, Tensor]:
     """The policy's advantages, and the critic's targets."""
     advantage = steps.gae(scalars.gamma, scalars.gae_lambda)
     return advantage, steps.value + steps.gae(scalars.gamma, scalars.critic_lambda)
 
 
 class WarmUp(Term):
-    def before_rollout(self, policy: Any, scalars: Any) -> None:
+    def before_rollout(self, policy: Policy, scalars: Scalars) -> None:
         scalars.policy_lr_factor.copy_(scalars.progress >= scalars.warm_up)
 
 
 VC_PPO = replace(
     PPO,
-    name="vc-ppo",
+    name="vc-ppo", summary="VC-PPO (Yuan et al., 2025): two lambdas and a warm-up; a control analogue",
     estimator=value_estimator(decoupled_gae),
     terms=[WarmUp],
     settings={

@@ -10,8 +10,12 @@ import warp as wp
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 
-from seedbed.agents import algorithm as algorithms
-from seedbed.agents.algorithms.variants import band_po as bands
+from seedbed.agents.algorithms import ppo
+from seedbed.agents.algorithms.variants import band_po, ripo
+from seedbed.agents.on_policy.algorithm import OnPolicyAlgorithm
+from seedbed.agents.models.distributions import Categorical, Distribution
+from seedbed.agents.on_policy.batch import Batch
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.ops.tensors import weighted_mean
 from seedbed.envs.native.kernel import Floats, Rng, observe_state, uniform
@@ -55,11 +59,12 @@ class Table(nn.Module):
         return self.numbers + 0 * x
 
 
-def _probed(algorithm: Any, highest: Callable[[Tensor, Any], Tensor]) -> Any:
+def _probed(algorithm: OnPolicyAlgorithm, highest: Callable[[Tensor, Scalars], Tensor]) -> OnPolicyAlgorithm:
     """`highest` is the algorithm's upper bound on the ratio of an action of probability p."""
 
     class Probe(Term):
-        def describe(self, batch: Any, dist: Any, scalars: Any) -> dict[str, Tensor]:
+        def describe(self, batch: Batch, dist: Distribution, scalars: Scalars) -> dict[str, Tensor]:
+            assert isinstance(dist, Categorical) and batch.standardized is not None
             p = batch.old_log_prob.exp()
             ratio = dist.log_prob(batch.action).exp() / p
             clipped = (batch.standardized > 0) & (ratio > highest(p, scalars))
@@ -68,18 +73,18 @@ def _probed(algorithm: Any, highest: Callable[[Tensor, Any], Tensor]) -> Any:
                 "rare_clips": weighted_mean(p < 0.2, clipped.float()),
             }
 
-    terms, logs = [*algorithm.terms, Probe], ("best_arm", "rare_clips")
-    return replace(algorithm, network=Table, terms=terms, logs=logs)
+    terms = [*algorithm.terms, Probe]
+    return replace(algorithm, network=Table, terms=terms, logs=("best_arm", "rare_clips"))
 
 
 def clip_higher(ratio: Tensor, advantage: Tensor) -> Tensor:
     return torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.28) * advantage)
 
 
-PPO = _probed(algorithms.PPO, lambda _, scalars: 1 + scalars.clip_range)
+PPO = _probed(ppo.PPO, lambda _, scalars: 1 + scalars.clip_range)
 CLIP_HIGHER = _probed(
-    replace(algorithms.PPO, name="clip-higher", objective=clip_higher),
+    replace(ppo.PPO, name="clip-higher", objective=clip_higher),
     lambda p, _: torch.full_like(p, 1.28),
 )
-BAND_PO = _probed(bands.BAND_PO, lambda p, scalars: bands.kl_bounds(p, scalars.band_delta)[1])
-RIPO = _probed(bands.RIPO, lambda p, scalars: bands.ripo_bounds(p, scalars.band_delta)[1])
+BAND_PO = _probed(band_po.BAND_PO, lambda p, scalars: band_po.kl_bounds(p, scalars.band_delta)[1])
+RIPO = _probed(ripo.RIPO, lambda p, scalars: ripo.ripo_bounds(p, scalars.band_delta)[1])

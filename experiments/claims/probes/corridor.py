@@ -8,7 +8,10 @@ import warp as wp
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 
-from seedbed.agents.algorithms.variants import vc_ppo as value_calibrated
+from seedbed.agents.algorithms.variants import vc_ppo
+from seedbed.agents.models.distributions import Categorical, Distribution
+from seedbed.agents.on_policy.batch import Batch
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.ops.tensors import weighted_mean
 from seedbed.envs.native.kernel import Floats, Rng, observe_state
@@ -50,7 +53,7 @@ Corridor20, Corridor100, Corridor400 = map(_corridor, (20, 100, 400))
 class EarlyError(Term):
     """After the choice, the true value is 1 or 0. This is the critic's error in the first tenth."""
 
-    def describe(self, batch: Any, dist: Any, scalars: Any) -> dict[str, Tensor]:
+    def describe(self, batch: Batch, dist: Distribution, scalars: Scalars) -> dict[str, Tensor]:
         done, choice = batch.obs.unbind(-1)
         error = (batch.estimate.value - (choice > 0).float()).abs()
         return {"early_value_error": weighted_mean(error, batch.valid * (done > 0) * (done < 0.11))}
@@ -68,6 +71,6 @@ class Sloped(nn.Module):
         return self.layers(x) + self.slope * (x[:, :1] - 1)
 
 
-_PLAIN = value_calibrated.VC_PPO
+_PLAIN = vc_ppo.VC_PPO
 VC_PPO = replace(_PLAIN, terms=[*_PLAIN.terms, EarlyError], logs=("early_value_error",))
 SLOPED = replace(VC_PPO, network=Sloped)

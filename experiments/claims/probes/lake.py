@@ -9,9 +9,13 @@ from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv, generate_random_m
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from seedbed.agents.algorithm import PPO
+from seedbed.agents.algorithms.ppo import PPO
 from seedbed.agents.algorithms.variants.sp3o import Anchors
-from seedbed.agents.on_policy.terms import Setup, Term
+from seedbed.agents.learner import Setup
+from seedbed.agents.models.distributions import Categorical, Distribution
+from seedbed.agents.on_policy.batch import Batch
+from seedbed.agents.settings.scalars import Scalars
+from seedbed.agents.on_policy.terms import Term
 
 _EXPLORATION, _IMPATIENCE = 0.1, 0.95
 
@@ -76,7 +80,7 @@ class Accuracy(Term):
         self.side, self.n_envs = int(vars(setup.settings)["side"]), setup.settings.n_envs
         self.exact = chain(self.side)[2]
 
-    def describe(self, batch: Any, dist: Any, scalars: Any) -> dict[str, Tensor]:
+    def describe(self, batch: Batch, dist: Distribution, scalars: Scalars) -> dict[str, Tensor]:
         if batch.obs.shape[-1] == 2:
             row, column = ((batch.obs + 1) / 2 * (self.side - 1)).round().long().unbind(-1)
             cell = row * self.side + column

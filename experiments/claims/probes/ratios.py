@@ -5,8 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from seedbed.agents.algorithm import PPO as PLAIN_PPO
-from seedbed.agents.algorithms.variants import bounded_po as bounded
+from seedbed.agents.algorithms.ppo import PPO as PLAIN_PPO
+from seedbed.agents.algorithms.variants import bounded_po
+from seedbed.agents.models.distributions import Categorical, Distribution
+from seedbed.agents.on_policy.batch import Batch
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.ops.tensors import weighted_mean
 
@@ -14,7 +17,7 @@ _LOGS = ("ratio_above", "ratio_below", "band_excess")
 
 
 class Ratios(Term):
-    def describe(self, batch: Any, dist: Any, scalars: Any) -> dict[str, Tensor]:
+    def describe(self, batch: Batch, dist: Distribution, scalars: Scalars) -> dict[str, Tensor]:
         ratio = (dist.log_prob(batch.action) - batch.old_log_prob).exp()
         excess = ((ratio - 1).abs() - scalars.clip_range).clamp(min=0)
         return {
@@ -25,5 +28,5 @@ class Ratios(Term):
 
 
 PPO, BOUNDED_PO = (
-    replace(x, terms=[*x.terms, Ratios], logs=_LOGS) for x in (PLAIN_PPO, bounded.BOUNDED_PO)
+    replace(x, terms=[*x.terms, Ratios], logs=_LOGS) for x in (PLAIN_PPO, bounded_po.BOUNDED_PO)
 )

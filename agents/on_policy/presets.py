@@ -1,24 +1,7 @@
-"""Named starting points for the settings.
+"""The presets of PPO's family."""
 
-Later layers win: the defaults in `Settings`, the preset, the algorithm's own defaults, the
-preset's values for that algorithm, and what the user gives.
-"""
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
+from seedbed.agents.settings.presets import PRESETS, PresetRequest, Values
 from seedbed.envs.errors import unknown
-
-if TYPE_CHECKING:
-    from seedbed.envs.spaces import Spaces
-
-Values = Mapping[str, Any]
-
-PRESETS = {
-    "default": "tuned settings for a known env; otherwise sound ones for its kind of action",
-    "cleanrl": "CleanRL's ppo.py, or ppo_continuous_action.py for Box actions",
-    "sb3": "the defaults of Stable-Baselines3's PPO, or of its A2C",
-}
 
 _NORMALIZED = {"normalize_obs": True, "normalize_reward": True}
 _SHORT = {"n_envs": 16, "n_steps": 64, "n_epochs": 4, "minibatch_size": 256, "learning_rate": 1e-3}
@@ -168,40 +151,43 @@ _ONE_ENV = {"n_envs": 1, "n_steps": 2048, "n_epochs": 10, "minibatch_size": 64}
 _SB3 = _ONE_ENV | {"lr_schedule": "constant", "value_clip": "plain", "rescale_actions": False}
 
 
-def preset_values(preset: str, env: str, spaces: "Spaces", name: str, defaults: Values) -> Values:
-    """The layers below the user's. `name` and `defaults` are the algorithm's."""
-    from seedbed.envs.teams import (  # --help must not wait for NumPy
-        MultiAgentSpaces,
-        is_continuous,
-        roles_of,
-    )
+def preset_values(request: PresetRequest) -> Values:
+    """The layers below the user's."""
+    from seedbed.envs.teams import is_continuous  # `seedbed list` must not wait for NumPy
 
-    groups = [group.spaces for group, _ in roles_of(spaces)]
-    continuous = is_continuous(spaces)
-    if preset in ("default", "cleanrl") and _is_preprocessed_atari(env, spaces):
-        return {**_CLEANRL, **_CLEANRL_DISCRETE, **_ATARI, **defaults}
-    if preset == "default":
-        # Standardising would blow up the rare values of pixels and of one-hot categories.
-        fields = [field for own in groups for field in own.observations.fields]
-        is_raw = spaces.has_image or all(field.classes for field in fields)
-        sound: dict[str, Any] = {"normalize_obs": not is_raw}
-        sound |= _TEAMS if isinstance(spaces, MultiAgentSpaces) else {"normalize_reward": True}
-        values = TUNED.get(env, sound | ({} if continuous else {"ent_coef": 0.01}))
-        values = {**values, **(_IMAGES if spaces.has_image and env not in TUNED else {})}
-        return {**values, **defaults, **_TUNED_FOR.get((name, env), {})}
-    if preset == "cleanrl":
-        values = _ONE_ENV | _NORMALIZED if continuous else _CLEANRL_DISCRETE
-        return {**_CLEANRL, **values, **defaults}
-    if preset == "sb3":
-        return {**_SB3, **defaults}
-    raise unknown("preset", preset, PRESETS)
+    continuous = is_continuous(request.spaces)
+    if request.preset in ("default", "cleanrl") and _is_preprocessed_atari(request):
+        return {**_CLEANRL, **_CLEANRL_DISCRETE, **_ATARI, **request.defaults}
+    if request.preset == "default":
+        values = TUNED.get(request.env) or _for_an_unknown_env(request, continuous)
+        for_algorithm = _TUNED_FOR.get((request.algorithm, request.env), {})
+        return {**values, **request.defaults, **for_algorithm}
+    if request.preset == "cleanrl":
+        values = {**_ONE_ENV, **_NORMALIZED} if continuous else _CLEANRL_DISCRETE
+        return {**_CLEANRL, **values, **request.defaults}
+    if request.preset == "sb3":
+        return {**_SB3, **request.defaults}
+    raise unknown("preset", request.preset, PRESETS)
 
 
-def _is_preprocessed_atari(env: str, spaces: "Spaces") -> bool:
-    if spaces.adapter_version == 1:
-        return env.startswith("ALE/")
-    if not spaces.has_image:
+def _for_an_unknown_env(request: PresetRequest, continuous: bool) -> Values:
+    values: dict[str, object] = {"normalize_obs": not request.has_raw_observations}
+    if request.spaces.is_multi_agent:
+        values |= _TEAMS
+    else:
+        values["normalize_reward"] = True
+    if not continuous:
+        values["ent_coef"] = 0.01
+    if request.spaces.has_image:
+        values |= _IMAGES
+    return values
+
+
+def _is_preprocessed_atari(request: PresetRequest) -> bool:
+    if request.spaces.adapter_version == 1:
+        return request.env.startswith("ALE/")
+    if not request.spaces.has_image:
         return False
     from seedbed.envs.adapters.atari import is_atari  # a native env must not wait for Gymnasium
 
-    return env not in TUNED and is_atari(env)
+    return request.env not in TUNED and is_atari(request.env)

@@ -1,0 +1,69 @@
+"""The kernels behind the functions marked `@has_kernel`. Each first takes its plain definition."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from seedbed.agents.accel.cpu import kernels
+from seedbed.agents.accel.cpu.ops import suit_a_kernel
+from seedbed.agents.accel.recording import launch
+
+
+class _Rule(Protocol):
+    kernel_arguments: tuple[float, float, bool] | None
+
+
+def squared_norm(plain: Callable[[Tensor], Tensor], grad: Tensor) -> Tensor:
+    if not suit_a_kernel(grad):
+        return plain(grad)
+    out = grad.new_empty(len(grad), 1)
+    launch(kernels.squared_norm, grad.contiguous().flatten(1), out, as_numpy=True)
+    return out
+
+
+def step_parameter(
+    plain: Callable[..., None],
+    rule: _Rule,
+    weights: Tensor,
+    grad: Tensor,
+    state: Sequence[Tensor],
+    per_run: Sequence[Tensor],
+) -> None:
+    _active, _count, *factors = per_run
+    written = (weights, *state)
+    is_laid_out = all(x.shape == grad.shape and x.is_contiguous() for x in written)
+    is_laid_out &= all(x.shape == (len(grad), 1) and x.is_contiguous() for x in per_run)
+    if not (rule.kernel_arguments and is_laid_out and suit_a_kernel(*written, grad, *factors)):
+        plain(rule, weights, grad, state, per_run)
+        return
+    rows = (x.view(len(x), -1) for x in (*written, grad.contiguous()))
+    launch(kernels.apply, *rows, *per_run, *rule.kernel_arguments, as_numpy=True)
+
+
+def scan(
+    plain: Callable[..., Tensor], x: Tensor, factor: Tensor, start: Tensor, *, reverse: bool
+) -> Tensor:
+    factor = factor.to(x.dtype).expand_as(x)
+    has_gradient = torch.is_grad_enabled() and any(t.requires_grad for t in (x, factor, start))
+    is_float = x.dtype in (torch.float32, torch.float64)
+    fits = start.shape == x[:, 0].shape and suit_a_kernel(x, factor, dtype=x.dtype)
+    if has_gradient or not (is_float and fits):
+        return plain(x, factor, start, reverse=reverse)
+    y = x.new_empty(x.shape)
+    steps = (tensor.contiguous().view(*x.shape[:2], -1) for tensor in (y, x, factor))
+    start = start.to(x.dtype).contiguous().view(len(x), -1)
+    launch(kernels.scan, *steps, start, reverse, as_numpy=True)
+    return y
+
+
+def energy_logsumexp(
+    plain: Callable[..., Tensor], phi: Tensor, psi: Tensor, valid: Tensor, kind: str
+) -> Tensor:
+    # Only cppo needs this kernel, and loading one takes time.
+    from seedbed.agents.accel.cpu.similarity import fused_logsumexp
+
+    definition = partial(plain, valid=valid, kind=kind)
+    return fused_logsumexp(phi, psi, valid, kind == "squared", definition)

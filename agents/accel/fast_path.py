@@ -1,0 +1,95 @@
+"""Puts a trainer's phases on the fast path, and takes them off it if a user's code needs that."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from torch import nn
+
+from seedbed.agents.accel.causes import Cause, is_within
+from seedbed.agents.accel.cuda_graphs import Captured, Pinned
+from seedbed.agents.accel.guard import Guard
+from seedbed.agents.accel.phases import Phased
+from seedbed.agents.accel.recording import Recorded
+from seedbed.envs.contract import Env
+from seedbed.envs.errors import UsageError
+
+
+class FastPath:
+    """Until `record` or `capture` is called, every phase runs as plain torch.
+
+    Args:
+        env: The env that `source` steps.
+        source: Its phases make the rollouts, and run only the `policies`.
+        updaters: Their phases make the update, and run the `parts`.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        source: Phased,
+        policies: Sequence[nn.Module],
+        updaters: Sequence[Phased],
+        parts: Sequence[object],
+    ) -> None:
+        self._env = env
+        self._source = source
+        self._updaters = updaters
+        self._rollout_guard = Guard("the rollout and the update", *policies)
+        self._update_guard = Guard("the update", *parts, upstream=self._rollout_guard)
+        self._env_guard = Guard("the env's step")
+        self._is_on = False
+        _distrust_foreign([source], self._rollout_guard)
+        _distrust_foreign(updaters, self._update_guard)
+
+    def record(self) -> None:
+        """For a CPU."""
+        self._source.accelerate(partial(Recorded, guard=self._rollout_guard))
+        self._env.accelerate(partial(Recorded, guard=self._env_guard))
+        self._accelerate_update(Recorded)
+
+    def capture(self) -> None:
+        """For a GPU."""
+        if self._env.capturable:
+            self._source.accelerate(partial(Captured, guard=self._rollout_guard))
+        else:
+            self._source.accelerate(Pinned)
+            self._env.accelerate(partial(Captured, guard=self._env_guard))
+        self._accelerate_update(Captured)
+
+    def check(self) -> None:
+        """To be called whenever a user's Python may have run, as in a callback or a hook."""
+        self._update_guard.check()
+
+    @contextmanager
+    def around_a_rollout(self) -> Iterator[None]:
+        """An env may run a user's Python too, and that cannot be checked until the rollout ends."""
+        self.check()
+        yield
+        was_rerun = self._is_on and self._rollout_guard.cause is None
+        self.check()
+        if was_rerun and (cause := self._rollout_guard.cause):
+            raise UsageError(
+                f"In the middle of a rollout the env has changed what the network reads: {cause}. "
+                "The fast path cannot follow that, so train with --fused false."
+            )
+
+    def notes(self) -> list[str]:
+        guards = (self._rollout_guard, self._update_guard, self._env_guard)
+        return [note for guard in guards for note in guard.notes()] if self._is_on else []
+
+    def unsaved_state(self) -> Cause | None:
+        """State that a part keeps in Python, where a checkpoint cannot hold it."""
+        return self._update_guard.unsaved_state()
+
+    def _accelerate_update(self, runner: type[Recorded | Captured]) -> None:
+        self._is_on = True
+        for updater in self._updaters:
+            updater.accelerate(partial(runner, guard=self._update_guard))
+
+
+def _distrust_foreign(owners: Sequence[Phased], guard: Guard) -> None:
+    """A guard watches the parts that phases run, and not the code of the phases themselves."""
+    for owner in owners:
+        if not is_within(type(owner).__module__, "seedbed"):
+            guard.step_aside(Cause(f"`{type(owner).__name__}` is not seedbed's own", None))

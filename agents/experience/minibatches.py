@@ -1,0 +1,170 @@
+"""A rollout as a flat list of samples, dealt into minibatches.
+
+Runs may keep different numbers of samples, but shapes are fixed. So each run's kept samples
+come first, the rest have weight 0, and a run sits out any minibatch that is empty for it.
+That equals deleting the samples: minibatches stay full and there are fewer of them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from seedbed.agents.accel.recording import launch
+from seedbed.agents.accel.trees import map_tensors
+from seedbed.agents.experience.rollout import Rollout
+from seedbed.agents.models.gru import Breaks
+from seedbed.agents.ops import ranks
+from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.declaring import shared
+from seedbed.agents.settings.kinds import COUNT
+from seedbed.envs.streams import Stream
+
+_LONG_ROW = 2**16  # samples; beyond it a shuffle sorts in NumPy
+_LAST = 2**62  # the bit of a random key that puts a sample behind all others
+
+
+@dataclass(frozen=True)
+class EpochSettings:
+    """Learning from each rollout in epochs"""
+
+    n_epochs: int = shared(10, COUNT, "passes over each rollout")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Every tensor starts with the axes [run, sample]. A learner's subclass adds its targets."""
+
+    obs: Tensor
+    memory: Tensor | None
+    breaks: Breaks | None
+    action_mask: Tensor | None
+    action: Tensor
+    valid: Tensor  # 1 for a sample that counts, else 0
+
+    @classmethod
+    def of_rollout(cls, rollout: Rollout, valid: Tensor, **more: object) -> Self:
+        """Merge time, env and agent into one axis, in the rollout and in the subclass's fields."""
+        breaks = None if rollout.memory is None else Breaks(rollout.ended, rollout.active)
+        steps = cls(
+            rollout.obs, rollout.memory, breaks, rollout.action_mask, rollout.action, valid, **more
+        )
+        return map_tensors(lambda x: x.flatten(1, 3), steps)
+
+    def select(self, indices: Tensor) -> Self:
+        """Each run's own samples, by `indices` [run, size]."""
+        n_runs, n_samples = self.valid.shape
+        firsts = torch.arange(0, n_runs * n_samples, n_samples, device=indices.device)
+        rows = (indices + firsts.unsqueeze(1)).flatten()
+        return map_tensors(
+            lambda x: x.flatten(0, 1).index_select(0, rows).unflatten(0, indices.shape), self
+        )
+
+
+Minibatch = TypeVar("Minibatch", bound=Samples)
+
+
+def mean_gradients(
+    losses: Callable[[Minibatch], dict[str, Tensor]],
+    minibatch: Minibatch,
+    count: Tensor,
+    parameters: Sequence[Tensor],
+    settings: Settings,
+) -> tuple[list[Tensor], dict[str, Tensor]]:
+    """The gradient of each run's mean loss, in as many passes as `samples_per_pass` demands.
+
+    Args:
+        losses: Gives values [run, sample] by name. "loss" is minimised.
+        count: The valid samples of the minibatch: [run, 1].
+
+    Returns:
+        A gradient for each parameter, and the means [run, 1] of the other values.
+    """
+    chunk = settings.steps_per_chunk
+    size = max(settings.samples_per_pass // chunk, 1) * chunk
+    count = count.clamp(min=1)
+    sums: list[Tensor] = []
+    for first in range(0, minibatch.valid.shape[1], size):
+        part = map_tensors(itemgetter((slice(None), slice(first, first + size))), minibatch)
+        values = losses(part)
+        share = part.valid / count
+        # The mean within each run and the sum over runs, so no run's gradient feels another.
+        loss = (values.pop("loss") * share).sum()
+        grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        new = [*grads, *((x.detach() * share).sum(1, keepdim=True) for x in values.values())]
+        sums = [a + b for a, b in zip(sums, new, strict=True)] if sums else new
+    sums = ranks.all_pooled(sums)
+    return sums[: len(parameters)], dict(zip(values, sums[len(parameters) :], strict=True))
+
+
+class Shuffler(nn.Module):
+    """Deals every kept sample once, in an order of the run's own.
+
+    For a policy with memory, chunks of successive steps stay together.
+    """
+
+    kept: Tensor  # [run, sample]
+
+    def __init__(self, settings: Settings, seeds: Sequence[int], n_samples: int) -> None:
+        super().__init__()
+        self.size = min(settings.minibatch_size or n_samples, n_samples)
+        self.chunk_length = settings.steps_per_chunk
+        self.n_steps = settings.n_steps
+        self.stream = Stream(seeds, "shuffle")
+        kept = torch.ones(len(seeds), n_samples, dtype=torch.bool)
+        self.register_buffer("kept", kept, persistent=False)
+
+    def deal(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """One epoch's indices and weights of 0 or 1, both [minibatch, run, size]."""
+        if self.chunk_length > 1:
+            return self._deal_chunks()
+        n_runs, n_samples = self.kept.shape
+        padding = -n_samples % self.size
+        positions = torch.arange(n_samples + padding, device=self.kept.device)
+        indices = random_order(self.kept, self.stream)
+        if padding:
+            indices = torch.cat([indices, indices[:, :padding]], dim=1)
+        weights = (positions < self.kept.sum(1, keepdim=True)).to(dtype)
+        shape = (n_runs, -1, self.size)
+        return indices.view(shape).transpose(0, 1), weights.view(shape).transpose(0, 1)
+
+    def _deal_chunks(self) -> tuple[Tensor, Tensor]:
+        n_runs, n_samples = self.kept.shape
+        length = self.chunk_length
+        # Each env's steps are cut up on their own. A short last chunk repeats its last step.
+        times = torch.arange(self.n_steps + -self.n_steps % length, device=self.kept.device)
+        n_sequences = n_samples // self.n_steps
+        firsts = torch.arange(n_sequences, device=self.kept.device).unsqueeze(1)
+        chunks = firsts + times.clamp(max=self.n_steps - 1) * n_sequences
+        counts = (self.kept[:, chunks] & (times < self.n_steps)).view(n_runs, -1, length)
+        order = random_order(counts.any(2), self.stream).unsqueeze(2).expand_as(counts)
+        indices = chunks.view(1, -1, length).expand_as(counts).gather(1, order)
+
+        size = -(-self.size // length) * length
+        if self.size == n_samples:
+            size = chunks.numel()
+
+        def cut(x: Tensor) -> Tensor:
+            padded = functional.pad(x.flatten(1), (0, -chunks.numel() % size))
+            return padded.view(n_runs, -1, size).transpose(0, 1)
+
+        return cut(indices), cut(counts.gather(1, order).float())
+
+
+def random_order(first: Tensor, stream: Stream) -> Tensor:
+    """A permutation per run that starts with the samples where `first` [run, sample] is true."""
+    keys = stream.integers(first.shape[1]) & (_LAST - 1)  # integers, since floats would tie
+    keys |= (~first).long() * _LAST
+    if not keys.is_cpu or keys.shape[1] <= _LONG_ROW:
+        return keys.argsort(dim=1)
+    # Sorting values is ten times as fast as ranking them, so each key carries its own index.
+    index_bits = 2 ** (keys.shape[1] - 1).bit_length() - 1
+    keys &= ~index_bits
+    keys |= torch.arange(keys.shape[1])
+    launch(np.ndarray.sort, keys, as_numpy=True)
+    return keys.bitwise_and_(index_bits)

@@ -1,0 +1,20 @@
+"""What the algorithms that share a learner have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from seedbed.agents.models.footprint import Footprint
+from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.presets import PresetRequest, Values
+from seedbed.envs.spaces import Spaces
+
+EPISODE_COLUMNS = ("episode_return", "episode_length", "episodes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    name: str  # of its plainest algorithm in the catalogue. Run folders store it.
+    columns: tuple[str, ...]  # of metrics.csv, in order
+    presets: Callable[[PresetRequest], Values]  # every layer of settings below the user's
+    search_space: Mapping[str, str]  # what `seedbed tune` tries by default, as for --search
+    footprint: Callable[[Settings, Spaces], Footprint]  # of one policy on those spaces

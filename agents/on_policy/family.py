@@ -1,0 +1,46 @@
+"""What PPO and its variants have in common."""
+
+from dataclasses import dataclass
+
+from seedbed.agents.family import Family
+from seedbed.agents.models.footprint import Footprint, training_footprint
+from seedbed.agents.on_policy.critic import CriticSettings
+from seedbed.agents.on_policy.diagnostics import COLUMNS
+from seedbed.agents.on_policy.presets import preset_values
+from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.declaring import shared
+from seedbed.agents.settings.kinds import COUNT, one_of
+from seedbed.envs.spaces import Spaces
+
+
+@dataclass(frozen=True)
+class RescalingSettings:
+    """Carrying PPO's settings over to another number of envs"""
+
+    rescale_to: int | None = shared(
+        None, COUNT.or_none(), "take the other settings, and rescale them to this many envs"
+    )
+    rescale_rule: str = shared(
+        "more-minibatches",
+        one_of("more-minibatches", "fixed-count", "square-root", "ewma"),
+        "keep the minibatch's size; or their count; also raise the step size; or ppo-ewma's rules",
+        applies=lambda settings, spaces: settings["rescale_to"] is not None,
+    )
+
+
+def _footprint(settings: Settings, spaces: Spaces) -> Footprint:
+    networks = [settings.policy_layers, settings.of(CriticSettings).value_layers]
+    return training_footprint(settings, spaces, networks)
+
+
+PPO_FAMILY = Family(
+    name="ppo",
+    columns=COLUMNS,
+    presets=preset_values,
+    search_space={
+        "learning_rate": "1e-4:1e-2:log",
+        "gamma": "0.9,0.95,0.98,0.99,0.995",
+        "ent_coef": "1e-5:0.05:log",
+    },
+    footprint=_footprint,
+)

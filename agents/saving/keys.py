@@ -1,0 +1,130 @@
+"""The names of a checkpoint's tensors. Stored folders depend on every one of them.
+
+    learners.K.policy.*      and estimator, terms, sampler, scalars, optimizer, updates
+    coordinator.*
+    collector.*, episodes.*  the source of data
+    health.*
+    env.*                    the simulator, if it shows its state
+    rankR.*                  what another rank has of its own
+    iteration, ranks
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+State = dict[str, Tensor]
+
+ITERATION = "iteration"
+RANKS = "ranks"
+ENV = "env"
+LEARNERS = "learners"
+SIGNALS = "episodes.signals"  # missing in a checkpoint from before an env's signals were logged
+
+# Within a learner
+POLICY = "policy"
+ESTIMATOR = "estimator"
+TERMS = "terms"
+SAMPLER = "sampler"
+DIGEST = "trains"  # within an optimiser: of the names of its parameters
+CHANGED_SETTINGS = "changed"
+
+STREAM_POSITION = "position"  # the last word of a random stream's key
+_WEIGHTS = ("weights", "log_std")  # likewise, for the parameters of built-in networks
+
+# Where a trainer's attributes are stored under another name. The first match counts.
+_STORED_AS = {
+    "source.episodes": "episodes",
+    "source.actors": "collector.players",
+    "source": "collector",
+}
+
+
+@dataclass(frozen=True)
+class LearnerKey:
+    """The key learners.K.PART.REST"""
+
+    number: int
+    part: str
+    rest: tuple[str, ...]
+
+    @staticmethod
+    def parse(key: str) -> "LearnerKey | None":
+        if not is_within(key, LEARNERS):
+            return None
+        _, number, part, *rest = key.split(".")
+        return LearnerKey(int(number), part, tuple(rest))
+
+
+def of_learner(number: int, part: str) -> str:
+    return f"{LEARNERS}.{number}.{part}"
+
+
+def of_digest(number: int, optimizer: str) -> str:
+    return f"{of_learner(number, optimizer)}.{DIGEST}"
+
+
+def of_rank(rank: int) -> str:
+    return f"rank{rank}"
+
+
+def is_within(key: str, owner: str) -> bool:
+    return key.startswith(f"{owner}.")
+
+
+def stored_name(name: str) -> str:
+    """The key of an entry in a trainer's `state_dict`."""
+    for attribute, stored in _STORED_AS.items():
+        if is_within(name, attribute):
+            return stored + name.removeprefix(attribute)
+    return name
+
+
+def stored_state(trainer: nn.Module) -> State:
+    """The trainer's own tensors, not copies, by their keys."""
+    return {stored_name(name): tensor for name, tensor in trainer.state_dict().items()}
+
+
+def episode_keys(trainer: nn.Module) -> set[str]:
+    """What belongs to the episodes under way. A module lists that in `episode_buffers`."""
+    return {
+        stored_name(f"{path}.{name}")
+        for path, module in trainer.named_modules()
+        for name in getattr(module, "episode_buffers", ())
+    }
+
+
+def under(owner: str, state: State) -> State:
+    """Its tensors, with the owner's name put before theirs."""
+    return {f"{owner}.{name}": tensor for name, tensor in state.items()}
+
+
+def part_of(state: State, owner: str) -> State:
+    """The inverse of `under`."""
+    prefix = f"{owner}."
+    return {key.removeprefix(prefix): x for key, x in state.items() if is_within(key, owner)}
+
+
+def as_batch(states: Sequence[State]) -> State:
+    """Several runs' checkpoints, joined along the run axis."""
+    return {key: torch.cat([state[key] for state in states]) for key in states[0]}
+
+
+def iteration_of(state: State) -> int:
+    return int(state[ITERATION])
+
+
+def ranks_of(state: State) -> int:
+    return int(state.get(RANKS, 1))
+
+
+def holds_env(state: State) -> bool:
+    """If not, the episodes under way cannot be resumed, and start again."""
+    return any(is_within(key, ENV) for key in state)
+
+
+def network_weights(state: State) -> list[Tensor]:
+    """The parameters of the built-in networks, in a fixed order."""
+    return [tensor for key, tensor in state.items() if key.rpartition(".")[2] in _WEIGHTS]

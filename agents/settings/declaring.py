@@ -1,0 +1,89 @@
+"""How a part declares the settings that it reads.
+
+A group of settings is a frozen dataclass beside the part that reads it:
+
+    @dataclass(frozen=True)
+    class DropoutSettings:
+        drop_ratio: float = per_run(0.2, BELOW_ONE, "share of samples that d-ppo drops per epoch")
+
+    @declares(DropoutSettings)
+    class Dropout(Sampler): ...
+
+That one definition makes a flag, a Python keyword and a key in files. An algorithm has the
+settings that its parts declare, and refuses any other.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from seedbed.agents.settings.kinds import Kind, Value
+
+if TYPE_CHECKING:  # --help must not wait for NumPy
+    from seedbed.envs.spaces import Spaces
+
+T = TypeVar("T", bound=Value)
+Part = TypeVar("Part", bound=Callable[..., object])
+
+# From all of a run's settings by name and the env's spaces: whether one of them has an effect.
+Condition = Callable[[dict[str, Value], "Spaces"], bool]
+
+
+def always(settings: dict[str, Value], spaces: "Spaces") -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Declaration:
+    default: Value
+    kind: Kind
+    help: str
+    is_per_run: bool
+    applies: Condition = always
+    on_request: bool = False  # it has an effect only if some part asks for it by name
+    schedule: str | None = None  # the setting that says how it changes over training
+    is_adapted: bool = False  # training changes it, so every checkpoint holds it
+
+
+def shared(
+    default: T, kind: Kind, help: str, *, applies: Condition = always, on_request: bool = False
+) -> T:
+    """A setting that changes shapes or steps of the computation, so a batch must agree on it."""
+    declaration = Declaration(default, kind, help, False, applies, on_request)
+    return field(default=default, metadata={"declaration": declaration})
+
+
+def per_run(
+    default: T,
+    kind: Kind,
+    help: str,
+    *,
+    applies: Condition = always,
+    on_request: bool = False,
+    schedule: str | None = None,
+    is_adapted: bool = False,
+) -> T:
+    """A number that may differ between the runs of a batch. Parts read it from `Scalars`."""
+    declaration = Declaration(default, kind, help, True, applies, on_request, schedule, is_adapted)
+    return field(default=default, metadata={"declaration": declaration})
+
+
+def declarations(group: type) -> dict[str, Declaration]:
+    return {setting.name: setting.metadata["declaration"] for setting in fields(group)}
+
+
+def declares(*groups: type) -> Callable[[Part], Part]:
+    """Mark a class or a function as the reader of these groups. A subclass inherits them."""
+
+    def mark(part: Part) -> Part:
+        part.setting_groups = (*declared_by(part), *groups)  # type: ignore[attr-defined]
+        return part
+
+    return mark
+
+
+def declared_by(part: object) -> tuple[type, ...]:
+    if isinstance(part, partial):
+        return declared_by(part.func)
+    return getattr(part, "setting_groups", ())

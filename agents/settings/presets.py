@@ -1,0 +1,40 @@
+"""Named starting points for the settings. Each family of algorithms gives them their values.
+
+Later layers win: each setting's default, the preset, the algorithm's own defaults, the preset's
+values for that algorithm, and what the user gives.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # --help must not wait for NumPy
+    from seedbed.envs.spaces import Spaces
+
+Values = Mapping[str, object]  # settings by name
+
+PRESETS = {
+    "default": "tuned settings for a known env; otherwise sound ones for its kind of action",
+    "cleanrl": "CleanRL's ppo.py, or ppo_continuous_action.py for Box actions; or its pqn.py",
+    "sb3": "the defaults of Stable-Baselines3's PPO, or of its A2C",
+}
+
+
+@dataclass(frozen=True)
+class PresetRequest:
+    """What a family's presets depend on."""
+
+    preset: str
+    env: str
+    spaces: "Spaces"
+    algorithm: str
+    defaults: Values  # the algorithm's own
+
+    @property
+    def has_raw_observations(self) -> bool:
+        """Pixels or one-hot categories, whose rare values standardising would blow up."""
+        from seedbed.envs.teams import roles_of
+
+        roles = [role for role, _ in roles_of(self.spaces)]
+        fields = [field for role in roles for field in role.spaces.observations.fields]
+        return self.spaces.has_image or all(field.classes for field in fields)

@@ -1,0 +1,117 @@
+"""An algorithm's settings as one class: the core, its parts' groups, and a user's own."""
+
+import keyword
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, make_dataclass
+from functools import cache
+
+from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.declaring import per_run, shared
+from seedbed.agents.settings.kinds import SWITCH, TEXT, Kind, integer, number, one_of
+from seedbed.envs.errors import UsageError
+
+OwnValue = float | int | bool | str
+KINDS = {kind.__name__: kind for kind in (float, int, bool, str)}  # by their names in run.json
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A setting that an algorithm adds. It is then a flag, a keyword and a key in studies.
+
+    A float may differ between the runs of a batch, and parts get it as a tensor [run, 1]. The
+    other kinds may shape the computation, so parts get them as plain Python values.
+
+    Args:
+        default: Its value unless one is given.
+        help: What it means.
+        least, most: The limits of a number.
+        kind: float, int, bool or str. Without it, text is a str, True or False a bool, and any
+            number a float.
+        choices: The words that a text may be.
+    """
+
+    default: OwnValue
+    help: str = ""
+    least: float = -math.inf
+    most: float = math.inf
+    _: KW_ONLY
+    kind: type | None = None
+    choices: Sequence[str] = ()
+
+
+def as_setting(given: OwnValue | Setting) -> Setting:
+    return given if isinstance(given, Setting) else Setting(given)
+
+
+def type_of(setting: Setting) -> type:
+    if setting.kind is not None:
+        return setting.kind
+    if setting.choices:
+        return str
+    if isinstance(setting.default, bool):
+        return bool
+    if isinstance(setting.default, str) and not _spells_a_number(setting.default):
+        return str
+    return float
+
+
+def compose(groups: Iterable[type], own: Mapping[str, OwnValue | Setting]) -> type[Settings]:
+    """A subclass of `Settings` that has the groups' settings and `own` as further fields."""
+    schema = _with_groups(tuple(dict.fromkeys(groups)))
+    if not own:
+        return schema
+    more = [_own_field(name, as_setting(given), schema) for name, given in own.items()]
+    return _subclass([schema], more)
+
+
+@cache
+def _with_groups(groups: tuple[type, ...]) -> type[Settings]:
+    return _subclass([*reversed(groups), Settings], [])  # a dataclass lists its last base first
+
+
+def _subclass(bases: Sequence[type], more: list[tuple[str, type, object]]) -> type[Settings]:
+    schema = make_dataclass("Settings", more, bases=tuple(bases), frozen=True)
+    schema.__module__ = __name__  # so that the fast path knows it for seedbed's own
+    return schema
+
+
+def _own_field(name: str, setting: Setting, schema: type[Settings]) -> tuple[str, type, object]:
+    is_plain = isinstance(name, str) and re.fullmatch("[a-z][a-z0-9_]*", name)
+    if not is_plain or keyword.iskeyword(name) or hasattr(schema, name):
+        raise UsageError(
+            f"An algorithm's own setting needs a new name in lower case, unlike {name!r}. To "
+            "change one of seedbed's, put it into the algorithm's `defaults`."
+        )
+    kind = _kind_of(name, setting)
+    declare = per_run if type_of(setting) is float else shared
+    return name, type_of(setting), declare(kind.read(name, setting.default), kind, setting.help)
+
+
+def _kind_of(name: str, setting: Setting) -> Kind:
+    wanted = type_of(setting)
+    if wanted not in KINDS.values():
+        raise UsageError(f"The kind of {name} must be float, int, bool or str, not {wanted!r}.")
+    are_words = not isinstance(setting.choices, str)
+    are_words = are_words and all(isinstance(choice, str) for choice in setting.choices)
+    if setting.choices and not (wanted is str and are_words):
+        raise UsageError(f"The choices of {name} must be a list of words, and its kind str.")
+    if wanted is str:
+        return one_of(*setting.choices) if setting.choices else TEXT
+    if wanted is bool:
+        return SWITCH
+    if wanted is int:
+        return integer(setting.least, setting.most)
+    lower = f" from {setting.least:g}" if setting.least > -math.inf else ""
+    upper = f" up to {setting.most:g}" if setting.most < math.inf else ""
+    return number(f"a number{lower}{upper}", lambda x: setting.least <= x <= setting.most)
+
+
+def _spells_a_number(text: str) -> bool:
+    """A default such as "1e-3" or "10k" is a number, as it is on the command line."""
+    try:
+        number("", lambda x: True).read("", text)
+    except UsageError:
+        return False
+    return True

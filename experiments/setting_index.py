@@ -1,0 +1,72 @@
+"""Every built-in setting, for `--help` and `seedbed list`.
+
+Settings are declared beside the parts that read them, and importing those takes torch, which
+`--help` must not wait for. So they are also listed in a file, which this command writes:
+
+    python -m seedbed.experiments.setting_index
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.declaring import Declaration, declarations
+from seedbed.agents.settings.kinds import SWITCH, spell
+
+FILE = Path(__file__).with_suffix(".json")
+
+
+@dataclass(frozen=True)
+class IndexedSetting:
+    name: str
+    group: str  # the first line of its group's docstring, or the algorithms whose own it is
+    default: str  # as one would type it
+    is_per_run: bool
+    is_switch: bool
+    choices: list[str]
+    help: str
+
+
+@cache
+def setting_index() -> dict[str, IndexedSetting]:
+    return {entry["name"]: IndexedSetting(**entry) for entry in json.loads(FILE.read_text())}
+
+
+def index_text() -> str:
+    """What the file should hold."""
+    from seedbed.experiments.catalog import ALGORITHMS, schema_of
+
+    entries: dict[str, IndexedSetting] = {}
+    for algorithm in ALGORITHMS.values():
+        for group in _groups_in(schema_of(algorithm)):
+            title = (group.__doc__ or "").partition("\n")[0]
+            for name, declared in declarations(group).items():
+                entries.setdefault(name, _entry(name, title, declared))
+        for name in algorithm.settings:
+            owners = ", ".join(x.name for x in ALGORITHMS.values() if name in x.settings)
+            entries.setdefault(name, _entry(name, owners, declarations(schema_of(algorithm))[name]))
+    lines = (json.dumps(asdict(entry)) for entry in entries.values())
+    return "[\n" + ",\n".join(lines) + "\n]\n"
+
+
+def _groups_in(schema: type[Settings]) -> list[type]:
+    groups = [base for base in reversed(schema.__mro__[:-1]) if not issubclass(base, Settings)]
+    return [Settings, *groups]
+
+
+def _entry(name: str, group: str, declared: Declaration) -> IndexedSetting:
+    return IndexedSetting(
+        name=name,
+        group=group,
+        default=spell(declared.default),
+        is_per_run=declared.is_per_run,
+        is_switch=declared.kind is SWITCH,
+        choices=list(declared.kind.choices),
+        help=declared.help,
+    )
+
+
+if __name__ == "__main__":
+    FILE.write_text(index_text())
