@@ -1,1 +1,1 @@
-"""The CPU's kernels, and the interpreter that runs a recording."""
+"""The CPU's kernels, and the interpreter that reruns a recording."""

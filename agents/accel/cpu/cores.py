@@ -1,44 +1,55 @@
-"""The cores of a lone run. Its samples are cut into the same parts however many there are, so
-their number changes no result.
+"""Spread the MLP of a single run over several cores.
+
+The run's samples are cut into the same parts however many cores there are, so their number changes
+no result.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
-MAX_PARTS, _LEAST_SAMPLES = 32, 128
-_PATIENCE, _REST = 0.03, 1.0  # seconds
+Kernel = Callable[..., None]
 
-_count = 1
+MAX_PARTS = 32
+_MIN_SAMPLES_PER_PART = 128
+_MAX_LOST_SECONDS = 0.03  # how far the threads may fall behind a single one
+_PAUSE_SECONDS = 1.0  # how long they are then left unused
+
+_n_cores = 1
 
 
 @contextmanager
 def using_cores(count: int) -> Iterator[None]:
-    global _count
-    _count = count
+    """The kernels that `on_cores` gives within the block use up to `count` threads."""
+    global _n_cores
+    _n_cores = count
     try:
         yield
     finally:
-        _count = 1
+        _n_cores = 1
 
 
 def n_parts(n_runs: int, n_samples: int) -> int:
+    """Into how many equal parts each run's samples are cut: a power of two."""
+    if n_runs != 1:
+        return 1
     parts = 1
-    while n_runs == 1 and parts < MAX_PARTS and n_samples % (2 * parts) == 0:
-        if n_samples < 2 * parts * _LEAST_SAMPLES:
+    while parts < MAX_PARTS:
+        doubled = 2 * parts
+        if n_samples % doubled or n_samples < doubled * _MIN_SAMPLES_PER_PART:
             break
-        parts *= 2
+        parts = doubled
     return parts
 
 
-def on_cores(name: str, parts: int) -> Any:
-    """One of the MLP's kernels."""
+def on_cores(name: str, parts: int) -> Kernel:
+    """The MLP's "forward" or "backward" kernel, with threads if there are cores and parts."""
+    # Kernels are compiled on import, so each module is imported only once it is needed.
     from seedbed.agents.accel.cpu import mlp_kernels
 
-    if parts == 1 or _count == 1:
+    if parts == 1 or _n_cores == 1:
         return getattr(mlp_kernels, name)
     import numba
 
@@ -46,26 +57,33 @@ def on_cores(name: str, parts: int) -> Any:
     torch_threads = torch.get_num_threads()
     from seedbed.agents.accel.cpu import threaded_kernels
 
-    numba.set_num_threads(min(_count, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(_n_cores, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(torch_threads)
     return _WhileFaster(getattr(threaded_kernels, name), getattr(mlp_kernels, name))
 
 
 class _WhileFaster:
-    """On a busy machine, threads that wait for each other crawl. Then it uses one for a while."""
+    """Calls the threaded kernel for as long as it beats the serial one.
 
-    def __init__(self, threaded: Any, serial: Any) -> None:
-        self.threaded, self.serial = threaded, serial
-        self.serial_seconds, self.lost, self.resting_until = 0.0, 0.0, 0.0
+    On a busy machine, threads that wait for each other are far slower than a single thread.
+    """
 
-    def __call__(self, *args: Any) -> None:
+    def __init__(self, threaded: Kernel, serial: Kernel) -> None:
+        self.threaded = threaded
+        self.serial = serial
+        self.serial_seconds = 0.0  # of the latest serial call, and 0 before the first
+        self.lost_seconds = 0.0
+        self.paused_until = 0.0
+
+    def __call__(self, *args: object) -> None:
         began = time.perf_counter()
-        if not self.serial_seconds or began < self.resting_until:
+        if not self.serial_seconds or began < self.paused_until:
             self.serial(*args)
             self.serial_seconds = time.perf_counter() - began
             return
         self.threaded(*args)
         ended = time.perf_counter()
-        self.lost = max(0.0, self.lost + ended - began - self.serial_seconds)
-        if self.lost > _PATIENCE:
-            self.lost, self.resting_until = 0.0, ended + _REST
+        self.lost_seconds = max(0.0, self.lost_seconds + ended - began - self.serial_seconds)
+        if self.lost_seconds > _MAX_LOST_SECONDS:
+            self.lost_seconds = 0.0
+            self.paused_until = ended + _PAUSE_SECONDS

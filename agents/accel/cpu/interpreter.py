@@ -6,37 +6,65 @@ An instruction is a row of integers:
     then for the output and up to three inputs: address, type, three strides in bytes
 
 Operands that are strided, broadcast or of another type are first copied into a register, so
-each operation is written once, as a plain loop over contiguous numbers.
+each operation is written once, as a plain loop over contiguous numbers. A register holds CHUNK
+numbers, so the innermost loop goes through in chunks.
 """
 
-from typing import Any
+from typing import Protocol, SupportsFloat
 
 import numpy as np
 from numba.extending import register_jitable
 from numpy import ndarray
 
 from seedbed.agents.accel.cpu.intrinsics import pointer
-from seedbed.agents.accel.cpu.jit import kernel
+from seedbed.agents.accel.cpu.jit import kernel, takes
 
+# The operations. `n_inputs` and `_execute` rely on their order.
 COPY, NEG, ABS, SQRT, SIGN = range(5)
 ADD, SUB, MUL, DIV, MAX, MIN, LT, LE, EQ, NE, AND, OR, XOR, SHIFT = range(5, 19)
 WHERE = 19
 CHECK = 20  # raises unless 0 <= a < b, and writes nothing
-FOLD_ADD, FOLD_MAX = 21, 22  # merge the innermost loop into a single output
+FOLD_ADD, FOLD_MAX = 21, 22  # merge b[0] and the innermost loop of `a` into a single output
 
+# The types of numbers. BOOL is never the working type.
 F32, F64, I64, BOOL = range(4)
 
-OUT, A, B, C, WIDTH = range(5, 30, 5)  # where each operand starts in an instruction
+# The columns of an instruction, and those of an operand counted from its first.
+N_LOOPS = 3
+_OPERATION, _WORKING_TYPE, _OUTER_LENGTH, _MIDDLE_LENGTH, _INNER_LENGTH = range(5)
+_ADDRESS, _TYPE, _OUTER_STRIDE, _MIDDLE_STRIDE, _INNER_STRIDE = range(5)
+_OPERAND_WIDTH = 5
+OUT, A, B, C = 5, 10, 15, 20  # the first column of each operand
+WIDTH = C + _OPERAND_WIDTH
+
+N_REGISTERS = 4  # one for each operand
 CHUNK = 512
+_WORD = 8  # the bytes of an instruction's entry, and of the widest number in a register
+MAX_SHIFT = 63
+
+
+class _Numbers(Protocol):
+    """A pointer to numbers of the working type."""
+
+    def __getitem__(self, index: int) -> float: ...
+    def __setitem__(self, index: int, value: SupportsFloat) -> None: ...
+
+
+class _Instruction(Protocol):
+    """A pointer to an instruction's row."""
+
+    def __getitem__(self, column: int) -> int: ...
 
 
 @register_jitable
 def n_inputs(op: int) -> int:
-    return 1 if op < ADD else 3 if op == WHERE else 2
+    if op < ADD:
+        return 1
+    return 3 if op == WHERE else 2
 
 
 @kernel()
-def _read_as(source_like: Any, address: int, stride: int, register: Any, n: int) -> None:
+def _read_as(source_like: np.number, address: int, stride: int, register: _Numbers, n: int) -> None:
     if stride == 0:
         value = pointer(address, source_like)[0]
         for i in range(n):
@@ -47,7 +75,8 @@ def _read_as(source_like: Any, address: int, stride: int, register: Any, n: int)
 
 
 @kernel()
-def _read(kind: int, address: int, stride: int, register: Any, n: int) -> None:
+def _read(kind: int, address: int, stride: int, register: _Numbers, n: int) -> None:
+    """Fill the register with `n` numbers of the type `kind`, which lie `stride` bytes apart."""
     if kind == F32:
         _read_as(np.float32(0), address, stride, register, n)
     elif kind == F64:
@@ -59,7 +88,8 @@ def _read(kind: int, address: int, stride: int, register: Any, n: int) -> None:
 
 
 @kernel()
-def _write(kind: int, address: int, stride: int, register: Any, n: int) -> None:
+def _write(kind: int, address: int, stride: int, register: _Numbers, n: int) -> None:
+    """The reverse of `_read`."""
     if kind == BOOL:
         for i in range(n):
             pointer(address + i * stride, np.uint8(0))[0] = register[i] != 0
@@ -69,7 +99,8 @@ def _write(kind: int, address: int, stride: int, register: Any, n: int) -> None:
 
 
 @kernel()
-def _compute(op: int, y: Any, a: Any, b: Any, c: Any, n: int) -> None:
+def _compute(op: int, y: _Numbers, a: _Numbers, b: _Numbers, c: _Numbers, n: int) -> None:
+    """y = op(a, b, c) for `n` contiguous numbers. An operation ignores the inputs it lacks."""
     # fmt: off
     if op == COPY:
         for i in range(n): y[i] = a[i]
@@ -124,49 +155,61 @@ def _compute(op: int, y: Any, a: Any, b: Any, c: Any, n: int) -> None:
     elif op == XOR:
         for i in range(n): y[i] = np.int64(a[i]) ^ np.int64(b[i])
     elif op == SHIFT:
-        for i in range(n): y[i] = np.int64(a[i]) >> min(np.uint64(b[i]), np.uint64(63))
+        for i in range(n): y[i] = np.int64(a[i]) >> min(np.uint64(b[i]), np.uint64(MAX_SHIFT))
     # fmt: on
 
 
 @kernel()
-def _address(row: Any, operand: int, i: int, j: int, k: int) -> int:
-    return row[operand] + i * row[operand + 2] + j * row[operand + 3] + k * row[operand + 4]
+def _address(row: _Instruction, operand: int, i: int, j: int, k: int) -> int:
+    """Of the operand's element at these indices of the three loops."""
+    return (
+        row[operand + _ADDRESS]
+        + i * row[operand + _OUTER_STRIDE]
+        + j * row[operand + _MIDDLE_STRIDE]
+        + k * row[operand + _INNER_STRIDE]
+    )
 
 
 @kernel()
-def _execute(row: Any, registers: int, like: Any, size: int) -> None:
-    op, working, length = row[0], row[1], row[4]
+def _execute(row: _Instruction, registers: int, like: np.number, size: int) -> None:
+    """Run one instruction. `like` is a number of its working type, which has `size` bytes."""
+    op = row[_OPERATION]
+    working_type = row[_WORKING_TYPE]
+    length = row[_INNER_LENGTH]
 
     def is_direct(operand: int) -> bool:
-        return row[operand + 1] == working and row[operand + 4] == size
+        """Whether the operand can be used where it lies, without a register."""
+        return row[operand + _TYPE] == working_type and row[operand + _INNER_STRIDE] == size
 
-    def place(operand: int, i: int, j: int, k: int) -> Any:
-        register = registers + (operand // 5 - 1) * CHUNK * 8
+    def chunk(operand: int, i: int, j: int, k: int) -> _Numbers:
+        register = registers + (operand // _OPERAND_WIDTH - 1) * CHUNK * _WORD
         return pointer(_address(row, operand, i, j, k) if is_direct(operand) else register, like)
 
-    for i in range(row[2]):
-        for j in range(row[3]):
+    for i in range(row[_OUTER_LENGTH]):
+        for j in range(row[_MIDDLE_LENGTH]):
             for k in range(0, length, CHUNK):
                 n = min(CHUNK, length - k)
-                for operand in range(A, A + 5 * n_inputs(op), 5):
+                for operand in range(A, A + _OPERAND_WIDTH * n_inputs(op), _OPERAND_WIDTH):
                     if not is_direct(operand):
-                        source, target = _address(row, operand, i, j, k), place(operand, i, j, k)
-                        _read(row[operand + 1], source, row[operand + 4], target, n)
-                y = place(OUT, i, j, k)
-                _compute(op, y, place(A, i, j, k), place(B, i, j, k), place(C, i, j, k), n)
+                        source = _address(row, operand, i, j, k)
+                        target = chunk(operand, i, j, k)
+                        _read(row[operand + _TYPE], source, row[operand + _INNER_STRIDE], target, n)
+                y = chunk(OUT, i, j, k)
+                _compute(op, y, chunk(A, i, j, k), chunk(B, i, j, k), chunk(C, i, j, k), n)
                 if not is_direct(OUT) and op != CHECK:
                     count = 1 if op >= FOLD_ADD else n
-                    _write(row[OUT + 1], _address(row, OUT, i, j, k), row[OUT + 4], y, count)
+                    address = _address(row, OUT, i, j, k)
+                    _write(row[OUT + _TYPE], address, row[OUT + _INNER_STRIDE], y, count)
 
 
-@kernel("void(i8[:, ::1], i8[::1])")
+@kernel(takes("i8[:, ::1]", "i8[::1]"))
 def run(program: ndarray, registers: ndarray) -> None:
-    """`registers` is scratch space of 4 * CHUNK numbers."""
+    """Run program [instruction, WIDTH] in order. registers [N_REGISTERS * CHUNK] is scratch."""
     for index in range(len(program)):
-        row = pointer(program.ctypes.data + index * WIDTH * 8, np.int64(0))
-        if row[1] == F32:
-            _execute(row, registers.ctypes.data, np.float32(0), 4)
-        elif row[1] == F64:
-            _execute(row, registers.ctypes.data, np.float64(0), 8)
+        row = pointer(program.ctypes.data + index * WIDTH * _WORD, np.int64(0))
+        if row[_WORKING_TYPE] == F32:
+            _execute(row, registers.ctypes.data, np.float32(0), size=4)
+        elif row[_WORKING_TYPE] == F64:
+            _execute(row, registers.ctypes.data, np.float64(0), size=8)
         else:
-            _execute(row, registers.ctypes.data, np.int64(0), 8)
+            _execute(row, registers.ctypes.data, np.int64(0), size=8)

@@ -1,10 +1,14 @@
-"""The MLP's kernels with the parts of a lone run's samples spread over numba's threads."""
+"""The MLP's kernels, with the parts of a single run's samples spread over numba's threads.
+
+The arguments are those in `mlp_kernels`, with a part in place of each run and one row of `weights`.
+"""
 
 from numba import prange
 from numpy import ndarray
 
 from seedbed.agents.accel.cpu import mlp_kernels
 from seedbed.agents.accel.cpu.jit import kernel
+from seedbed.agents.accel.cpu.mlp_kernels import SCRATCH_ROWS
 
 
 @kernel(mlp_kernels.FORWARD, parallel=True)
@@ -27,8 +31,10 @@ def backward(
     scratch: ndarray,
     grads: ndarray,
 ) -> None:
+    """Each part has rows of its own in `scratch`, and one in `grads`. The caller adds those up."""
     for k in prange(len(x)):
-        own, room = slice(k, k + 1), scratch[3 * k : 3 * k + 3]
+        own = slice(k, k + 1)
+        own_scratch = scratch[SCRATCH_ROWS * k : SCRATCH_ROWS * k + SCRATCH_ROWS]
         mlp_kernels.backward(
-            sizes, style, starts, weights, x[own], hidden[own], grad_y[own], room, grads[own]
+            sizes, style, starts, weights, x[own], hidden[own], grad_y[own], own_scratch, grads[own]
         )
