@@ -21,7 +21,7 @@ class Variable:
 
 @dataclass
 class Uses:
-    """Each dict gives the first place at which a name occurs."""
+    """What a function's code mentions. Each dict maps a name to the first place that has it."""
 
     variables: list[Variable] = field(default_factory=list)
     attributes: dict[str, str] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Uses:
 
 
 def uses_of(function: FunctionType) -> Uses:
-    """On every branch, and in its lambdas, comprehensions and inner functions."""
+    """The function's uses on every branch, and in its lambdas and inner functions too."""
     uses = Uses()
     for code in _nested(function.__code__):
         uses.strings.update(value for value in code.co_consts if isinstance(value, str))
@@ -48,33 +48,42 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _read(code: CodeType, function: FunctionType, uses: Uses) -> None:
+    """Add the uses in `code`, which is the function's own or nested in it."""
+
     def place_of(instruction: dis.Instruction) -> str:
         line = instruction.positions.lineno if instruction.positions else None
         return place_in(code, line, function.__globals__)
 
-    closure = function.__code__.co_freevars
-    latest: Variable | None = None  # while the instructions go on taking its attributes
+    loaded: Variable | None = None  # for as long as the instructions only take its attributes
     for instruction, following in itertools.pairwise(dis.get_instructions(code)):
-        opname, name = instruction.opname, instruction.argval
+        opname = instruction.opname
+        if opname == "EXTENDED_ARG":  # only a prefix of the next instruction
+            continue
         if opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START":
             uses.handlers.append(place_of(following))
-        names_something = instruction.opcode in dis.hasname or instruction.opcode in dis.hasfree
-        if not names_something:
-            latest = latest if opname == "EXTENDED_ARG" else None
+        if instruction.opcode not in dis.hasname and instruction.opcode not in dis.hasfree:
+            loaded = None
             continue
+
+        name = instruction.argval
         place = place_of(instruction)
         assigns = opname.startswith(("STORE", "DELETE"))
         if "ATTR" in opname or "METHOD" in opname:
-            (uses.assigned if assigns else uses.attributes).setdefault(name, place)
-            if latest and not assigns:
-                latest.attributes.append(name)
+            places = uses.assigned if assigns else uses.attributes
+            places.setdefault(name, place)
+            if loaded and not assigns:
+                loaded.attributes.append(name)
                 continue
-        latest = None
+
+        loaded = None
+        is_global = "GLOBAL" in opname or "NAME" in opname
+        is_enclosed = "DEREF" in opname and name in function.__code__.co_freevars
         if opname.startswith("IMPORT"):
             uses.imports.setdefault(name, place)
-        elif "GLOBAL" in opname or "NAME" in opname or ("DEREF" in opname and name in closure):
-            uses.variables.append(Variable(name, "DEREF" not in opname, place))
+        elif is_global or is_enclosed:
+            variable = Variable(name, is_global, place)
+            uses.variables.append(variable)
             if assigns:
                 uses.assigned.setdefault(name, place)
             else:
-                latest = uses.variables[-1]
+                loaded = variable

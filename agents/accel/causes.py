@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
-from typing import Any
 
 
 @dataclass(frozen=True)
@@ -17,12 +16,14 @@ class Cause:
         return f"{self.text} ({self.place})" if self.place else self.text
 
 
-def place_in(code: CodeType, line: int | None, its_globals: Mapping[str, Any]) -> str:
+def place_in(code: CodeType, line: int | None, its_globals: Mapping[str, object]) -> str:
+    """Such as "mine.py, line 7". Without a `line`, it is the one on which the code begins."""
     file = code.co_filename
-    if file.startswith("<"):  # as for all code that is sent to a worker
-        file = its_globals.get("__file__") or code.co_qualname
+    if file.startswith("<"):  # code that was sent to a worker has lost its file's name
+        file = str(its_globals.get("__file__") or code.co_qualname)
     return f"{Path(file).name}, line {line or code.co_firstlineno}"
 
 
 def is_within(module: str | None, *packages: str) -> bool:
+    """Whether the module is one of the packages, or lies in one."""
     return any(f"{module}.".startswith(f"{package}.") for package in packages)

@@ -2,15 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from seedbed.agents.accel.causes import is_within, place_in
-from seedbed.agents.accel.torch_internals import call_past_the_mode
+from seedbed.agents.accel.torch_internals import Args, Kwargs, OpOverload, call_past_the_mode
 
+NO_MEMORY = 0  # what `memory_of` gives for a tensor that has none
+
+# The method of `Recorded` and `Captured` that calls a phase. Frames outside it are not the phase's.
+_PHASE_CALLER = "first_call"
 _READING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 _ONLY_LOOKS = """
@@ -23,16 +26,15 @@ _ONLY_LOOKS = """
 ONLY_LOOKS = frozenset(_ONLY_LOOKS.split())
 
 
-def reads_values(op: Any, args: tuple[Any, ...]) -> bool:
+def reads_values(op: OpOverload, args: Args) -> bool:
     """Whether an ATen operation gives a Python number, or a shape that depends on values."""
     if op is torch.ops.aten.index.Tensor:
-        return any(
-            index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1]
-        )
+        # Only indexing by a mask does so, though the operation is tagged for all indices.
+        return any(index.dtype in (torch.bool, torch.uint8) for index in tensors_in(args[1]))
     return not _READING_TAGS.isdisjoint(op.tags)
 
 
-def leaves(tree: Any) -> Iterator[Any]:
+def leaves(tree: object) -> Iterator[object]:
     """All that nested lists, tuples, dicts and slices hold."""
     if isinstance(tree, tuple | list):
         for item in tree:
@@ -45,14 +47,14 @@ def leaves(tree: Any) -> Iterator[Any]:
         yield tree
 
 
-def tensors_in(tree: Any) -> list[Tensor]:
+def tensors_in(tree: object) -> list[Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def users_line() -> str | None:
     """The innermost line of the phase under way that is neither seedbed's nor torch's."""
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != "first_call":
+    while frame and frame.f_code.co_name != _PHASE_CALLER:
         if not is_within(frame.f_globals.get("__name__"), "seedbed", "torch", "numpy", "functools"):
             return place_in(frame.f_code, frame.f_lineno, frame.f_globals)
         frame = frame.f_back
@@ -68,41 +70,57 @@ class ReadWatch(TorchFunctionMode):
 
     def __init__(self, is_listening: Callable[[], bool], on_read: Callable[[], None]) -> None:
         super().__init__()
-        self.is_listening, self.on_read = is_listening, on_read
-        self.used: set[int] = set()
+        self.is_listening = is_listening
+        self.on_read = on_read
+        self.used: set[int] = set()  # the memory that operations have taken in the current call
 
     def note_use(self, tensors: list[Tensor]) -> None:
-        """An operation has taken these."""
+        """To be called with the inputs of every ATen operation."""
         self.used.update(map(memory_of, tensors))
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self.is_listening() and func in _BACKWARD:
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: tuple[type, ...],
+        args: Args = (),
+        kwargs: Kwargs | None = None,
+    ) -> object:
+        kwargs = kwargs or {}
+        if not self.is_listening():
+            return func(*args, **kwargs)
+        if func in _BACKWARD:
             with self:  # a backward pass may run a user's hooks and custom gradients
-                return call_past_the_mode(func, types, args, kwargs or {})
-        if not self.is_listening() or _name_of(func) in ONLY_LOOKS:
-            return func(*args, **(kwargs or {}))
+                return call_past_the_mode(func, types, args, kwargs)
+        name = _name_of(func)
+        if name in ONLY_LOOKS:
+            return func(*args, **kwargs)
+
         self.used.clear()
-        taken = tensors_in((args, kwargs))
-        memories = [memory_of(tensor) for tensor in taken]
-        result = func(*args, **(kwargs or {}))
+        taken = set(map(memory_of, tensors_in((args, kwargs))))
+        result = func(*args, **kwargs)
+        unused = taken - self.used - {NO_MEMORY}
+        is_in_place = name.endswith("_") and not name.endswith("__")
+        if not is_in_place:
+            # A call with nothing to do, such as x.contiguous(), gives back what it took.
+            unused -= set(map(memory_of, tensors_in(result)))
         gives_values = any(x is not None and not isinstance(x, Tensor) for x in leaves(result))
-        # A call with nothing to do, such as x.contiguous(), gives back what it took.
-        is_in_place = _name_of(func).endswith("_") and not _name_of(func).endswith("__")
-        given_back = set() if is_in_place else set(map(memory_of, tensors_in(result)))
-        if (taken and gives_values) or not set(memories) <= self.used | given_back | {0}:
+        if unused or (taken and gives_values):
             self.on_read()
         return result
 
 
-def _name_of(func: Any) -> str:
+def _name_of(func: object) -> str:
     """For a property such as `shape`, torch passes the `__get__` of its descriptor."""
     name = getattr(func, "__name__", "")
-    return getattr(func.__self__, "__name__", name) if name == "__get__" else name
+    if name == "__get__":
+        descriptor = getattr(func, "__self__", None)
+        return getattr(descriptor, "__name__", name)
+    return name
 
 
 def memory_of(tensor: Tensor) -> int:
-    """The same for all views of a tensor, and for its wrappers under vmap. 0 if it has none."""
+    """The address of its storage: the same for all its views, and for its wrappers under vmap."""
     try:
         return torch.func.debug_unwrap(tensor).untyped_storage().data_ptr()
     except (RuntimeError, NotImplementedError):
-        return 0
+        return NO_MEMORY

@@ -1,15 +1,26 @@
 """Everything that seedbed takes from torch's private parts, which a release of torch may move.
 
-Plain torch training needs none of it. `fused/versions.py` checks it on an untested release.
+Plain torch training needs none of it. `agents/self_check.py` checks it on an untested release.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from types import BuiltinFunctionType
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from seedbed.envs.errors import UsageError
+
+# An ATen operation with one signature, such as `aten.add.Tensor`.
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
+else:
+    OpOverload = type(torch.ops.aten.add.Tensor)
+
+# The arguments of an operation or of a function of torch.
+Args = tuple[object, ...]
+Kwargs = dict[str, object]
 
 try:
     from torch.utils._python_dispatch import TorchDispatchMode
@@ -29,10 +40,12 @@ except ImportError:
 class DispatchMode(TorchDispatchMode):
     """Within its block, every ATen operation goes through `run`, those of a backward pass too."""
 
-    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
         raise NotImplementedError
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, op: OpOverload, types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
         return self.run(op, args, kwargs or {})
 
     @classmethod
@@ -40,11 +53,11 @@ class DispatchMode(TorchDispatchMode):
         return False  # the default imports the compiler, which takes seconds
 
 
-def writes_to_arguments(op: Any) -> bool:
+def writes_to_arguments(op: OpOverload) -> bool:
     return op._schema.is_mutable
 
 
-def is_tensor_operation(function: Any) -> bool:
+def is_tensor_operation(function: BuiltinFunctionType) -> bool:
     """True for `torch.tanh` and its kind; false for `torch.set_num_threads` and its kind."""
     owner = function.__qualname__.partition(".")[0]
     libraries = ("torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
@@ -53,8 +66,15 @@ def is_tensor_operation(function: Any) -> bool:
 
 # The modules of torch whose Python only computes with the tensors that it is given.
 PURE_MODULES = (
-    *("torch.nn", "torch.functional", "torch.distributions", "torch.autograd", "torch.func"),
-    *("torch._functorch", "torch._tensor", "torch._jit_internal", "torch.utils._contextlib"),
+    "torch.nn",
+    "torch.functional",
+    "torch.distributions",
+    "torch.autograd",
+    "torch.func",
+    "torch._functorch",
+    "torch._tensor",
+    "torch._jit_internal",
+    "torch.utils._contextlib",
 )
 
 
@@ -68,16 +88,16 @@ def is_transforming() -> bool:
 
 
 def is_batched_gradient(grad: Tensor) -> bool:
-    """As `torch.autograd.grad` passes it back under `is_grads_batched`."""
+    """Whether it stands for many gradients, as under `autograd.grad(is_grads_batched=True)`."""
     return torch._C._functorch.is_legacy_batchedtensor(grad)
 
 
-def hooks_of(tensor: Tensor) -> Iterable[Any]:
+def hooks_of(tensor: Tensor) -> Collection[Callable[..., object]]:
     """The functions given to `register_hook`."""
     return (tensor._backward_hooks or {}).values()
 
 
-def saved_tensors_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+def saved_tensors_of(module: torch.nn.Module) -> tuple[Mapping[str, Tensor | None], ...]:
     """The very dicts in which a module keeps its parameters and its buffers."""
     return module._parameters, module._buffers
 
@@ -87,10 +107,12 @@ def has_pre_hooks(module: torch.nn.Module) -> bool:
 
 
 def version_of(tensor: Tensor) -> int:
-    """It rises with every change in place."""
+    """A count that rises with every change of the tensor in place."""
     return tensor._version
 
 
-def call_past_the_mode(func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def call_past_the_mode(
+    func: Callable[..., object], types: tuple[type, ...], args: Args, kwargs: Kwargs
+) -> object:
     """Call a function of torch without handing it to the active `TorchFunctionMode` again."""
     return torch.overrides.redispatch_function(func, types, args, kwargs)

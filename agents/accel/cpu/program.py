@@ -1,8 +1,8 @@
-"""A recording: instructions for the interpreter, with other calls in between."""
+"""The steps of a recording: instructions for the interpreter, with other calls in between."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,22 +10,37 @@ from torch import Tensor
 
 from seedbed.agents.accel.cpu import interpreter as vm
 
+Step = Callable[[], object]
+
 KINDS = {torch.float32: vm.F32, torch.float64: vm.F64, torch.int64: vm.I64, torch.bool: vm.BOOL}
 
-_LONG_ENOUGH = 16  # an innermost loop shorter than this costs more to set up than to run
-_MAX_IN_TURN = 4096  # more additions into one float lose digits that torch's pairwise sum keeps
+_MIN_INNER_LENGTH = 16  # an innermost loop shorter than this costs more to set up than to run
+_MAX_ADDITIONS = 4096  # more additions into one float lose digits that torch's pairwise sum keeps
+
+
+class _Loop(NamedTuple):
+    """One axis of an instruction. Loops sort by length."""
+
+    length: int
+    strides: tuple[int, ...]  # in bytes, for the output and then for each input
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.strides[0] == 0
 
 
 class Program:
-    """Each addition is also run at once, so the first call rounds exactly as its replays will."""
+    """Each step is run as it is added, so the first call rounds exactly as its reruns will."""
 
     def __init__(self) -> None:
-        self._items: list[Callable[[], Any] | list[np.ndarray]] = []
-        self._tensors: list[Tensor] = []  # instructions hold only their addresses
-        self._registers = np.empty(4 * vm.CHUNK, np.int64)
+        # Instructions that follow each other share a list, and become one call of the interpreter.
+        self._items: list[Step | list[np.ndarray]] = []
+        self._tensors: list[Tensor] = []  # kept alive, as instructions hold only their addresses
+        self._registers = np.empty(vm.N_REGISTERS * vm.CHUNK, np.int64)
         self._checked: object = None  # the indices of the latest step, if that was a `take`
 
-    def call(self, step: Callable[[], Any], already_run: bool = False) -> None:
+    def call(self, step: Step, already_run: bool = False) -> None:
+        """Add a step that the interpreter cannot do."""
         self._checked = None
         self._items.append(step)
         if not already_run:
@@ -33,15 +48,17 @@ class Program:
 
     def map(self, op: int, dtype: torch.dtype, out: Tensor, *inputs: Tensor | float) -> None:
         """out = op(*inputs), elementwise with broadcasting, computed in `dtype`."""
-        tensors = (x if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype) for x in inputs)
-        operands = [out, *(x.expand(out.shape) for x in tensors)]
+        operands = [out]
+        for x in inputs:
+            tensor = x if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype)
+            operands.append(tensor.expand(out.shape))
         loops = _loops(operands)
-        if loops and loops[-1][0] < _LONG_ENOUGH:
-            loops.sort()
+        if loops and loops[-1].length < _MIN_INNER_LENGTH:
+            loops.sort()  # the longest goes innermost
         self._emit(op, dtype, operands, loops)
 
     def check_indices(self, index: Tensor, size: int) -> None:
-        """A replay raises IndexError here unless all of `index` is from 0 to below `size`."""
+        """A rerun raises IndexError here unless all of `index` is from 0 to below `size`."""
         self.map(vm.CHECK, torch.int64, index, index, size)
 
     def take(self, out: Tensor, x: Tensor, dim: int, index: Tensor) -> None:
@@ -54,50 +71,49 @@ class Program:
         self._checked = checked
 
     def can_reduce(self, out: Tensor, x: Tensor, dims: Sequence[int]) -> bool:
+        """Whether `reduce` takes these, and would add few enough numbers one after another."""
         if not x.ndim or not out.is_contiguous():
             return False
-        count, last = x.numel() // out.numel(), x.shape[max(dim % x.ndim for dim in dims)]
-        at_once = min(last, vm.CHUNK) if last >= _LONG_ENOUGH else 1
-        return count // at_once <= _MAX_IN_TURN
+        n_terms = x.numel() // out.numel()
+        inner_length = x.shape[max(dim % x.ndim for dim in dims)]
+        at_once = min(inner_length, vm.CHUNK) if inner_length >= _MIN_INNER_LENGTH else 1
+        return n_terms // at_once <= _MAX_ADDITIONS
 
     def reduce(self, op: int, out: Tensor, x: Tensor, dims: Sequence[int]) -> None:
-        """ADD or MAX over `dims`. The order of a sum depends on those axes alone."""
-        dims = [dim % x.ndim for dim in dims]
-        lowest = (
-            -torch.inf if out.is_floating_point() else 0 if out.dtype == torch.bool else -(2**63)
-        )
-        self.map(vm.COPY, out.dtype, out, 0 if op == vm.ADD else lowest)
-        spread = out.view([1 if dim in dims else n for dim, n in enumerate(x.shape)]).expand_as(x)
-        operands = [spread, x, spread]
-        loops = _loops(operands)
-        folded = [loop for loop in loops if loop[1] == 0]
-        others = sorted(loop for loop in loops if loop[1] != 0)
-        if folded and folded[-1][0] >= _LONG_ENOUGH:
-            op, loops = vm.FOLD_ADD if op == vm.ADD else vm.FOLD_MAX, others + folded
-        else:
-            loops = others[:-1] + folded + (others[-1:] or [(1, 0, 0, 0)])
-        self._emit(op, out.dtype, operands, loops)
+        """out = the ADD or MAX of x over `dims`.
 
-    def steps(self) -> list[Callable[[], Any]]:
+        The order of a sum depends on those axes alone, and so not on the number of runs.
+        """
+        dims = [dim % x.ndim for dim in dims]
+        self.map(vm.COPY, out.dtype, out, 0 if op == vm.ADD else _lowest(out.dtype))
+        # With strides of 0 along `dims`, out = op(x, out) accumulates.
+        kept_shape = [1 if dim in dims else length for dim, length in enumerate(x.shape)]
+        total = out.view(kept_shape).expand_as(x)
+        operands = [total, x, total]
+        loops = _loops(operands)
+        reduced = [loop for loop in loops if loop.is_reduced]
+        kept = sorted(loop for loop in loops if not loop.is_reduced)
+        if reduced and reduced[-1].length >= _MIN_INNER_LENGTH:
+            fold = vm.FOLD_ADD if op == vm.ADD else vm.FOLD_MAX
+            self._emit(fold, out.dtype, operands, kept + reduced)
+        else:
+            # Only a fold can reduce along the innermost loop, so that must be a kept one.
+            innermost = kept.pop() if kept else _single_pass(operands)
+            self._emit(op, out.dtype, operands, [*kept, *reduced, innermost])
+
+    def steps(self) -> list[Step]:
+        """Calling these in order reruns the recording."""
         return [
             item if callable(item) else partial(vm.run, np.concatenate(item), self._registers)
             for item in self._items
         ]
 
-    def _emit(self, op: int, dtype: torch.dtype, operands: list[Tensor], loops: list) -> None:
+    def _emit(
+        self, op: int, dtype: torch.dtype, operands: list[Tensor], loops: list[_Loop]
+    ) -> None:
         self._checked = None
         self._tensors += operands
-        loops = [(1, *[0] * len(operands))] * (3 - len(loops)) + loops
-        lengths, *strides = zip(*loops, strict=True)
-        # The interpreter has three loops; any further ones become separate instructions.
-        rows = []
-        for index in np.ndindex(lengths[:-3]):
-            row = [op, vm.F32 if dtype == torch.bool else KINDS[dtype], *lengths[-3:]]
-            for x, stride in zip(operands, strides, strict=True):
-                offset = sum(i * step for i, step in zip(index, stride, strict=False))
-                row += [x.data_ptr() + offset, KINDS[x.dtype], *stride[-3:]]
-            rows.append(row + [0] * (vm.WIDTH - len(row)))
-        instructions = np.array(rows, np.int64)
+        instructions = _encode(op, dtype, operands, loops)
         vm.run(instructions, self._registers)
         if self._items and isinstance(self._items[-1], list):
             self._items[-1].append(instructions)
@@ -105,14 +121,41 @@ class Program:
             self._items.append([instructions])
 
 
-def _loops(operands: Sequence[Tensor]) -> list[tuple[int, ...]]:
-    """(length, a stride in bytes per operand) for each axis, with neighbours merged if they can."""
-    loops: list[tuple[int, ...]] = []
-    all_strides = [[step * x.itemsize for step in x.stride()] for x in operands]
-    for length, *strides in zip(operands[0].shape, *all_strides, strict=True):
+def _lowest(dtype: torch.dtype) -> float:
+    if dtype.is_floating_point:
+        return -torch.inf
+    return 0 if dtype == torch.bool else torch.iinfo(dtype).min
+
+
+def _single_pass(operands: Sequence[Tensor]) -> _Loop:
+    return _Loop(1, (0,) * len(operands))
+
+
+def _loops(operands: Sequence[Tensor]) -> list[_Loop]:
+    """A loop for each axis of operands of one shape, with neighbours merged if they can be."""
+    loops: list[_Loop] = []
+    by_operand = [[step * x.itemsize for step in x.stride()] for x in operands]
+    for length, *strides in zip(operands[0].shape, *by_operand, strict=True):
         if length == 1:
             continue
-        if loops and loops[-1][1:] == tuple(length * stride for stride in strides):
-            length *= loops.pop()[0]
-        loops.append((length, *strides))
+        if loops and loops[-1].strides == tuple(length * stride for stride in strides):
+            length *= loops.pop().length
+        loops.append(_Loop(length, tuple(strides)))
     return loops
+
+
+def _encode(op: int, dtype: torch.dtype, operands: list[Tensor], loops: list[_Loop]) -> np.ndarray:
+    """[instruction, WIDTH]. Loops beyond the interpreter's three are unrolled into instructions."""
+    loops = [_single_pass(operands)] * (vm.N_LOOPS - len(loops)) + loops
+    unrolled = loops[: -vm.N_LOOPS]
+    outer, middle, inner = loops[-vm.N_LOOPS :]
+    working_type = vm.F32 if dtype == torch.bool else KINDS[dtype]
+    rows = []
+    for index in np.ndindex(*(loop.length for loop in unrolled)):
+        row = [op, working_type, outer.length, middle.length, inner.length]
+        for k, x in enumerate(operands):
+            offset = sum(i * loop.strides[k] for i, loop in zip(index, unrolled, strict=True))
+            row += [x.data_ptr() + offset, KINDS[x.dtype]]
+            row += [outer.strides[k], middle.strides[k], inner.strides[k]]
+        rows.append(row + [0] * (vm.WIDTH - len(row)))
+    return np.array(rows, np.int64)

@@ -1,13 +1,13 @@
 """Cheaper ways to repeat common torch operations: as the interpreter's instructions, or in NumPy.
 
-A rule takes the program, the output, and the arguments of one ATen overload. It first checks that
-the types, shapes and options are those that it is proven for. If not, it adds nothing and returns
-False. The tests try every entry of `RULES` against torch.
+A rule takes the program `p`, the output, and the arguments of one ATen overload. It first checks
+that the types, shapes and options are those that it is proven for. If not, it adds nothing and
+returns False. The tests try every entry of `RULES` against torch.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from seedbed.agents.accel.cpu import interpreter as vm
 from seedbed.agents.accel.cpu.program import Program
+from seedbed.agents.accel.torch_internals import OpOverload
 
 Rule = Callable[..., bool]
 Operand = Tensor | float
@@ -22,22 +23,32 @@ Operand = Tensor | float
 _FLOATS = (torch.float32, torch.float64)
 _NUMBERS = (*_FLOATS, torch.int64)
 _BITS = (torch.int64, torch.bool)
-_SHORT_ROW, _FEW_CLASSES = 32, 8
+# The longest rows for which a pass over the whole row beats a call of torch or NumPy.
+_MAX_GATHER_ROW = 32
+_MAX_ARGMAX_ROW = 8
 
 
 def _elementwise(
-    op: int, dtypes: Sequence[torch.dtype], p: Program, out: Tensor, *inputs: Any, **options: Any
+    op: int,
+    dtypes: Sequence[torch.dtype],
+    p: Program,
+    out: Tensor,
+    *inputs: Operand,
+    **options: object,
 ) -> bool:
-    if options or len(inputs) != vm.n_inputs(op) or out.dtype not in dtypes:  # such as an alpha
+    """Options and further inputs, such as the `alpha` of an addition, are left to torch."""
+    if options or len(inputs) != vm.n_inputs(op) or out.dtype not in dtypes:
         return False
-    # In place, torch would compute in the wider type, and round afterwards.
-    if len(inputs) == 2 and torch.promote_types(torch.result_type(*inputs), out.dtype) != out.dtype:
-        return False
+    if len(inputs) == 2:
+        # In place, torch would compute in the wider type, and round afterwards.
+        working_type = torch.result_type(inputs[0], inputs[1])
+        if torch.promote_types(working_type, out.dtype) != out.dtype:
+            return False
     p.map(op, out.dtype, out, *inputs)
     return True
 
 
-def _reversed_sub(p: Program, out: Tensor, *inputs: Any, **options: Any) -> bool:
+def _reversed_sub(p: Program, out: Tensor, *inputs: Operand, **options: object) -> bool:
     return _elementwise(vm.SUB, _NUMBERS, p, out, *inputs[::-1], **options)
 
 
@@ -48,12 +59,15 @@ def _reciprocal(p: Program, out: Tensor, x: Tensor) -> bool:
 def _pow(p: Program, out: Tensor, x: Tensor, exponent: float) -> bool:
     if x.dtype != out.dtype or exponent not in (1, 2):
         return False
-    return _copy(p, out, x) if exponent == 1 else _elementwise(vm.MUL, _NUMBERS, p, out, x, x)
+    if exponent == 1:
+        return _copy(p, out, x)
+    return _elementwise(vm.MUL, _NUMBERS, p, out, x, x)
 
 
 def _shift_right(p: Program, out: Tensor, x: Tensor, bits: int) -> bool:
-    is_proven = x.dtype == torch.int64 and type(bits) is int and 0 <= bits < 64
-    return is_proven and _elementwise(vm.SHIFT, [torch.int64], p, out, x, bits)
+    if x.dtype != torch.int64 or type(bits) is not int or not 0 <= bits <= vm.MAX_SHIFT:
+        return False
+    return _elementwise(vm.SHIFT, [torch.int64], p, out, x, bits)
 
 
 def _compare(op: int, p: Program, out: Tensor, a: Operand, b: Operand) -> bool:
@@ -66,11 +80,15 @@ def _compare_reversed(op: int, p: Program, out: Tensor, a: Operand, b: Operand) 
 
 
 def _not(p: Program, out: Tensor, x: Tensor) -> bool:
-    return x.dtype == torch.bool and _compare(vm.EQ, p, out, x, False)
+    if x.dtype != torch.bool:
+        return False
+    return _compare(vm.EQ, p, out, x, False)
 
 
 def _logical_and(p: Program, out: Tensor, a: Tensor, b: Tensor) -> bool:
-    return a.dtype == b.dtype == torch.bool and _elementwise(vm.MIN, [torch.bool], p, out, a, b)
+    if a.dtype != torch.bool or b.dtype != torch.bool:
+        return False
+    return _elementwise(vm.MIN, [torch.bool], p, out, a, b)
 
 
 def _where(p: Program, out: Tensor, condition: Tensor, yes: Operand, no: Operand) -> bool:
@@ -81,24 +99,30 @@ def _where(p: Program, out: Tensor, condition: Tensor, yes: Operand, no: Operand
 
 
 def _masked_fill(p: Program, out: Tensor, x: Tensor, mask: Tensor, value: float) -> bool:
-    return out.dtype in _FLOATS and _where(p, out, mask, value, x)
+    if out.dtype not in _FLOATS:
+        return False
+    return _where(p, out, mask, value, x)
 
 
-def _copy(p: Program, out: Tensor, source: Tensor, *_: Any, **__: Any) -> bool:
+def _copy(p: Program, out: Tensor, source: Tensor, *_: object, **__: object) -> bool:
     """The other arguments chose the type and the layout that `out` has."""
     p.map(vm.COPY, source.dtype if out.dtype == torch.bool else out.dtype, out, source)
     return True
 
 
-def _copy_into(p: Program, out: Tensor, _: Tensor, source: Any, *__: Any) -> bool:
-    return isinstance(source, Tensor) and _copy(p, out, source)
+def _copy_into(p: Program, out: Tensor, _: Tensor, source: Operand, *__: object) -> bool:
+    if not isinstance(source, Tensor):
+        return False
+    return _copy(p, out, source)
 
 
-def _constant(p: Program, out: Tensor, *_: Any, **__: Any) -> bool:
+def _constant(p: Program, out: Tensor, *_: object, **__: object) -> bool:
     return _copy(p, out, out.clone())  # written again each time, as later steps may change it
 
 
-def _clamp(p: Program, out: Tensor, x: Tensor, low: Any = None, high: Any = None) -> bool:
+def _clamp(
+    p: Program, out: Tensor, x: Tensor, low: Operand | None = None, high: Operand | None = None
+) -> bool:
     bounds = [(op, bound) for op, bound in ((vm.MAX, low), (vm.MIN, high)) if bound is not None]
     # In place, torch would compute in a wider bound's type.
     widest = reduce(torch.promote_types, [torch.result_type(x, bound) for _, bound in bounds])
@@ -110,7 +134,7 @@ def _clamp(p: Program, out: Tensor, x: Tensor, low: Any = None, high: Any = None
     return True
 
 
-def _nan_to_num(p: Program, out: Tensor, x: Tensor, *replacements: Any) -> bool:
+def _nan_to_num(p: Program, out: Tensor, x: Tensor, *replacements: float | None) -> bool:
     if replacements or out.dtype not in _FLOATS:
         return False
     is_number = torch.empty_like(x)
@@ -119,7 +143,9 @@ def _nan_to_num(p: Program, out: Tensor, x: Tensor, *replacements: Any) -> bool:
     return _clamp(p, out, out, torch.finfo(out.dtype).min, torch.finfo(out.dtype).max)
 
 
-def _sum(p: Program, out: Tensor, x: Tensor, dims: Any = None, *_: Any, **__: Any) -> bool:
+def _sum(
+    p: Program, out: Tensor, x: Tensor, dims: Sequence[int] | None = None, *_: object, **__: object
+) -> bool:
     """Of floats or integers in their own type, or a count."""
     is_count = x.dtype == torch.bool and out.dtype == torch.int64
     if not (is_count or (x.dtype == out.dtype and x.dtype in _NUMBERS)):
@@ -156,8 +182,12 @@ def _ufunc(function: np.ufunc, p: Program, out: Tensor, x: Tensor) -> bool:
 
 
 def _log_softmax(p: Program, out: Tensor, x: Tensor, dim: int, _: bool) -> bool:
-    """Torch's own is slow on rows as short as a handful of actions."""
-    exp, per_row = torch.empty_like(out), x.sum(dim, keepdim=True).contiguous()
+    """out = s - log(sum(exp(s))), with s = x - max(x).
+
+    Torch's own is slow on rows as short as a handful of actions.
+    """
+    exp = torch.empty_like(out)
+    per_row = x.sum(dim, keepdim=True).contiguous()  # only for its shape
     if not p.can_reduce(per_row, x, [dim]):
         return False
     p.reduce(vm.MAX, per_row, x, [dim])
@@ -172,7 +202,9 @@ def _log_softmax(p: Program, out: Tensor, x: Tensor, dim: int, _: bool) -> bool:
 def _log_softmax_backward(
     p: Program, out: Tensor, grad: Tensor, y: Tensor, dim: int, _: torch.dtype
 ) -> bool:
-    probs, per_row = torch.empty_like(out), grad.sum(dim, keepdim=True).contiguous()
+    """out = grad - exp(y) * sum(grad), for y = log_softmax(x)."""
+    probs = torch.empty_like(out)
+    per_row = grad.sum(dim, keepdim=True).contiguous()  # only for its shape
     is_alike = grad.shape == y.shape and grad.dtype == y.dtype == out.dtype
     if not is_alike or not p.can_reduce(per_row, grad, [dim]):
         return False
@@ -183,9 +215,12 @@ def _log_softmax_backward(
     return True
 
 
-def _picks_one(p: Program, x: Tensor, dim: int, index: Tensor) -> Tensor | None:
-    """A mask over x, if `index` picks one element from each short row along the last axis."""
-    if x.dtype not in _FLOATS or not x.ndim or x.shape[-1] > _SHORT_ROW:
+def _one_hot(p: Program, x: Tensor, dim: int, index: Tensor) -> Tensor | None:
+    """A mask over x, if `index` picks one element from each short row along the last axis.
+
+    Otherwise it gives None, and has added nothing to the program.
+    """
+    if x.dtype not in _FLOATS or not x.ndim or x.shape[-1] > _MAX_GATHER_ROW:
         return None
     if dim not in (-1, x.ndim - 1) or index.shape != (*x.shape[:-1], 1):
         return None
@@ -195,8 +230,11 @@ def _picks_one(p: Program, x: Tensor, dim: int, index: Tensor) -> Tensor | None:
     return chosen
 
 
-def _gather(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, **_: Any) -> bool:
-    if not out.is_contiguous() or (chosen := _picks_one(p, x, dim, index)) is None:
+def _gather(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, **_: object) -> bool:
+    if not out.is_contiguous():
+        return False
+    chosen = _one_hot(p, x, dim, index)
+    if chosen is None:
         return False
     picked = torch.empty_like(x)
     p.map(vm.WHERE, x.dtype, picked, chosen, x, 0)
@@ -205,7 +243,10 @@ def _gather(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, **_: An
 
 
 def _scatter_add(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, new: Tensor) -> bool:
-    if new.shape != index.shape or (chosen := _picks_one(p, x, dim, index)) is None:
+    if new.shape != index.shape:
+        return False
+    chosen = _one_hot(p, x, dim, index)
+    if chosen is None:
         return False
     placed = torch.empty_like(x)
     p.map(vm.WHERE, x.dtype, placed, chosen, new, 0)
@@ -213,22 +254,27 @@ def _scatter_add(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor, ne
     return True
 
 
-def _argmax(p: Program, out: Tensor, x: Tensor, dim: Any = None, keepdim: bool = False) -> bool:
+def _argmax(
+    p: Program, out: Tensor, x: Tensor, dim: int | None = None, keepdim: bool = False
+) -> bool:
     if dim is None or not x.ndim or not out.is_contiguous():
         return False
-    if dim not in (-1, x.ndim - 1) or x.shape[-1] > _FEW_CLASSES:
+    if dim not in (-1, x.ndim - 1) or x.shape[-1] > _MAX_ARGMAX_ROW:
         p.call(partial(x.numpy().argmax, dim, out.numpy(), keepdims=keepdim))
         return True
     # Among a few actions, instructions are cheaper than leaving the interpreter.
-    best, hit, is_nan = x.new_empty(*x.shape[:-1], 1), torch.empty_like(x), torch.empty_like(x)
+    best = x.new_empty(*x.shape[:-1], 1)
+    is_best = torch.empty_like(x)
+    is_nan = torch.empty_like(x)
     p.reduce(vm.MAX, best, x, [-1])
-    p.map(vm.EQ, x.dtype, hit, x, best)
+    p.map(vm.EQ, x.dtype, is_best, x, best)
     p.map(vm.NE, x.dtype, is_nan, x, x)  # torch ranks NaN highest
-    p.map(vm.MAX, x.dtype, hit, hit, is_nan)
+    p.map(vm.MAX, x.dtype, is_best, is_best, is_nan)
+    # From the last index down, so that the first of several best ones wins.
     out = out.view(x.shape[:-1])
     p.map(vm.COPY, out.dtype, out, x.shape[-1] - 1)
     for index in reversed(range(x.shape[-1] - 1)):
-        p.map(vm.WHERE, out.dtype, out, hit[..., index], index, out)
+        p.map(vm.WHERE, out.dtype, out, is_best[..., index], index, out)
     return True
 
 
@@ -239,10 +285,13 @@ def _index_select(p: Program, out: Tensor, x: Tensor, dim: int, index: Tensor) -
     return True
 
 
-def _sort(p: Program, outs: Any, x: Tensor, dim: int = -1, descending: bool = False) -> bool:
+def _sort(
+    p: Program, outs: tuple[Tensor, Tensor], x: Tensor, dim: int = -1, descending: bool = False
+) -> bool:
     if descending or not x.ndim:
         return False
-    array, values, indices = (tensor.numpy().swapaxes(dim, -1) for tensor in (x, *outs))
+    array = x.numpy().swapaxes(dim, -1)
+    values, indices = (out.numpy().swapaxes(dim, -1) for out in outs)
 
     def sort() -> None:
         values[...] = np.sort(array)
@@ -255,15 +304,16 @@ def _sort(p: Program, outs: Any, x: Tensor, dim: int = -1, descending: bool = Fa
     return True
 
 
-def _overloads(names: str, rule: Rule) -> dict[Any, Rule]:
-    return {reduce(getattr, name.split("."), torch.ops.aten): rule for name in names.split()}
+def _overloads(names: str, rule: Rule) -> dict[OpOverload, Rule]:
+    """One rule for each of the ATen overloads in `names`, such as "add.Tensor add_.Tensor"."""
+    return {attrgetter(name)(torch.ops.aten): rule for name in names.split()}
 
 
-def _arithmetic(names: str, op: int, dtypes: Sequence[torch.dtype]) -> dict[Any, Rule]:
+def _arithmetic(names: str, op: int, dtypes: Sequence[torch.dtype]) -> dict[OpOverload, Rule]:
     return _overloads(names, partial(_elementwise, op, dtypes))
 
 
-RULES: dict[Any, Rule] = {
+RULES: dict[OpOverload, Rule] = {
     **_arithmetic("add.Tensor add_.Tensor", vm.ADD, _NUMBERS),
     **_arithmetic("sub.Tensor sub_.Tensor", vm.SUB, _NUMBERS),
     **_arithmetic("mul.Tensor mul.Scalar mul_.Tensor", vm.MUL, _NUMBERS),

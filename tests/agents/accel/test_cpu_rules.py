@@ -2,6 +2,7 @@
 
 import math
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -37,21 +38,21 @@ SCALARS = [
 ]
 # These add in another order than torch or call another library. All others must give equal bits.
 ROUNDS = ("sum", "exp", "log", "tanh", "sqrt", "_log_softmax", "_log_softmax_backward_data")
-N_CASES, LEAST_TAKEN = 120, 4
+N_CASES = 120
+LEAST_TAKEN = 4  # of those cases, by the rule and not by torch
 
 
 class Arguments:
     """Random arguments for an overload, made from its schema. Many are invalid, on purpose."""
 
     def __init__(self, op, seed):
-        self.rng, self.generator = (
-            random.Random(f"{op} {seed}"),
-            torch.Generator().manual_seed(seed),
-        )
+        self.rng = random.Random(f"{op} {seed}")
         self.name = op.overloadpacket.__name__
-        self.shape, self.dtype = self.rng.choice(SHAPES), self.rng.choice(DTYPES)
+        self.shape = self.rng.choice(SHAPES)
+        self.dtype = self.rng.choice(DTYPES)
         self.dim = self.rng.choice([-1, -1, 0, 1, -2])
-        self.args, self.kwargs = [], {}
+        self.args = []
+        self.kwargs = {}
         skipping = False
         for argument in op._schema.arguments:
             is_optional = argument.has_default_value()
@@ -102,7 +103,8 @@ class Arguments:
         shape = list(self.shape)
         if not shape or not -len(shape) <= self.dim < len(shape):
             return torch.zeros((), dtype=torch.int64)
-        size, shape[self.dim] = shape[self.dim], self.rng.choice([1, 1, 1, 4])
+        size = shape[self.dim]
+        shape[self.dim] = self.rng.choice([1, 1, 1, 4])
         shape = [shape[self.dim]] if self.name == "index_select" else shape
         index = self.tensor(shape, torch.int64)
         index.index_range = size
@@ -125,18 +127,21 @@ class Arguments:
 
     def fill(self, seed, is_odd):
         """The same seed gives the same values. Odd ones have ties, NaN and bad indices."""
-        rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
+        rng = random.Random(seed)
+        generator = torch.Generator().manual_seed(seed)
         for tensor in self.tensors():
             own = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
             values = 3 * torch.randn(own.numel(), generator=generator, dtype=torch.float64)
             odd = ODD_FLOATS if tensor.is_floating_point() else ODD_INTEGERS
-            if size := getattr(tensor, "index_range", 0):
+            size = getattr(tensor, "index_range", 0)
+            if size:
                 values = torch.randint(size, values.shape, generator=generator)
                 odd = rng.choice([[0], [0], [-1], [size]])
             elif self.name in ROUNDS:  # where huge terms cancel, any order of adding is right
                 odd = odd[:4]
             values = values > 0 if tensor.dtype == torch.bool else values.to(tensor.dtype)
-            for place in rng.sample(range(len(values)), is_odd * min(len(values), 4)):
+            n_odd = min(len(values), 4) if is_odd else 0
+            for place in rng.sample(range(len(values)), n_odd):
                 values[place] = torch.tensor(rng.choice(odd)).to(tensor.dtype)
             own.copy_(values.view(own.shape))
 
@@ -163,18 +168,18 @@ def assert_same(ours, theirs, rounds, eps, what):
 
 
 def compare(op, seed, call, rounds):
-    """Record on ordinary values. Then replay on other ones, odd ones among them."""
+    """Record on ordinary values. Then rerun on other ones, odd ones among them."""
     given = Arguments(op, seed)
-    replayed = Recorded(lambda: call(given), Guard("the test"))
+    recorded = Recorded(lambda: call(given), Guard("the test"))
     types = [x.dtype for x in given.tensors()] + [given.kwargs.get("dtype", torch.float64)]
     eps = max(torch.finfo(x if x.is_floating_point else torch.float32).eps for x in types)
     for number, is_odd in enumerate([False, True, False, True]):
         results = []
-        for function in (replayed, lambda: call(given)):
+        for function in (recorded, lambda: call(given)):
             given.fill(seed + number, is_odd)
             results.append(outcome(function))
         assert_same(*results, rounds, eps, f"seed {seed}, call {number}")
-        if not replayed.tapes:
+        if not recorded.tapes:
             return False
     return True
 
@@ -182,7 +187,8 @@ def compare(op, seed, call, rounds):
 @pytest.fixture
 def taken(op, monkeypatch):
     """For each use of the operation's rule: whether it took it."""
-    answers, rule = [], rules.RULES[op]
+    answers = []
+    rule = rules.RULES[op]
 
     def counted(*args, **kwargs):
         answers.append(rule(*args, **kwargs))
@@ -201,9 +207,9 @@ def test_a_rule_gives_what_torch_gives_or_fails_as_it_does(op, taken):
 
 
 def has_gradient(op):
-    name, schema = op.overloadpacket.__name__, op._schema
-    takes_tensors = "Tensor" in str(schema.arguments[0].type) and not name.endswith("_like")
-    flat = (
+    name = op.overloadpacket.__name__
+    takes_tensors = "Tensor" in str(op._schema.arguments[0].type) and not name.endswith("_like")
+    without_gradient = (
         "bitwise",
         "logical",
         "new_",
@@ -217,7 +223,7 @@ def has_gradient(op):
         "any",
         "argmax",
     )
-    return takes_tensors and not str(op).removeprefix("aten.").startswith(flat)
+    return takes_tensors and not str(op).removeprefix("aten.").startswith(without_gradient)
 
 
 @pytest.mark.parametrize("op", list(filter(has_gradient, rules.RULES)), ids=str)
@@ -247,9 +253,9 @@ def test_its_gradients_are_those_of_torch(op):
 
 def test_a_long_sum_keeps_torchs_digits():
     x = torch.full((2**18, 3), 0.1)
-    replayed = Recorded(lambda: x.sum(0))
+    recorded = Recorded(lambda: x.sum(0))
     for _ in range(2):
-        torch.testing.assert_close(replayed(), torch.full((3,), 0.1 * 2**18), rtol=1e-5, atol=0)
+        torch.testing.assert_close(recorded(), torch.full((3,), 0.1 * 2**18), rtol=1e-5, atol=0)
 
 
 OPERATIONS = [
@@ -302,9 +308,10 @@ def with_grad(x):
 
 
 @pytest.mark.parametrize("seed", range(4 * len(OPERATIONS)))
-def test_random_programs_and_their_gradients_replay_as_torch_runs_them(seed):
+def test_random_programs_and_their_gradients_rerun_as_torch_runs_them(seed):
     """In float32 a program has one link, since rounding could tip a later link's comparison."""
-    rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
+    rng = random.Random(seed)
+    generator = torch.Generator().manual_seed(seed)
     shape = rng.choice([(2, 3, 5), (1, 1, 1), (3, 17, 2), (2, 2, 700), (5, 40, 33)])
     turn, first = divmod(seed, len(OPERATIONS))
     dtype, tolerance = (torch.float64, 1e-9) if turn else (torch.float32, 1e-5)
@@ -317,13 +324,13 @@ def test_random_programs_and_their_gradients_replay_as_torch_runs_them(seed):
             result = operation(result, y) + 0.1 * operation(y, x)
         return result.detach(), torch.autograd.grad(result.sum(), x)[0]
 
-    replayed = Recorded(program)
+    recorded = Recorded(program)
     for _ in range(3):
         x, y = torch.randn(2, *shape, generator=generator, dtype=dtype)
-        for ours, theirs in zip(replayed(x, y), program(x, y), strict=True):
+        for ours, theirs in zip(recorded(x, y), program(x, y), strict=True):
             scale = 1 + theirs.abs().max().item()
             torch.testing.assert_close(ours, theirs, atol=tolerance * scale, rtol=0)
-    assert replayed.guard.cause is None and all(tape.program for tape in replayed.tapes.values())
+    assert recorded.guard.cause is None and all(tape.program for tape in recorded.tapes.values())
 
 
 class Doubled(torch.autograd.Function):
@@ -367,8 +374,8 @@ def in_inference_mode(x):
         in_inference_mode,
     ],
 )
-def test_a_function_that_a_replay_cannot_follow_still_gives_right_answers(function):
-    replayed = Recorded(function)
+def test_a_function_that_a_recording_cannot_follow_still_gives_right_answers(function):
+    recorded = Recorded(function)
     for values in ([1.0, 2.0], [-3.0, 1.0], [14.0, 4.0]):
-        assert torch.equal(replayed(torch.tensor(values)), function(torch.tensor(values)))
-    assert replayed.guard.cause.place.startswith("test_fused_rules.py, line")
+        assert torch.equal(recorded(torch.tensor(values)), function(torch.tensor(values)))
+    assert recorded.guard.cause.place.startswith(f"{Path(__file__).name}, line")
