@@ -19,7 +19,7 @@ from enum import Enum
 from functools import cached_property, partial
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -27,63 +27,94 @@ import torch
 from seedbed.envs.user_code.files import digest, file_of, is_users, registration_of
 from seedbed.envs.user_code.imported_text import code_within
 
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
+
+# Values whose repr says all about them.
 _PLAIN = (str, bytes, int, float, complex, range, type(None), np.generic, np.dtype, PurePath, Enum)
 _MUTABLE = (list, dict, set, np.ndarray, torch.Tensor, torch.nn.Module)
 _MAX_DEPTH = 60
-_MANY_ITEMS = 1000
+_MANY_ITEMS = 1000  # a larger container is hashed as JSON if it can be, which is faster
+
+
+class _Hashed(NamedTuple):
+    value: object  # kept, so that no other object gets its id
+    digest: str
+
+
+class _Variable(NamedTuple):
+    """A variable or an attribute."""
+
+    owner_id: int  # of the globals, the closure's cell or the object that has it
+    name: str
 
 
 class Fingerprint:
-    """`digest` hashes the code and its constants, and `contents` the data that it may change.
+    """The hashes of a value, and where its code comes from.
 
-    It also gathers where the object's code comes from.
+    Attributes:
+        digest: the hash of the code and its constants.
+        contents: the hash of the data that running the code may change, or None if it has none.
+        namespaces: the globals of the user's modules that the code comes from, by their id.
+        imported: the modules that its functions import when they are called.
     """
 
-    def __init__(self, value: Any) -> None:
-        self.namespaces: dict[int, dict[str, Any]] = {}  # of the user's modules, by their id
-        self.imported: set[str] = set()  # modules that its functions import when they are called
-        self._state: set[tuple[int, str]] = set()  # what they assign, by its owner's id and name
-        self._maybe_state: set[str] = set()  # names that they assign on an unknown owner
+    def __init__(self, value: object) -> None:
+        self.namespaces: dict[int, dict[str, object]] = {}
+        self.imported: set[str] = set()
+        self._assigned: set[_Variable] = set()
+        self._maybe_assigned: set[str] = set()  # names that are assigned on an unknown owner
         self._depth = 0
         self._walk(value)  # finds out what is assigned, which the hash depends on
         whole = self._walk(value)
         # A function counts as code even where it is held in a list or a dict.
-        codes = {hashed for x, hashed in self._digests.values() if isinstance(x, CodeType)}
+        codes = {x.digest for x in self._hashed.values() if isinstance(x.value, CodeType)}
         self.digest = digest(repr([whole, sorted(codes)]).encode())
         self.contents = digest(repr(self._contents).encode()) if self._contents else None
 
-    def _walk(self, value: Any) -> str:
-        self._digests: dict[int, tuple[Any, str]] = {}  # each value is kept, so its id stays unique
+    def _walk(self, value: object) -> str:
+        self._hashed: dict[int, _Hashed] = {}
         self._contents: list[str] = []
-        return self._of(value)
+        return self._hash(value)
 
-    def _constant(self, owner: Any, name: str, value: Any) -> Any:
-        """The value of a variable or attribute, or None if running the code may change it."""
-        if (id(owner), name) in self._state:
+    def _hash(self, value: object) -> str:
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if id(value) in self._hashed:
+            return self._hashed[id(value)].digest
+        if self._depth >= _MAX_DEPTH:
+            return "too deep"
+        self._hashed[id(value)] = _Hashed(value, "itself")  # in case that it contains itself
+        self._depth += 1
+        parts = [type(value).__qualname__, *map(self._hash, self._parts(value))]
+        self._depth -= 1
+        hashed = hashlib.sha256(repr(parts).encode()).hexdigest()
+        self._hashed[id(value)] = _Hashed(value, hashed)
+        return hashed
+
+    def _constant(self, owner: object, name: str, value: object) -> object:
+        """The value of a variable or attribute, or None if running the code may change it.
+
+        What only may change is added to the contents. What is plainly assigned is dropped.
+        """
+        if _Variable(id(owner), name) in self._assigned:
             return None
         is_code = callable(value) or isinstance(value, ModuleType)
-        if isinstance(value, _MUTABLE) or (name in self._maybe_state and not is_code):
-            self._contents.append(self._of(value))
+        if isinstance(value, _MUTABLE) or (name in self._maybe_assigned and not is_code):
+            self._contents.append(self._hash(value))
             return None
         return value
 
-    def _constants(self, owner: Any, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    def _constants(self, owner: object, attributes: Mapping[str, object]) -> dict[str, object]:
         kept = {name: self._constant(owner, name, x) for name, x in attributes.items()}
         return {name: x for name, x in kept.items() if x is not None}
 
-    def _of(self, value: Any) -> str:
-        if isinstance(value, _PLAIN):
-            return repr(value)
-        if id(value) not in self._digests and self._depth < _MAX_DEPTH:
-            self._digests[id(value)] = (value, "itself")
-            self._depth += 1
-            parts = [type(value).__qualname__, *map(self._of, self._parts(value))]
-            self._depth -= 1
-            self._digests[id(value)] = (value, hashlib.sha256(repr(parts).encode()).hexdigest())
-        return self._digests.get(id(value), (value, "too deep"))[1]
-
-    def _parts(self, value: Any) -> Iterable[Any]:
+    def _parts(self, value: object) -> Iterable[object]:
         """What decides how the value behaves."""
+        if isinstance(value, list | tuple | dict) and len(value) > _MANY_ITEMS:
+            text = _json(value)
+            if text:
+                return [digest(text.encode())]
         match value:
             case ModuleType():
                 if file_of(value):
@@ -111,79 +142,104 @@ class Fingerprint:
                 return [value.tolist()]
             case torch.Tensor():
                 return _tensor_parts(value)
-            case list() | tuple() | dict() if len(value) > _MANY_ITEMS and (text := _json(value)):
-                return [digest(text.encode())]
             case Mapping():
                 return [part for item in value.items() for part in item]
             case list() | tuple():
                 return value
             case set() | frozenset():
-                return sorted(map(self._of, value))
+                return sorted(map(self._hash, value))
         return self._instance_parts(value)
 
-    def _function_parts(self, function: FunctionType) -> list[Any]:
+    def _function_parts(self, function: FunctionType) -> list[object]:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         if not is_users(function.__code__.co_filename):
             # A library's function may enclose the user's, or a number that the user chose.
             enclosed = map(_content_of, cells.values())
             given = [x for x in enclosed if callable(x) or isinstance(x, _PLAIN)]
             return [function.__qualname__, *given]
-        scope = self.namespaces[id(function.__globals__)] = function.__globals__
-        read = []
+        self.namespaces[id(function.__globals__)] = function.__globals__
+        read: list[object] = []
         for code in code_within(function.__code__):
-            instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-            for place, instruction in enumerate(instructions):
-                operation, name = instruction.opname, instruction.argval
-                following = instructions[place + 1 : place + 3]
-                if operation == "IMPORT_NAME":
-                    self.imported.add(name)
-                elif operation in ("LOAD_GLOBAL", "LOAD_NAME"):
-                    read.append(self._read(scope, name, scope.get(name), following))
-                elif operation.startswith("LOAD") and "DEREF" in operation and name in cells:
-                    read.append(self._read(cells[name], name, _content_of(cells[name]), following))
-                elif operation == "STORE_GLOBAL":
-                    self._state.add((id(scope), name))
-                elif operation == "STORE_DEREF" and name in cells:
-                    self._state.add((id(cells[name]), name))
-                elif operation == "STORE_ATTR":
-                    is_on_local = "LOAD_FAST" in instructions[place - 1].opname
-                    if not (is_on_local and code.co_name in ("__init__", "__post_init__")):
-                        self._maybe_state.add(name)
-            texts = [constant for constant in code.co_consts if isinstance(constant, str)]
-            read += [self._registration(text) for text in texts if registration_of(text)]
+            read += self._variables_read(code, function.__globals__, cells)
+            read += self._registrations(code)
         defaults = self._arguments(function.__defaults__ or (), function.__kwdefaults__ or {})
         return [function.__code__, defaults, *read]
 
-    def _read(self, owner: Any, name: str, value: Any, following: Sequence[dis.Instruction]) -> Any:
-        """What counts of a variable, given the instructions that follow its loading.
+    def _variables_read(
+        self, code: CodeType, its_globals: Mapping[str, object], cells: Mapping[str, CellType]
+    ) -> list[object]:
+        """The globals and enclosed variables that count. Notes imports and assignments too."""
+        read = []
+        instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+        for position, instruction in enumerate(instructions):
+            opname = instruction.opname
+            name = instruction.argval
+            following = instructions[position + 1 : position + 3]
+            if opname == "IMPORT_NAME":
+                self.imported.add(name)
+            elif opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                read.append(self._read(its_globals, name, its_globals.get(name), following))
+            elif opname.startswith("LOAD") and "DEREF" in opname and name in cells:
+                read.append(self._read(cells[name], name, _content_of(cells[name]), following))
+            elif opname == "STORE_GLOBAL":
+                self._assigned.add(_Variable(id(its_globals), name))
+            elif opname == "STORE_DEREF" and name in cells:
+                self._assigned.add(_Variable(id(cells[name]), name))
+            elif opname == "STORE_ATTR":
+                # A constructor's `self.size = size` only sets the object up.
+                is_on_local = "LOAD_FAST" in instructions[position - 1].opname
+                if not (is_on_local and code.co_name in ("__init__", "__post_init__")):
+                    self._maybe_assigned.add(name)
+        return read
+
+    def _read(
+        self, owner: object, name: str, value: object, following: Sequence[dis.Instruction]
+    ) -> object:
+        """What counts of a variable, given the two instructions that follow its loading.
 
         Of `args.size` or `config["size"]` it is only that entry: the others may hold the seed.
         """
-        holder = vars(value) if isinstance(value, ModuleType) else value
         match [(instruction.opname, instruction.argval) for instruction in following]:
-            case [("STORE_ATTR", entry), *_] | [("COPY", 1), ("LOAD_ATTR", entry)]:  # = and +=
-                self._state.add((id(holder), entry))
+            # value.entry = ..., and value.entry += ...
+            case [("STORE_ATTR", entry), *_] | [("COPY", 1), ("LOAD_ATTR", entry)]:
+                holder = vars(value) if isinstance(value, ModuleType) else value
+                self._assigned.add(_Variable(id(holder), entry))
                 return None
             case [("LOAD_METHOD" | "LOAD_ATTR", "append"), *_] if isinstance(value, list):
-                self._state.add((id(owner), name))
-            case [("LOAD_ATTR", entry), *_] if file_of(value):
-                return (value, self._constant(holder, entry, holder.get(entry)))
+                self._assigned.add(_Variable(id(owner), name))
+            case [("LOAD_ATTR", entry), *_] if file_of(value):  # a module of the user's
+                return (value, self._constant(vars(value), entry, vars(value).get(entry)))
             case [("LOAD_ATTR", entry), *_] if not isinstance(value, ModuleType | type):
                 if entry in getattr(value, "__dict__", {}):
                     return self._constant(value, entry, vars(value)[entry])
             case [("LOAD_CONST", str(key)), ("BINARY_SUBSCR", _)] if isinstance(value, dict):
                 return self._constant(owner, name, value.get(key))
         if isinstance(value, dict):  # used in another way, which may change any entry
-            self._maybe_state.add(name)
+            self._maybe_assigned.add(name)
         return self._constant(owner, name, value)
 
-    def _arguments(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
-        return self._constants(None, {str(n): x for n, x in enumerate(positional)} | dict(named))
+    def _registrations(self, code: CodeType) -> list[list[object]]:
+        """What each Gymnasium id that the code spells out stands for."""
+        found = []
+        for constant in code.co_consts:
+            spec = registration_of(constant) if isinstance(constant, str) else None
+            if not spec:
+                continue
+            if isinstance(spec.entry_point, str):
+                self.imported.add(spec.entry_point.partition(":")[0])
+            found.append(registered_values(spec))
+        return found
 
-    def _class_parts(self, kind: type) -> list[Any]:
-        module = sys.modules.get(kind.__module__)
-        if module and kind.__module__ != "__main__" and not file_of(module):
+    def _arguments(
+        self, positional: Sequence[object], named: Mapping[str, object]
+    ) -> dict[str, object]:
+        numbered = {str(number): x for number, x in enumerate(positional)}
+        return self._constants(None, {**numbered, **named})
+
+    def _class_parts(self, kind: type) -> list[object]:
+        if not _is_users_class(kind):
             return [kind.__qualname__]
+        module = sys.modules.get(kind.__module__)
         # Python and libraries keep their own records of a class under such names.
         members = {
             name: member
@@ -192,49 +248,53 @@ class Fingerprint:
         }
         return [kind.__bases__, self._constants(kind, members), module if file_of(module) else None]
 
-    def _instance_parts(self, value: Any) -> list[Any]:
+    def _instance_parts(self, value: object) -> list[object]:
         kind = type(value)
-        attributes = getattr(value, "__dict__", {})
         is_own = kind.__module__ == "__main__" or file_of(sys.modules.get(kind.__module__))
         if dataclasses.is_dataclass(value):
-            fields = {
-                f.name: (getattr(value, f.name), f.default) for f in dataclasses.fields(value)
-            }
-            if not is_own:
-                # A field at its default is left out, so that a library's new field changes nothing.
-                return [kind, {name: x for name, (x, usual) in fields.items() if x is not usual}]
-            attributes = {name: x for name, (x, _) in fields.items()}
+            fields = dataclasses.fields(value)
+            given = {field.name: getattr(value, field.name) for field in fields}
+            if is_own:
+                return [kind, self._constants(value, given)]
+            # A field at its default is left out, so that a library's new field changes nothing.
+            defaults = {field.name: field.default for field in fields}
+            return [kind, {name: x for name, x in given.items() if x is not defaults[name]}]
         if is_own:
-            return [kind, self._constants(value, attributes)]
+            return [kind, self._constants(value, getattr(value, "__dict__", {}))]
         if isinstance(value, torch.nn.Module):
             return [kind, repr(value), value.state_dict()]
-        # Of a library's object, what is private is mostly its state, such as a space's generator.
+        return self._library_object_parts(value)
+
+    def _library_object_parts(self, value: object) -> list[object]:
+        """Its attributes are mostly its state, such as a space's generator, so few count."""
+        kind = type(value)
+        attributes = getattr(value, "__dict__", {})
         public = {name: x for name, x in attributes.items() if not name.startswith("_")}
         library = kind.__module__.partition(".")[0]
-        if library in ("argparse", "types"):
-            public = self._constants(value, public)
-        elif library != "gymnasium":
-            public = {}
+        if library in ("argparse", "types"):  # a namespace, with the user's options
+            counted = self._constants(value, public)
+        elif library == "gymnasium":
+            counted = public
+        else:
+            counted = {}
+        # A decorator, such as Warp's or numba's, keeps the user's function under one of these.
         wrapped = [attributes.get(name) for name in ("__wrapped__", "func", "py_func")]
-        return [
-            kind,
-            public,
-            wrapped,
-            getattr(value, "__name__", None) if callable(value) else None,
-        ]
-
-    def _registration(self, env_id: str) -> list[Any]:
-        spec = registration_of(env_id)
-        if isinstance(spec.entry_point, str):
-            self.imported.add(spec.entry_point.partition(":")[0])
-        return registered_values(spec)
+        name = getattr(value, "__name__", None) if callable(value) else None
+        return [kind, counted, wrapped, name]
 
 
-def registered_values(spec: Any) -> list[Any]:
+def registered_values(spec: "EnvSpec") -> list[object]:
+    """What decides which env a Gymnasium id makes."""
     return [spec.entry_point, spec.kwargs, spec.max_episode_steps, spec.additional_wrappers]
 
 
-def _tensor_parts(tensor: torch.Tensor) -> list[Any]:
+def _is_users_class(kind: type) -> bool:
+    """Also true if its module is no longer imported: a library's would be."""
+    module = sys.modules.get(kind.__module__)
+    return module is None or kind.__module__ == "__main__" or file_of(module) is not None
+
+
+def _tensor_parts(tensor: torch.Tensor) -> list[object]:
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:  # it has no numbers
         return []
     if tensor.is_nested:
@@ -250,14 +310,14 @@ def _tensor_parts(tensor: torch.Tensor) -> list[Any]:
     return [tuple(tensor.shape), str(tensor.dtype), flat.view(torch.uint8).numpy()]
 
 
-def _json(value: Any) -> str | None:
+def _json(value: object) -> str | None:
     """A quick way through a large table. None unless it holds only numbers and text."""
     with suppress(TypeError, ValueError):
         return json.dumps(value)
     return None
 
 
-def _content_of(cell: CellType) -> Any:
+def _content_of(cell: CellType) -> object:
     with suppress(ValueError):  # the variable is not set yet
         return cell.cell_contents
     return None

@@ -1,7 +1,7 @@
 """Which of the code that a run folder names may be imported.
 
 A folder can come from anyone, so naming `my_env.py:make` in it is not enough. Training leaves a
-note in the user's own state folder, and only a request that has such a note is followed.
+note in the user's own state folder, and only code that has such a note is imported.
 """
 
 import hashlib
@@ -9,34 +9,46 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.provenance.code import code_on_disk
 from seedbed.experiments.storage.files import to_json, write_atomically
 
+Given = TypeVar("Given")
+
 _ROLES = ("algorithm", "env")
+# The keys of run.json that a note vouches for. Their hash is the note's name.
+_VOUCHED_KEYS = ("algorithm_source", "env_source", "env_literals", "code", "workspace")
+_NAME_LENGTH = 32
 
 
-def remember(manifest: Mapping[str, Any], base: Path) -> None:
-    """`base` is the folder that the manifest's paths start from."""
-    if any(":" in (manifest[f"{role}_source"] or "") for role in _ROLES):
+def remember(manifest: Mapping[str, object], base: Path) -> None:
+    """Leave a note, if the manifest names any code. `base` is where its paths start from."""
+    if any(":" in str(manifest[f"{role}_source"]) for role in _ROLES):
         with suppress(OSError, RuntimeError, UsageError):  # without a note, the user is asked
-            write_atomically(_note(manifest), bytes(base))
+            write_atomically(_note_path(manifest), bytes(base))
 
 
-def source_of(manifest: Mapping[str, Any], role: str, given: Any) -> tuple[Any, Path]:
-    """The algorithm or the env to use, and the folder that its path starts from."""
+def source_of(
+    manifest: Mapping[str, Any], role: str, given: Given | None
+) -> tuple[Given | str, Path]:
+    """The algorithm or the env to use, and the folder that its path starts from.
+
+    It is what the user has `given`, or else what the manifest names, if that is trusted.
+    """
     source = manifest.get(f"{role}_source")
-    if given is not None or (isinstance(source, str) and ":" not in source):
+    if given is not None:
         return given or source, Path.cwd()
+    if isinstance(source, str) and ":" not in source:  # a name, which imports no code
+        return source, Path.cwd()
     if source is None:
         raise UsageError(
             f"The {role} {manifest[role]} was given as a Python object. Give it again, with "
             f"--{role} file.py:NAME, or {role}= in Python."
         )
     try:
-        base = Path(os.fsdecode(_note(manifest).read_bytes()))
+        base = Path(os.fsdecode(_note_path(manifest).read_bytes()))
     except (OSError, RuntimeError):
         raise UsageError(
             f"These runs use the code in {source}, and a folder alone may not run code. "
@@ -57,8 +69,8 @@ def source_of(manifest: Mapping[str, Any], role: str, given: Any) -> tuple[Any, 
     return source, Path.cwd()
 
 
-def _note(manifest: Mapping[str, Any]) -> Path:
-    keys = ("algorithm_source", "env_source", "env_literals", "code", "workspace")
-    digest = hashlib.sha256(to_json([manifest.get(key) for key in keys]).encode()).hexdigest()
+def _note_path(manifest: Mapping[str, object]) -> Path:
+    vouched = [manifest.get(key) for key in _VOUCHED_KEYS]
+    digest = hashlib.sha256(to_json(vouched).encode()).hexdigest()
     state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(state, "seedbed", "trusted", digest[:32])
+    return Path(state, "seedbed", "trusted", digest[:_NAME_LENGTH])

@@ -321,7 +321,7 @@ def test_runs_carry_the_code_of_those_that_they_start_from():
     assert "mine.py has 2 versions" in mixes("a", "b", labels=["x", "x"])[0]
 
 
-def test_a_search_does_not_go_on_after_an_edit_unasked(capsys):
+def test_a_search_does_not_go_on_after_an_edit_without_consent(capsys):
     flags = [x for k, v in TINY.items() for x in (f"--{k}", str(v).strip("[]").lower())]
     words = ("tune", "ppo", "mine.py:Mine", *flags, "--seeds", 1, "--workers", 1, "--out", "search")
     write("mine.py", env_paying(1))
