@@ -38,8 +38,8 @@ def source_of(
     It is what the user has `given`, or else what the manifest names, if that is trusted.
     """
     source = manifest.get(f"{role}_source")
-    if given is not None:
-        return given or source, Path.cwd()
+    if given:
+        return given, Path.cwd()
     if isinstance(source, str) and ":" not in source:  # a name, which imports no code
         return source, Path.cwd()
     if source is None:

@@ -377,3 +377,13 @@ def test_a_moved_project_is_trusted_only_as_it_was_trained(env, edited, capsys, 
     assert not Path("imported").exists()
     status, _, err = cli(capsys, "eval", "run", "--env", env)
     assert status == 0 and f"{edited} has changed" in err
+
+
+def test_an_empty_env_flag_is_no_consent_to_run_a_folders_code(capsys, monkeypatch, tmp_path):
+    """As from `--env "$ENV"` with the variable unset."""
+    write("mine.py", env_paying(1))
+    train("ppo", "mine.py:Mine", "run")
+    assert cli(capsys, "eval", "run", "--env", "")[0] == 0
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another-user"))
+    status, _, err = cli(capsys, "eval", "run", "--env", "")
+    assert status == 2 and "a folder alone may not run code" in err
