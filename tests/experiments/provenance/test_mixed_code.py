@@ -321,7 +321,7 @@ def test_runs_carry_the_code_of_those_that_they_start_from():
     assert "mine.py has 2 versions" in mixes("a", "b", labels=["x", "x"])[0]
 
 
-def test_a_search_does_not_go_on_after_an_edit_unasked(capsys):
+def test_a_search_does_not_go_on_after_an_edit_without_consent(capsys):
     flags = [x for k, v in TINY.items() for x in (f"--{k}", str(v).strip("[]").lower())]
     words = ("tune", "ppo", "mine.py:Mine", *flags, "--seeds", 1, "--workers", 1, "--out", "search")
     write("mine.py", env_paying(1))
@@ -377,3 +377,13 @@ def test_a_moved_project_is_trusted_only_as_it_was_trained(env, edited, capsys, 
     assert not Path("imported").exists()
     status, _, err = cli(capsys, "eval", "run", "--env", env)
     assert status == 0 and f"{edited} has changed" in err
+
+
+def test_an_empty_env_flag_is_no_consent_to_run_a_folders_code(capsys, monkeypatch, tmp_path):
+    """As from `--env "$ENV"` with the variable unset."""
+    write("mine.py", env_paying(1))
+    train("ppo", "mine.py:Mine", "run")
+    assert cli(capsys, "eval", "run", "--env", "")[0] == 0
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another-user"))
+    status, _, err = cli(capsys, "eval", "run", "--env", "")
+    assert status == 2 and "a folder alone may not run code" in err
