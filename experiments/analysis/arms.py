@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Final, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,25 @@ from seedbed.envs.reading import Reading
 from seedbed.experiments.storage.code_history import Version
 
 UNKNOWN_ENV = "unnamed env"
-CONVENTION = "reward convention"  # a fact of teams only
+CONVENTION: Final = "reward convention"
 NOT_METRICS = ("run", "seed", "step", "seconds")
+
+# What should be equal for a fair comparison, as far as a source tells. Users see these keys.
+Facts = TypedDict(
+    "Facts",
+    {
+        "env arguments": Mapping[str, object],
+        "an env argument": str,  # one in which the arms of a study differ on purpose
+        "backend": str,
+        "gymnasium version": str | None,
+        "seedbed version": str | None,
+        "SB3 version": str,
+        "evaluation": str,  # greedy or sampled
+        "reward convention": str,  # how a return counts the agents of a multi-agent env
+        "x axis": str,  # what `step` counts, if not env steps
+    },
+    total=False,
+)
 
 
 @dataclass(frozen=True)
@@ -30,10 +47,14 @@ class Record:
     reading: Reading = field(default_factory=dict)
 
     def series(self, metric: str, x: str = "step") -> tuple[np.ndarray, np.ndarray]:
-        """The points where both are finite, with x rising. Points that share an x are averaged."""
+        """The xs and the metric's values, each [point], where both are finite.
+
+        The xs rise, and points that share an x are averaged.
+        """
         if metric not in self.table or x not in self.table:
             return np.empty(0), np.empty(0)
-        xs, ys = (self.table[name].to_numpy(np.float64) for name in (x, metric))
+        xs = self.table[x].to_numpy(np.float64)
+        ys = self.table[metric].to_numpy(np.float64)
         finite = np.isfinite(xs) & np.isfinite(ys)
         xs, ys = xs[finite], ys[finite]
         if (np.diff(xs) > 0).all():
@@ -52,9 +73,9 @@ class Arm:
     env: str
     records: Sequence[Record]
     source: str  # the file or folder
-    # What should be equal for a fair comparison, as far as the source tells.
-    facts: Mapping[str, Any] = field(default_factory=dict)
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    facts: Facts = field(default_factory=lambda: Facts())
+    # Which settings there are depends on the algorithm. Another tool's log has none.
+    settings: Mapping[str, object] = field(default_factory=dict)
     command: str | None = None
     study: tuple[str, str] | None = None  # the name and text of the file that declared it
     notes: Sequence[str] = ()  # how a foreign file was understood, or what is amiss in a folder
@@ -66,6 +87,10 @@ class Arm:
         arguments = ", ".join(f"{k}={v}" for k, v in self.facts.get("env arguments", {}).items())
         return f"{short_name(self.env)} ({arguments})" if arguments else short_name(self.env)
 
+    def integer_setting(self, name: str, default: int) -> int:
+        value = self.settings.get(name)
+        return value if isinstance(value, int) else default
+
     def count(self, status: str) -> int:
         return sum(record.status == status for record in self.records)
 
@@ -73,7 +98,12 @@ class Arm:
         """The last step of the longest run; 0 if no steps are logged."""
         return max((run.table["step"].max() for run in self.records if len(run.table)), default=0)
 
+    def score_names(self) -> set[str]:
+        """The scores of a whole run that any of the runs has."""
+        return {name for record in self.records for name in record.scores}
+
     def metrics(self) -> list[str]:
+        """The columns that any of the runs logs."""
         return sorted({name for run in self.records for name in run.table} - set(NOT_METRICS))
 
     def require(self, metric: str) -> None:
@@ -89,10 +119,20 @@ def short_name(env: str) -> str:
 
 
 def per_agent(title: str, arms: Sequence[Arm]) -> str:
-    """The title of a return, with what it means for a team."""
-    teams = [CONVENTION in arm.facts for arm in arms]
-    return title + (", mean per agent" if all(teams) else " (teams: per agent)") * any(teams)
+    """The title of a return, with what it means on a multi-agent env."""
+    is_multi_agent = [CONVENTION in arm.facts for arm in arms]
+    if not any(is_multi_agent):
+        return title
+    return f"{title}, mean per agent" if all(is_multi_agent) else f"{title} (teams: per agent)"
 
 
 def labels_of(arms: Sequence[Arm]) -> list[str]:
     return list(dict.fromkeys(arm.label for arm in arms))
+
+
+def by_env(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
+    """The arms by their env's title, which includes its arguments."""
+    groups: dict[str, list[Arm]] = {}
+    for arm in arms:
+        groups.setdefault(arm.env_title, []).append(arm)
+    return groups

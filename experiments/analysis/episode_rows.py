@@ -8,18 +8,18 @@ rows are pooled until each point holds that many.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.analysis.arms import Arm, Record
 
 _EPISODE_MEANS = ("episode_return", "episode_length", "episode_success", "episode_cost")
+_LAST_TENTH_STARTS = 0.9
 
 
 def is_episode_mean(column: str) -> bool:
-    return column in _EPISODE_MEANS or column.startswith("episode_return_")  # a side of a team
+    """Whether a column averages episodes. episode_return_NAME is the return of some agents."""
+    return column in _EPISODE_MEANS or column.startswith("episode_return_")
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,23 @@ class Rows:
     steps: np.ndarray
     seconds: np.ndarray
     values: np.ndarray
-    episodes: np.ndarray  # that each value is the mean of; 1 where that is not known
+    episodes: np.ndarray  # how many each value is the mean of; 1 where that is not known
     n_envs: int  # 1 where it is not known, or the column is not about episodes
     last_step: float  # of the whole run
 
     def pooled(self) -> "Rows":
-        """The points of the run's curve. Episodes left over at the end join the last one."""
+        """The points of the run's curve, each of which pools rows until it has `n_envs` episodes.
+
+            value = sum_i episodes_i * value_i / sum_i episodes_i
+
+        A point lies at the step of its last row. Episodes left over at the end join the last point.
+        """
         if self.n_envs == 1:
             return self
         rows = self._without_first_to_end()
         ends_a_step = np.diff(rows.steps, append=np.inf) > 0
-        lasts, held = [], 0.0
+        lasts = []  # each point's last row
+        held = 0.0
         for row, count in enumerate(rows.episodes.tolist()):
             held += count
             if held >= self.n_envs and ends_a_step[row]:
@@ -54,9 +60,13 @@ class Rows:
         return replace(rows._take(np.array(lasts)), values=sums / episodes, episodes=episodes)
 
     def mean_of_last_tenth(self) -> float:
-        """By episode. It reaches further back if that tenth has fewer episodes than envs."""
+        """The mean over the episodes that ended in the last tenth of the run's steps.
+
+        It reaches further back if that tenth has fewer episodes than the run has envs. It is NaN
+        if none ended there, or too few in the whole run.
+        """
         rows = self._without_first_to_end()
-        late = rows.steps > 0.9 * self.last_step
+        late = rows.steps > _LAST_TENTH_STARTS * self.last_step
         if not late.any() or rows.episodes.sum() < self.n_envs:
             return np.nan
         episodes_from_here = rows.episodes[::-1].cumsum()[::-1]
@@ -87,18 +97,20 @@ def train_return(
     return None if np.isnan(mean) else mean
 
 
-def rows_of(arm: "Arm", record: "Record", column: str) -> Rows:
+def rows_of(arm: Arm, record: Record, column: str) -> Rows:
+    """The rows in which a run of the arm has a finite value for the column."""
     table = record.table.reindex(columns=["step", "seconds", column, "episodes"])
     steps, seconds, values, episodes = table.to_numpy(np.float64).T
     logged = np.isfinite(steps) & np.isfinite(values)
-    n_envs = record.n_envs or arm.settings.get("n_envs", 1)
-    # Another tool's own running mean may stand beside a log of episodes, and has no counts.
-    # Its column `episodes` may also number them from 0.
+    n_envs = record.n_envs or arm.integer_setting("n_envs", default=1)
+    # In another tool's log, `episodes` may be no count. It is empty in the rows of a running
+    # mean that was merged with a log of episodes, or it numbers the episodes from 0.
     is_uncounted = "episodes" in record.table and (
         np.isnan(episodes[logged]).all() or (episodes[logged] <= 0).any()
     )
     if is_uncounted or not is_episode_mean(column):
-        n_envs, episodes = 1, np.ones(len(steps))
+        n_envs = 1
+        episodes = np.ones(len(steps))
     episodes = np.nan_to_num(episodes, nan=1.0)
     rows = Rows(steps, seconds, values, episodes, n_envs, record.table["step"].max())
     kept = np.flatnonzero(logged)

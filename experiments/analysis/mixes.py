@@ -1,6 +1,5 @@
 """Find runs that are taken together though different versions of the user's code trained them."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -16,12 +15,30 @@ _Runs = dict[int, list[str]]  # by an arm's place in the list, the names of some
 
 @dataclass(frozen=True)
 class Mix:
-    version: Version  # one of them
+    """A file of which several versions trained runs that are taken together."""
+
+    version: Version  # one of those versions
     arms: Sequence[Arm]
     text: str  # names the file, and the seeds that had each version
 
     def involves(self, arm: Arm | None) -> bool:
         return any(arm is other for other in self.arms)
+
+    def explains(self, other: "Mix") -> bool:
+        return self.version.explains(other.version) and all(map(self.involves, other.arms))
+
+
+@dataclass(frozen=True)
+class _Usage:
+    """Which versions of one file trained the runs of one scope."""
+
+    first: Version
+    runs: dict[str, _Runs]  # by each version's digest
+
+    @property
+    def members(self) -> set[tuple[str, int]]:
+        """Each digest with the place of each arm that had it."""
+        return {(digest, place) for digest, runs in self.runs.items() for place in runs}
 
 
 def mixes_in(arms: Sequence[Arm]) -> list[Mix]:
@@ -35,32 +52,32 @@ def describe_differences(arms: Sequence[Arm]) -> list[str]:
 
 
 def _differences(arms: Sequence[Arm]) -> list[Mix]:
-    found: dict[Hashable, dict[str, _Runs]] = defaultdict(lambda: defaultdict(dict))
-    first: dict[Hashable, Version] = {}
-    for place, arm in enumerate(arms):
-        for name in (record.name for record in arm.records):
-            for version in arm.code.get(name, ()):
-                for scope in _scopes(arm, version):
-                    first.setdefault(scope, version)
-                    found[scope][version.digest].setdefault(place, []).append(name)
-
+    mixed = [usage for usage in _usages(arms) if len(usage.runs) > 1]
     # One edit shows in several scopes, of which the widest is enough.
-    mixed = {scope: by_digest for scope, by_digest in found.items() if len(by_digest) > 1}
-    mixes: list[Mix] = []
-    named: dict[str, list[set[tuple[str, int]]]] = defaultdict(list)
-    for scope in sorted(mixed, key=lambda scope: -len(_members(mixed[scope]))):
-        title, members = first[scope].title, _members(mixed[scope])
-        if not any(members <= wider for wider in named[title]):
-            named[title].append(members)
-            places = sorted({place for _, place in members})
-            text = _describe(first[scope], list(mixed[scope].values()), arms)
-            mixes.append(Mix(first[scope], [arms[place] for place in places], text))
+    widest: list[_Usage] = []
+    for usage in sorted(mixed, key=lambda usage: len(usage.members), reverse=True):
+        same_file = [other for other in widest if other.first.title == usage.first.title]
+        if not any(usage.members <= other.members for other in same_file):
+            widest.append(usage)
 
-    def is_explained(mix: Mix) -> bool:
-        causes = [other for other in mixes if other.version.explains(mix.version)]
-        return any(all(map(cause.involves, mix.arms)) for cause in causes)
+    mixes = []
+    for usage in widest:
+        places = sorted({place for _, place in usage.members})
+        text = _describe(usage.first, list(usage.runs.values()), arms)
+        mixes.append(Mix(usage.first, [arms[place] for place in places], text))
+    return [mix for mix in mixes if not any(other.explains(mix) for other in mixes)]
 
-    return [mix for mix in mixes if not is_explained(mix)]
+
+def _usages(arms: Sequence[Arm]) -> list[_Usage]:
+    by_scope: dict[Hashable, _Usage] = {}
+    for place, arm in enumerate(arms):
+        for record in arm.records:
+            for version in arm.code.get(record.name, ()):
+                for scope in _scopes(arm, version):
+                    usage = by_scope.setdefault(scope, _Usage(version, {}))
+                    runs = usage.runs.setdefault(version.digest, {})
+                    runs.setdefault(place, []).append(record.name)
+    return list(by_scope.values())
 
 
 def _scopes(arm: Arm, version: Version) -> Iterator[Hashable]:
@@ -76,10 +93,6 @@ def _scopes(arm: Arm, version: Version) -> Iterator[Hashable]:
         yield version.role, arm.label, version.file
     if arm.study and version.is_file:
         yield "study", arm.source, version.title
-
-
-def _members(by_digest: dict[str, _Runs]) -> set[tuple[str, int]]:
-    return {(digest, place) for digest, runs in by_digest.items() for place in runs}
 
 
 def _describe(version: Version, versions: Sequence[_Runs], arms: Sequence[Arm]) -> str:
@@ -118,6 +131,7 @@ def name_seeds(names: Iterable[str | int]) -> str:
     """Such as "seeds 0-9, 12"."""
     seeds = sorted(set(map(int, names)))
     ranges = []
+    # Consecutive seeds have the same distance from their places in the list.
     for _, stretch in groupby(enumerate(seeds), key=lambda pair: pair[1] - pair[0]):
         first, *rest = (seed for _, seed in stretch)
         ranges.append(f"{first}-{rest[-1]}" if rest else str(first))

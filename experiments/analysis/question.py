@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 from seedbed.agents.settings.kinds import FINITE, POSITIVE, SWITCH, Kind, number
 from seedbed.envs.errors import UsageError, unknown
@@ -13,7 +13,8 @@ from seedbed.experiments.analysis.verdicts import TESTS
 LEVEL = number("a number from 0.5 to below 1, such as 0.95", lambda x: 0.5 <= x < 1)
 EVERY_ENV = "*"
 
-Anchors = Mapping[str, tuple[float, float]]
+Anchors = Mapping[str, tuple[float, float]]  # by env, the scores that normalise to 0 and 1
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,23 @@ class Question:
     def __str__(self) -> str:
         if not isinstance(self.b, str) and self.test == "beats":
             return f"{self.a} is {'below' if self.lower_is_better else 'above'} {self.b:g}"
-        lower = self.lower_is_better and self.test not in ("matches", "differs")
-        return f"{self.a} {TESTS[self.test]} {self.b}" + " (lower is better)" * lower
+        claim = f"{self.a} {TESTS[self.test]} {self.b}"
+        if self.lower_is_better and self.test not in ("matches", "differs"):
+            return f"{claim} (lower is better)"
+        return claim
 
     def concerns(self, arm: Arm) -> bool:
         return not self.envs or arm.env in self.envs
 
     def check_envs(self, envs: Iterable[str]) -> None:
+        """Refuse a value for an env that is not among these, and an env that lacks its margin."""
         envs = list(envs)
         for name in (*self.margins, *self.floors, *self.anchors):
             if name not in (*envs, EVERY_ENV):
                 raise unknown("env", name, envs)
-        for env in envs if self.test != "beats" else ():
+        if self.test == "beats":
+            return
+        for env in envs:
             if for_env(self.margins, env) is None:
                 raise UsageError(
                     f"The test {self.test!r} needs a margin for {env}: the smallest difference "
@@ -60,15 +66,16 @@ def ask(
     b: str | float,
     metric: Metric,
     *,
-    test: str = "beats",
-    margin: Any = None,
-    floor: Any = None,
-    anchors: Any = None,
-    lower_is_better: Any = False,
-    paired: Any = False,
-    each_env: Any = False,
-    accept_mixed_code: Any = False,
+    test: object = "beats",
+    margin: object = None,
+    floor: object = None,
+    anchors: object = None,
+    lower_is_better: object = False,
+    paired: object = False,
+    each_env: object = False,
+    accept_mixed_code: object = False,
 ) -> Question:
+    """Check the options of `seedbed.compare`, as Python values or as a command line's text."""
     if not isinstance(test, str) or test not in TESTS:
         raise unknown("test", test, TESTS)
     return Question(
@@ -76,39 +83,39 @@ def ask(
         b,
         metric,
         test,
-        read_per_env("margin", margin, POSITIVE),
-        read_per_env("floor", floor, FINITE),
-        read_anchors(anchors),
-        SWITCH.read("lower_is_better", lower_is_better),
-        SWITCH.read("paired", paired),
-        SWITCH.read("each_env", each_env),
+        margins={env: POSITIVE.read("margin", x) for env, x in _per_env(margin).items()},
+        floors={env: FINITE.read("floor", x) for env, x in _per_env(floor).items()},
+        anchors={env: _ANCHORS.read("anchors", x) for env, x in _per_env(anchors).items()},
+        lower_is_better=SWITCH.read("lower_is_better", lower_is_better),
+        paired=SWITCH.read("paired", paired),
+        each_env=SWITCH.read("each_env", each_env),
         accept_mixed_code=SWITCH.read("accept_mixed_code", accept_mixed_code),
     )
 
 
-def read_per_env(name: str, value: Any, kind: Kind) -> dict[str, Any]:
-    """One value for every env, or a mapping from envs to values."""
+def _per_env(value: object) -> Mapping[str, object]:
+    """From None, one value for every env, or a mapping from envs to values."""
     if value is None:
         return {}
-    values = value if isinstance(value, Mapping) else {EVERY_ENV: value}
-    return {env: kind.read(name, item) for env, item in values.items()}
+    return value if isinstance(value, Mapping) else {EVERY_ENV: value}
 
 
-def read_anchors(anchors: Any) -> Anchors:
-    def convert(pair: Any) -> tuple[float, float]:
-        low, high = map(FINITE.convert, pair.split(":") if isinstance(pair, str) else pair)
-        if low >= high:
-            raise ValueError
-        return low, high
-
-    return read_per_env("anchors", anchors, Kind("a low and a higher score, as LOW:HIGH", convert))
+def _low_and_high(pair: str | Iterable[object]) -> tuple[float, float]:
+    low, high = map(FINITE.convert, pair.split(":") if isinstance(pair, str) else pair)
+    if low >= high:
+        raise ValueError
+    return low, high
 
 
-def for_env(values: Mapping[str, Any], env: str) -> Any:
+_ANCHORS = Kind("a low and a higher score, as LOW:HIGH", _low_and_high)
+
+
+def for_env(values: Mapping[str, _Value], env: str) -> _Value | None:
+    """The env's own value, or else the one for every env."""
     return values.get(env, values.get(EVERY_ENV))
 
 
 def anchors_for(arm: Arm, metric: Metric, given: Anchors) -> tuple[float, float] | None:
     """The scores that count as 0 and 1. They are fixed beforehand, never taken from the runs."""
     known = metric.known_returns(arm)
-    return for_env(given, arm.env) or (known[:2] if known else None)
+    return for_env(given, arm.env) or ((known.random, known.good) if known else None)

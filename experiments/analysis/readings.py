@@ -1,10 +1,12 @@
-"""Find runs that are taken together though their env was read in different ways."""
+"""Find runs that are taken together though their env was read in different ways.
 
-from collections import defaultdict
+A reading is how an adapter took an env's rewards or observations. See envs/reading.py.
+"""
+
 from collections.abc import Collection, Sequence
 
 from seedbed.envs.reading import WAYS, usual_way
-from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.analysis.arms import Arm, Record, by_env
 from seedbed.experiments.analysis.mixes import name_seeds
 
 
@@ -28,12 +30,9 @@ def reading_differences(arms: Sequence[Arm], aspects: Collection[str] = WAYS) ->
 
 
 def reading_notes(arms: Sequence[Arm]) -> list[str]:
-    by_env = defaultdict(list)
-    for arm in arms:
-        by_env[arm.env_title].append(arm)
     return [
         f"{env} was read in two ways: {clause}."
-        for env, group in by_env.items()
+        for env, group in by_env(arms).items()
         for clause in reading_differences(group)
     ]
 

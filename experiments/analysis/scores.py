@@ -3,51 +3,60 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from seedbed.agents.settings.kinds import FINITE, POSITIVE
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import sides_of
 from seedbed.experiments.analysis.arms import Arm, Record, per_agent
 from seedbed.experiments.analysis.episode_rows import Rows, is_episode_mean, rows_of
 
-if TYPE_CHECKING:
-    from seedbed.experiments.planning.plan import Job
-
 _BINS = 100
-RETURNS = ("episode_return", "eval_return")  # a side of a team adds its name to these
+# The return of only some of an env's agents has their name after one of these.
+RETURNS = ("episode_return", "eval_return")
 
 FEW_EPISODES = "too few training episodes ended; train for longer or with fewer envs"
 
-# The returns of a random and of a good policy, which normalise to 0 and 1; then the worst possible.
+
+class KnownReturns(NamedTuple):
+    random: float  # of a random policy, which normalises to 0
+    good: float  # of a good policy, which normalises to 1
+    worst: float  # the worst possible, which a diverged run scores
+
+
 KNOWN_RETURNS = {
-    "CartPole-v1": (22.0, 500.0, 0.0),
-    "Acrobot-v1": (-499.0, -80.0, -500.0),
-    "Pendulum-v1": (-1230.0, -145.0, -3255.0),
-    "MountainCar-v0": (-200.0, -110.0, -200.0),
-    "MountainCarContinuous-v0": (-33.0, 93.0, -100.0),
+    "CartPole-v1": KnownReturns(22.0, 500.0, 0.0),
+    "Acrobot-v1": KnownReturns(-499.0, -80.0, -500.0),
+    "Pendulum-v1": KnownReturns(-1230.0, -145.0, -3255.0),
+    "MountainCar-v0": KnownReturns(-200.0, -110.0, -200.0),
+    "MountainCarContinuous-v0": KnownReturns(-33.0, 93.0, -100.0),
 }
 
 
 def _mean_of_curve(rows: Rows) -> float:
-    """The area under the curve, divided by its length. The first point reaches back to step 0.
+    """The area under the curve, divided by its length.
 
-    Points are first averaged within each hundredth of the run. A log of single episodes then
-    scores the same as a log of their means, which weighing each episode by its length would not.
+    The steps are cut into 100 equal bins. With m_k the mean over the episodes of the k-th bin that
+    has any, and e_k the step of its last point:
+
+        auc = sum_k m_k * (e_k - e_{k-1}) / e_K,    e_0 = 0
+
+    Thanks to the bins, a log of single episodes scores the same as a log of their means. Without
+    them, each episode would weigh as much as it is long.
     """
     points = rows.pooled()
-    steps, values, weights = points.steps, points.values, points.episodes
-    if len(steps) < 2 or steps.max() <= 0:
-        return float(values.mean()) if len(values) else np.nan
-    bins = np.ceil(steps.clip(0) * _BINS / steps.max()).astype(np.int64)
-    counts = np.bincount(bins, weights)
-    used = np.flatnonzero(counts)
-    means = np.bincount(bins, weights * values)[used] / counts[used]
-    ends = np.zeros(len(counts))
-    np.maximum.at(ends, bins, steps)
+    if len(points.steps) < 2 or points.steps.max() <= 0:
+        return float(points.values.mean()) if len(points.values) else np.nan
+    bins = np.ceil(points.steps.clip(0) * _BINS / points.steps.max()).astype(np.int64)
+    episodes = np.bincount(bins, points.episodes)
+    used = np.flatnonzero(episodes)
+    means = np.bincount(bins, points.episodes * points.values)[used] / episodes[used]
+    ends = np.zeros(len(episodes))
+    np.maximum.at(ends, bins, points.steps)
     return float(np.average(means, weights=np.diff(ends[used], prepend=0)))
 
 
@@ -57,50 +66,67 @@ def _largest(rows: Rows) -> float:
 
 
 def _share_of_falls(rows: Rows) -> float:
+    """The share of points that are lower than the one before."""
     values = rows.pooled().values
     return float((np.diff(values) < 0).mean()) if len(values) > 1 else np.nan
 
 
 def _steps_until(level: float, rows: Rows) -> float:
-    """A run that never gets there scores its whole budget."""
+    """The first step at which the curve is at least `level`; the whole budget if there is none."""
     points = rows.pooled()
     return float(points.steps[points.values >= level].min(initial=rows.last_step))
 
 
-_SUMMARIES: dict[str, tuple[Callable[[Rows], float], str]] = {
-    "final": (Rows.mean_of_last_tenth, "{} over the last tenth"),
-    "mean": (_mean_of_curve, "mean {} over training"),
-    "max": (_largest, "largest {}"),
-    "falls": (_share_of_falls, "share of logged rows in which {} falls"),
+class _Summary(NamedTuple):
+    """A way from a run's curve to one number."""
+
+    compute: Callable[[Rows], float]
+    title: str  # with {} for the column
+
+
+_SUMMARIES = {
+    "final": _Summary(Rows.mean_of_last_tenth, "{} over the last tenth"),
+    "mean": _Summary(_mean_of_curve, "mean {} over training"),
+    "max": _Summary(_largest, "largest {}"),
+    "falls": _Summary(_share_of_falls, "share of logged rows in which {} falls"),
 }
 _UNTIL = "until="
 _SHORT_NAMES = {"train_return": "final:episode_return", "auc": "mean:episode_return"}
 
 
+class _HasSpaces(Protocol):
+    @property
+    def spaces(self) -> Spaces: ...
+
+
+class PlannedRuns(Protocol):
+    """As much of a planned job as tells which metrics its runs will have."""
+
+    @property
+    def env(self) -> _HasSpaces: ...
+
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+
 @dataclass(frozen=True)
 class Metric:
-    """A score such as `eval_return`, `train_return` or `auc`; or a summary and a column.
+    """How a run becomes one number. Its name is one of these:
 
-    The summaries are `final:`, `mean:`, `max:`, `falls:` and `until=LEVEL:`.
-    `log:` in front takes the base-10 logarithm, for quantities that differ by factors.
+    - a score that the run was given, such as `eval_return`;
+    - `SUMMARY:COLUMN`, where the summary is `final`, `mean`, `max`, `falls` or `until=LEVEL`.
+      A column alone means `final`;
+    - `train_return` or `auc`, which are short for the `final` and the `mean` of `episode_return`;
+    - any of those after `log:`, for the base-10 logarithm of a quantity that differs by factors.
     """
 
     name: str
 
     @staticmethod
     def choose(name: str | None, arms: Sequence[Arm]) -> "Metric":
+        """The named metric. By default a score that all arms have, or else `train_return`."""
         if name is None:
-            given = [{key for record in arm.records for key in record.scores} for arm in arms]
-            shared = set.intersection(*(keys for keys in given if keys)) if any(given) else set()
-            scored = all(
-                keys or not arm.count("finished") for keys, arm in zip(given, arms, strict=True)
-            )
-            if scored and len(shared) > 1 and "eval_return" not in shared:
-                raise UsageError(
-                    f"Say which score to use, with --metric: {', '.join(sorted(shared))}."
-                )
-            if scored and shared:
-                name = "eval_return" if "eval_return" in shared else min(shared)
+            name = _shared_score(arms)
         return Metric(name or "train_return")
 
     @property
@@ -109,14 +135,19 @@ class Metric:
 
     @property
     def is_return(self) -> bool:
-        return not self.is_log and self._parts()[1] in ("eval_return", "episode_return")
+        """Whether it is of an env's whole return, to which `KNOWN_RETURNS` applies."""
+        return not self.is_log and self._column in RETURNS
 
     @property
     def counts_rewards(self) -> bool:
-        return self._parts()[1].startswith(RETURNS)
+        """Whether it depends on how rewards are counted."""
+        return self._column.startswith(RETURNS)
 
     def title(self, arms: Sequence[Arm] = ()) -> str:
-        summary, column = self._parts()
+        """The metric in words, for an axis or a caption."""
+        summary = self._summary
+        column = self._column
+        prefix = "log10 of " if self.is_log else ""
         if not summary and column == "eval_return":
             modes = {arm.facts.get("evaluation") for arm in arms}
             mode = modes.pop() if len(modes) == 1 else None
@@ -124,24 +155,32 @@ class Metric:
         elif summary == "mean" and column == "episode_return":
             text = "area under the training curve"
         elif summary.startswith(_UNTIL):
-            return f"{'log10 of ' * self.is_log}steps until {column} is {summary[len(_UNTIL) :]}"
-        elif self.name in {key for arm in arms for run in arm.records for key in run.scores}:
+            return f"{prefix}steps until {column} is {summary.removeprefix(_UNTIL)}"
+        elif any(self.name in arm.score_names() for arm in arms):
             return self.name
         else:
-            template = _SUMMARIES.get(summary or "final", (None, "{}"))[1]
-            text = template.format("training return" if column == "episode_return" else column)
-        text = per_agent(text, arms) if column.startswith(RETURNS) else text
-        return f"log10 of {text}" if self.is_log else text
+            text = "training return" if column == "episode_return" else column
+            if known := _SUMMARIES.get(summary or "final"):
+                text = known.title.format(text)
+        return prefix + (per_agent(text, arms) if self.counts_rewards else text)
 
     def scores(self, arm: Arm, floor: float | None = None) -> np.ndarray:
-        """NaN for a run without a score. A run that failed scores `floor`, if there is one.
+        """Each run's score.
 
-        A diverged run on a known env scores the worst possible return by default.
+        Args:
+            arm: the runs.
+            floor: the score of a run that diverged or was interrupted, before any logarithm.
+                Without one, a diverged run on a known env scores the worst possible return.
+
+        Returns:
+            [run], with NaN for a run that has no score.
         """
         if self.is_log and floor is not None:
             floor = np.log10(POSITIVE.read("floor, for a logarithm,", floor))
         known = self.known_returns(arm)
-        floors = {"interrupted": floor, "diverged": known[2] if known and floor is None else floor}
+        floors = {"interrupted": floor, "diverged": floor}
+        if known and floor is None:
+            floors["diverged"] = known.worst
         score = self._scorer(arm) if arm.count("finished") else None
         values = [
             score(record) if score and record.status == "finished" else floors[record.status]
@@ -151,14 +190,14 @@ class Metric:
 
     def lacks_episodes(self, arm: Arm) -> bool:
         """Whether a finished run has no score because too few of its episodes ended."""
-        column = self._parts()[1]
+        column = self._column
         runs = [run for run in arm.records if run.status == "finished" and column in run.table]
         if not runs or not is_episode_mean(column):
             return False
-        score = Metric(self.name.removeprefix("log:"))._scorer(arm)
+        score = Metric(self._name_without_log)._scorer(arm)
         return any(np.isnan(score(run)) for run in runs)
 
-    def check_logged(self, jobs: Iterable["Job"]) -> None:
+    def check_logged(self, jobs: Iterable[PlannedRuns]) -> None:
         """Refuse, before any training, a metric that a job's runs would not have."""
         for job in jobs:
             scores = ["return", *(f"return_{side}" for side in sides_of(job.env.spaces))]
@@ -167,44 +206,76 @@ class Metric:
             blank = Record("", table, scores={f"eval_{name}": 0 for name in scores})
             self._scorer(Arm("", "", [blank], "seedbed's runs"))
 
-    def known_returns(self, arm: Arm) -> tuple[float, float, float] | None:
+    def known_returns(self, arm: Arm) -> KnownReturns | None:
         return KNOWN_RETURNS.get(arm.env_title) if self.is_return else None
-
-    def _not_logged(self, arm: Arm, given: Sequence[str]) -> UsageError:
-        summary, column = self._parts()
-        if summary and self.name not in _SHORT_NAMES and arm.metrics():
-            return unknown(f"metric to follow {summary}: in {arm.source}:", column, arm.metrics())
-        short = [*_SHORT_NAMES] if "episode_return" in arm.metrics() else []
-        choices = [*given, *short, *arm.metrics()]
-        return unknown(f"metric in {arm.source}:", self.name, dict.fromkeys(choices))
 
     def names_a_score(self, arm: Arm) -> bool:
         """Whether this is one number for each of the arm's runs, and no column that it logs."""
-        name = self.name.removeprefix("log:")
-        summary, column = self._parts()
-        is_given = any(name in run.scores for run in arm.records)
-        return name not in arm.metrics() and (is_given or bool(summary and column in arm.metrics()))
+        if self._name_without_log in arm.metrics():
+            return False
+        summarizes_a_column = bool(self._summary) and self._column in arm.metrics()
+        return summarizes_a_column or self._name_without_log in arm.score_names()
 
-    def _parts(self) -> tuple[str, str]:
-        name = self.name.removeprefix("log:")
-        summary, _, column = _SHORT_NAMES.get(name, name).rpartition(":")
-        return summary, column
+    @property
+    def _name_without_log(self) -> str:
+        return self.name.removeprefix("log:")
+
+    @property
+    def _long_name(self) -> str:
+        return _SHORT_NAMES.get(self._name_without_log, self._name_without_log)
+
+    @property
+    def _summary(self) -> str:
+        """The SUMMARY of SUMMARY:COLUMN; empty if the name has none."""
+        return self._long_name.rpartition(":")[0]
+
+    @property
+    def _column(self) -> str:
+        return self._long_name.rpartition(":")[2]
 
     def _scorer(self, arm: Arm) -> Callable[[Record], float]:
-        given = sorted({name for record in arm.records for name in record.scores})
-        if self.name in given:
-            return lambda record: record.scores.get(self.name, np.nan)
+        """The function that scores a finished run. It is refused if the arm lacks the metric."""
+        if self.name in arm.score_names():
+            return lambda run: run.scores.get(self.name, np.nan)
         if self.is_log:
-            inner = Metric(self.name.removeprefix("log:"))._scorer(arm)
-            return lambda record: np.log10(x) if (x := inner(record)) > 0 else np.nan
-        summary, column = self._parts()
-        summarize: Callable[[Rows], float]
-        if summary.startswith(_UNTIL):
-            summarize = partial(_steps_until, FINITE.read(_UNTIL, summary.removeprefix(_UNTIL)))
-        elif summary and summary not in _SUMMARIES:
-            raise unknown("summary of a curve", summary, [*_SUMMARIES, f"{_UNTIL}LEVEL"])
-        else:
-            summarize = _SUMMARIES[summary or "final"][0]
+            score = Metric(self._name_without_log)._scorer(arm)
+            return lambda run: _log10(score(run))
+        summarize = _summarizer(self._summary or "final")
+        column = self._column
         if column not in arm.metrics():
-            raise self._not_logged(arm, given)
+            raise self._not_logged(arm)
         return lambda run: summarize(rows_of(arm, run, column)) if column in run.table else np.nan
+
+    def _not_logged(self, arm: Arm) -> UsageError:
+        columns = arm.metrics()
+        if self._summary and self.name not in _SHORT_NAMES and columns:
+            kind = f"metric to follow {self._summary}: in {arm.source}:"
+            return unknown(kind, self._column, columns)
+        short_names = list(_SHORT_NAMES) if "episode_return" in columns else []
+        choices = [*sorted(arm.score_names()), *short_names, *columns]
+        return unknown(f"metric in {arm.source}:", self.name, choices)
+
+
+def _shared_score(arms: Sequence[Arm]) -> str | None:
+    """The score that the arms all have. An arm in which no run finished need not have any."""
+    if any(arm.count("finished") and not arm.score_names() for arm in arms):
+        return None
+    given = [arm.score_names() for arm in arms if arm.score_names()]
+    shared = set.intersection(*given) if given else set()
+    if "eval_return" in shared:
+        return "eval_return"
+    if len(shared) > 1:
+        raise UsageError(f"Say which score to use, with --metric: {', '.join(sorted(shared))}.")
+    return min(shared, default=None)
+
+
+def _summarizer(summary: str) -> Callable[[Rows], float]:
+    if summary.startswith(_UNTIL):
+        return partial(_steps_until, FINITE.read(_UNTIL, summary.removeprefix(_UNTIL)))
+    if summary not in _SUMMARIES:
+        raise unknown("summary of a curve", summary, [*_SUMMARIES, f"{_UNTIL}LEVEL"])
+    return _SUMMARIES[summary].compute
+
+
+def _log10(score: float) -> float:
+    return np.log10(score) if score > 0 else np.nan

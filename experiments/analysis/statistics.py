@@ -1,112 +1,227 @@
-"""Estimates and intervals for the difference between two arms. One run is one sample."""
+"""Estimates and intervals for the difference between two arms. One run is one sample.
+
+On one env the arms are compared by their means, with a t interval. Over several envs they are
+compared by the interquartile mean (IQM) of normalised scores, with a stratified bootstrap.
+
+Sources:
+    Agarwal et al. (2021), Deep Reinforcement Learning at the Edge of the Statistical Precipice.
+    Hesterberg (2015), What Teachers Should Know About the Bootstrap.
+    Welch (1947), The Generalization of "Student's" Problem when Several Different Population
+        Variances are Involved.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import ndtr
 
-from seedbed.experiments.analysis.intervals import Interval
+from seedbed.experiments.analysis.intervals import Interval, t_quantile
 
 DRAWS = 20_000
-_NUMBERS_AT_ONCE = 2**21
+_NUMBERS_AT_ONCE = 2**21  # resampled scores that the bootstrap holds in memory
 
-Strata = Sequence[np.ndarray]  # an arm's scores, one array per env
+Strata = Sequence[np.ndarray]  # an arm's scores: for each env, [..., run]
 
 
 @dataclass(frozen=True)
 class Difference:
+    """A's score minus B's, with what a power calculation needs to know about it."""
+
     interval: Interval
     variance: float  # of the estimate, if each arm had one seed; n seeds divide it by n
-    arms: int  # how many independent samples it rests on: 1 or 2
+    arms: int  # 1 or 2: with n seeds per arm it has arms * (n - 1) degrees of freedom
 
 
 def mean_difference(a: np.ndarray, b: np.ndarray, level: float) -> Difference:
-    """Welch's t interval for mean(a) - mean(b)."""
+    """Welch's t interval for mean(a) - mean(b). The arms may differ in variance and in size.
+
+    With v = s^2 / n, the variance of an arm's mean:
+
+        half_width = t(freedom, level) * sqrt(v_a + v_b)
+        freedom = (v_a + v_b)^2 / (v_a^2 / (n_a - 1) + v_b^2 / (n_b - 1))
+
+    Args:
+        a: A's scores, [run].
+        b: B's scores, [run].
+        level: the probability that the interval covers the true difference.
+    """
     estimate = a.mean() - b.mean() if len(a) and len(b) else np.nan
     if min(len(a), len(b)) < 2:
-        return Difference(Interval(estimate, np.nan, np.nan), np.nan, 2)
-    sizes, variances = np.array([len(a), len(b)]), np.array([_variance(a), _variance(b)])
-    parts, half = variances / sizes, 0.0
-    if parts.sum() > 0:
-        freedom = 1 / ((parts / parts.sum()) ** 2 / (sizes - 1)).sum()
-        half = stdtrit(freedom, (1 + level) / 2) * np.sqrt(parts.sum())
-    return Difference(Interval(estimate, estimate - half, estimate + half), variances.sum(), 2)
+        return Difference(Interval(estimate, np.nan, np.nan), variance=np.nan, arms=2)
+    sizes = np.array([len(a), len(b)])
+    variances = np.array([_variance(a), _variance(b)])
+    of_means = variances / sizes
+    half_width = 0.0
+    if of_means.sum() > 0:
+        freedom = 1 / ((of_means / of_means.sum()) ** 2 / (sizes - 1)).sum()
+        half_width = t_quantile(freedom, level) * np.sqrt(of_means.sum())
+    return Difference(Interval.around(estimate, half_width), variances.sum(), arms=2)
 
 
 def mean_of_differences(differences: np.ndarray, level: float) -> Difference:
-    """The one-sample t interval, for paired seeds or a comparison with a fixed number."""
+    """The one-sample t interval, for paired seeds or a comparison with a fixed number.
+
+        half_width = t(n - 1, level) * sqrt(s^2 / n)
+
+    Args:
+        differences: A's score minus B's, [seed].
+        level: the probability that the interval covers the true difference.
+    """
     count = len(differences)
     estimate = differences.mean() if count else np.nan
     variance = _variance(differences) if count > 1 else np.nan
-    half = stdtrit(count - 1, (1 + level) / 2) * np.sqrt(variance / max(count, 1))
-    return Difference(Interval(estimate, estimate - half, estimate + half), variance, 1)
+    half_width = t_quantile(count - 1, level) * np.sqrt(variance / max(count, 1))
+    return Difference(Interval.around(estimate, half_width), variance, arms=1)
 
 
 def _variance(scores: np.ndarray) -> float:
-    """Exactly 0 for equal scores, where the rounding of their mean would leave a trace."""
+    """s^2. The shift makes it exactly 0 for equal scores, whose mean may be rounded."""
     return float((scores - scores[0]).var(ddof=1))
 
 
 def iqm(strata: Strata) -> np.ndarray:
-    """The interquartile mean over the last axis, with every env weighing the same.
+    """The interquartile mean (Agarwal et al., 2021), with every env weighing the same.
 
-    With equal numbers of runs it is the mean after cutting a quarter, rounded down, off each end.
+    A run weighs 1 / (envs * runs on its env). The N scores are sorted, and W_i is the weight of
+    the first i. Each counts with the part of its weight that lies between the two cuts:
+
+        u_i = clip(W_i, c, 1 - c) - clip(W_{i-1}, c, 1 - c),    c = floor(N / 4) / N
+        IQM = sum_i u_i x_i / sum_i u_i
+
+    With equal numbers of runs, that is the mean after floor(N / 4) scores are cut off each end.
+
+    Args:
+        strata: for each env, [..., run].
+
+    Returns:
+        [...].
     """
+    sizes = [scores.shape[-1] for scores in strata]
+    weights = np.concatenate([np.full(size, 1 / (size * len(strata))) for size in sizes])
     scores = np.concatenate(strata, axis=-1)
-    weights = np.concatenate([np.full(n := s.shape[-1], 1 / (n * len(strata))) for s in strata])
-    cut, order = len(weights) // 4 / len(weights), scores.argsort(-1)
+    order = scores.argsort(-1)
+    cut = (len(weights) // 4) / len(weights)
     inside = np.diff(weights[order].cumsum(-1).clip(cut, 1 - cut), prepend=cut)
     return (np.take_along_axis(scores, order, -1) * inside).sum(-1) / inside.sum(-1)
 
 
 def probability_of_improvement(a: Strata, b: Strata) -> float:
-    """The chance that a run of A outscores a run of B on a random env. A tie counts half."""
+    """The chance that a run of A outscores a run of B on a random env (Agarwal et al., 2021).
+
+    On each env it is the Mann-Whitney statistic, in which a tie counts half:
+
+        P = mean over all pairs (i, j) of [a_i > b_j] + [a_i = b_j] / 2
+
+    Args:
+        a: A's scores: for each env, [run].
+        b: B's, on the same envs in the same order.
+    """
 
     def on_one_env(ours: np.ndarray, theirs: np.ndarray) -> float:
         theirs = np.sort(theirs)
-        below = (np.searchsorted(theirs, ours, "left") + np.searchsorted(theirs, ours, "right")) / 2
-        return below.mean() / len(theirs)
+        below = np.searchsorted(theirs, ours, "left")
+        below_or_equal = np.searchsorted(theirs, ours, "right")
+        return ((below + below_or_equal) / 2).mean() / len(theirs)
 
-    return float(np.mean([on_one_env(*pair) for pair in zip(a, b, strict=True)]))
+    return float(np.mean([on_one_env(ours, theirs) for ours, theirs in zip(a, b, strict=True)]))
+
+
+def performance_profile(strata: Strata, thresholds: np.ndarray) -> np.ndarray:
+    """The share of runs that score above each threshold (Agarwal et al., 2021).
+
+        F(threshold) = mean over envs of the mean over runs of [x > threshold]
+
+    Args:
+        strata: for each env, [run] or [draw, run].
+        thresholds: [threshold].
+
+    Returns:
+        [threshold] or [draw, threshold].
+    """
+    shares = [[(scores > threshold).mean(-1) for threshold in thresholds] for scores in strata]
+    return np.mean(shares, axis=0).T
 
 
 def bootstrap(
     statistic: Callable[[Strata], np.ndarray], strata: Strata, seed: int, draws: int = DRAWS
 ) -> np.ndarray:
-    """The statistic of `draws` resamples of the runs within each env: [draw, ...]."""
+    """The stratified bootstrap: each env's runs are drawn with replacement, and the envs are kept.
+
+    Args:
+        statistic: from [draw, run] for each env, to [draw, ...].
+        strata: for each env, [run].
+        seed: of the draws. With the same seed, strata of the same sizes draw the same runs.
+        draws: the number of resamples.
+
+    Returns:
+        The statistic of each resample, [draw, ...].
+    """
     generator = np.random.default_rng(seed)
     at_once = max(1, _NUMBERS_AT_ONCE // sum(map(len, strata)))
     results = []
     for first in range(0, draws, at_once):
         count = min(at_once, draws - first)
-        results.append(statistic([generator.choice(s, (count, len(s))) for s in strata]))
+        resampled = [generator.choice(scores, (count, len(scores))) for scores in strata]
+        results.append(statistic(resampled))
     return np.concatenate(results)
 
 
 def widened_percentiles(draws: np.ndarray, level: float, seeds: int) -> np.ndarray:
-    """The ends of a bootstrap interval, which is too narrow for few seeds unless it is widened.
+    """The expanded percentile interval of a bootstrap (Hesterberg, 2015).
 
-    This is the expanded percentile interval (Hesterberg, 2015), by the fewest seeds on any env.
+    The plain percentile interval is too narrow for few seeds: it is like a t interval that takes
+    the normal quantile, and divides the variance by n instead of n - 1. This undoes both, by
+    leaving out smaller tails. With Phi the normal distribution function:
+
+        tail = Phi(-sqrt(n / (n - 1)) * t(n - 1, level))
+
+    Args:
+        draws: the result of `bootstrap`, [draw, ...].
+        level: the probability that the interval covers the true value.
+        seeds: n, the fewest runs on any env.
+
+    Returns:
+        The quantiles at tail and 1 - tail, [2, ...]. They are NaN if n < 2.
     """
     if seeds < 2:
         return np.full((2, *draws.shape[1:]), np.nan)
-    tail = ndtr(-np.sqrt(seeds / (seeds - 1)) * stdtrit(seeds - 1, (1 + level) / 2))
+    tail = ndtr(-np.sqrt(seeds / (seeds - 1)) * t_quantile(seeds - 1, level))
     return np.quantile(draws, [tail, 1 - tail], axis=0)
 
 
 def iqm_interval(strata: Strata, level: float = 0.95) -> Interval:
-    low, high = widened_percentiles(bootstrap(iqm, strata, 0), level, min(map(len, strata)))
+    """One arm's IQM with its widened bootstrap interval. `strata` has [run] for each env."""
+    draws = bootstrap(iqm, strata, seed=0)
+    low, high = widened_percentiles(draws, level, seeds=min(map(len, strata)))
     return Interval(float(iqm(strata)), low, high)
 
 
 def iqm_difference(
     a: Strata, b: Strata, level: float, paired: bool = False, draws: int = DRAWS
 ) -> Difference:
-    """A stratified bootstrap of IQM(a) - IQM(b). Paired arms are resampled alike."""
-    resampled = bootstrap(iqm, a, 0, draws) - bootstrap(iqm, b, 0 if paired else 1, draws)
-    resampled = resampled.round(12)  # so that constant scores give an interval of no width
+    """IQM(a) - IQM(b), with the widened interval of a stratified bootstrap.
+
+    Args:
+        a: A's normalised scores: for each env, [run].
+        b: B's, on the same envs in the same order.
+        level: the probability that the interval covers the true difference.
+        paired: whether run i of A belongs with run i of B. They are then drawn together.
+        draws: the number of resamples.
+    """
+    draws_a = bootstrap(iqm, a, seed=0, draws=draws)
+    draws_b = bootstrap(iqm, b, seed=0 if paired else 1, draws=draws)
+    differences = (draws_a - draws_b).round(12)  # so constant scores give an interval of no width
     seeds = min(len(scores) for scores in (*a, *b))
-    low, high = widened_percentiles(resampled, level, seeds)
+    low, high = widened_percentiles(differences, level, seeds)
     estimate = float(iqm(a) - iqm(b))
-    return Difference(Interval(estimate, low, high), resampled.var() * seeds, 1)
+    return Difference(Interval(estimate, low, high), differences.var() * seeds, arms=1)
+
+
+def bonferroni(level: float, count: int) -> float:
+    """The level that each of `count` intervals needs, for all to hold together at `level`.
+
+    The chance that any of them misses is at most the sum of their chances, however they depend
+    on one another. So each may miss with the chance (1 - level) / count.
+    """
+    return 1 - (1 - level) / count

@@ -16,10 +16,12 @@ from seedbed.experiments.analysis.intervals import Interval
 from seedbed.experiments.analysis.statistics import Difference
 
 SUPPORTED, CONTRADICTED, INCONCLUSIVE = "supported", "contradicted", "inconclusive"
-MIN_SEEDS = 10
+MIN_SEEDS = 10  # per arm. With fewer, no verdict is given
 MAX_SEEDS = 10_000
 POWER = 0.8
+_MAX_SHIFT = 30  # in standard errors. The power has long reached 1 by then
 
+# Each test, and its words in a sentence about A and B.
 TESTS = {
     "beats": "beats",
     "beats-by-margin": "beats, by the margin,",
@@ -30,31 +32,42 @@ TESTS = {
 
 
 def claimed_range(test: str, margin: float | None) -> tuple[float, float]:
+    """The open range in which a test says that d lies. "differs" denies the range of "matches"."""
     if test == "beats":
         return 0.0, math.inf
     assert margin is not None
     if test == "beats-by-margin":
         return margin, math.inf
-    return -margin, math.inf if test == "matches-or-beats" else margin
+    if test == "matches-or-beats":
+        return -margin, math.inf
+    return -margin, margin
 
 
 def verdict(interval: Interval, test: str, margin: float | None) -> str:
-    if test == "differs":  # the opposite of a match
-        opposites = {SUPPORTED: CONTRADICTED, CONTRADICTED: SUPPORTED}
-        return opposites.get(verdict(interval, "matches", margin), INCONCLUSIVE)
+    """Whether the interval of d supports the test, contradicts it or leaves it open.
+
+    Args:
+        interval: of the difference d.
+        test: one of `TESTS`.
+        margin: the smallest difference that matters. Only "beats" needs none.
+    """
     least, most = claimed_range(test, margin)
     if least < interval.low and interval.high < most:
-        return SUPPORTED
-    return CONTRADICTED if interval.high <= least or interval.low >= most else INCONCLUSIVE
+        return CONTRADICTED if test == "differs" else SUPPORTED
+    if interval.high <= least or interval.low >= most:
+        return SUPPORTED if test == "differs" else CONTRADICTED
+    return INCONCLUSIVE
 
 
 def size_note(interval: Interval, margin: float) -> str:
-    """A real gain can still be too small to matter."""
+    """How the difference compares with the margin. A real gain can be too small to matter."""
     if interval.low > margin:
         return "meaningful gain"
     if -margin < interval.low and interval.high < margin:
         return "no meaningful difference"
-    return "meaningful gain ruled out" if interval.high <= margin else "size unsettled"
+    if interval.high <= margin:
+        return "meaningful gain ruled out"
+    return "size unsettled"
 
 
 def all_of(verdicts: Iterable[str | None]) -> str | None:
@@ -71,16 +84,34 @@ def seeds_needed(
 ) -> int | None:
     """Seeds per arm for an 80% chance of a verdict, if the observed gap and spread are true.
 
-    None if that is more than MAX_SEEDS, as when the gap lies on the edge of the claimed range.
+    This is the power of a t test. With n seeds, the interval clears an edge of the claimed range
+    with the probability that a noncentral t variable T exceeds the usual quantile:
+
+        clears = P(T(freedom, shift) > t(freedom, level)),  shift = |d - edge| / sqrt(variance / n)
+        power = 1 - sum over edges of (1 - clears)
+
+    A gap inside the range must clear all of its edges, and one outside only the nearest.
+
+    Args:
+        difference: gives d, the variance and the degrees of freedom.
+        test: one of `TESTS`.
+        margin: the smallest difference that matters.
+        level: of the interval.
+
+    Returns:
+        The least such n from MIN_SEEDS on. None if that is more than MAX_SEEDS, as when the gap
+        lies on an edge.
     """
-    gap, (least, most) = difference.interval.estimate, claimed_range(test, margin)
-    inside = least < gap < most
+    gap = difference.interval.estimate
+    least, most = claimed_range(test, margin)
     edges = np.array([edge for edge in (least, most) if math.isfinite(edge)])
-    distances = np.abs(gap - edges) if inside else np.abs(gap - edges).min(keepdims=True)
+    distances = np.abs(gap - edges)
+    if not least < gap < most:
+        distances = distances.min(keepdims=True)
 
     def is_enough(seeds: int) -> bool:
         freedom = difference.arms * (seeds - 1)
-        shifts = (distances / math.sqrt(difference.variance / seeds)).clip(max=30)
+        shifts = (distances / math.sqrt(difference.variance / seeds)).clip(max=_MAX_SHIFT)
         clears = stats.nct.sf(stats.t.ppf((1 + level) / 2, freedom), freedom, shifts)
         return 1 - (1 - clears).sum() >= POWER
 

@@ -1,49 +1,51 @@
 """What all figures share: style, panels, colours, captions and saving."""
 
 import io
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 from unicodedata import east_asian_width
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.typing import LineStyleType
 
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.analysis.arms import Arm, labels_of
+from seedbed.experiments.analysis.arms import Arm, by_env, labels_of
 from seedbed.experiments.analysis.mixes import mixes_in
 from seedbed.experiments.analysis.readings import reading_notes
 from seedbed.experiments.figures.fonts import fonts_for
-from seedbed.experiments.figures.saving import NUMBERS_SIGN, refuse_unless_ours
+from seedbed.experiments.figures.saving import refuse_unless_ours
 from seedbed.experiments.figures.tables import Table, one_line
+from seedbed.experiments.readers.own_csv import NUMBERS_SIGN
 from seedbed.experiments.storage.files import write_atomically
 
 # Okabe and Ito's palette, which people with each common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("solid", "dashed", "dotted", "dashdot")
+_DASHES: tuple[LineStyleType, ...] = ("solid", "dashed", "dotted", "dashdot")
 
-_STYLE: Any = {
-    "axes.grid": True,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlesize": 10,
-    "font.size": 9,
-    "grid.alpha": 0.25,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "svg.hashsalt": "seedbed",  # the same figure gives the same file
-    "text.parse_math": False,  # a $ in a label is a $
-    "text.usetex": False,
-}
 # For other tools' logs, where a few kB of labels could ask for a figure that takes minutes.
 MAX_LABELS = 100  # of arms, and of envs
 MAX_PAIRS = 1_000  # of arm and env
 _NO_DATES = {".png": {}, ".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+# Rough measures of text, by which legends and captions are laid out.
+_LEGEND_LETTERS_PER_INCH = 14
+_LEGEND_KEY_LETTERS = 8  # the line before a label, and the gap after it
+_LEGEND_ROW_INCHES = 0.2
+_CAPTION_LETTERS_PER_INCH = 17
+
+
+class LineStyle(TypedDict):
+    """Keyword arguments for matplotlib's lines."""
+
+    color: str
+    linestyle: LineStyleType
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Drawing:
 
     def image(self, suffix: str) -> bytes:
         file = io.BytesIO()
-        with style(), fonts_for(self.figure) as settings, matplotlib.rc_context(settings):
+        with style(), fonts_for(self.figure):
             self.figure.savefig(file, format=suffix[1:], dpi=150, metadata=_NO_DATES[suffix])
         return file.getvalue()
 
@@ -69,23 +71,31 @@ class Drawing:
 
 @contextmanager
 def style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(
+        {
+            "axes.grid": True,
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlesize": 10,
+            "font.size": 9,
+            "grid.alpha": 0.25,
+            "legend.frameon": False,
+            "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+            "svg.hashsalt": "seedbed",  # the same figure gives the same file
+            "text.parse_math": False,  # a $ in a label is a $
+            "text.usetex": False,
+        }
+    ):
         yield
 
 
 def panels(count: int, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    """A figure with up to three panels in a row, each `height` inches high."""
     columns = 2 if count == 4 else min(count, 3)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     size = (max(5.6, 3.8 * columns), height * rows + 0.6)
     figure = Figure(figsize=size, layout="constrained")
     return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
-
-
-def by_env(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
-    groups: dict[str, list[Arm]] = {}
-    for arm in arms:
-        groups.setdefault(arm.env_title, []).append(arm)
-    return groups
 
 
 def crowding(arms: Sequence[Arm]) -> str | None:
@@ -106,7 +116,7 @@ def refuse_crowding(arms: Sequence[Arm]) -> None:
         raise UsageError(f"{reason} Draw fewer at a time.")
 
 
-def pens(arms: Sequence[Arm]) -> dict[str, dict[str, Any]]:
+def line_styles(arms: Sequence[Arm]) -> dict[str, LineStyle]:
     """A colour and a dash for each label, the same in every panel."""
     return {
         label: {
@@ -118,6 +128,7 @@ def pens(arms: Sequence[Arm]) -> dict[str, dict[str, Any]]:
 
 
 def fold(text: str, width: int = 40) -> str:
+    """A label wrapped into at most four lines."""
     return textwrap.fill(one_line(text), width, max_lines=4, placeholder="...")
 
 
@@ -134,15 +145,19 @@ def run_counts(arms: Sequence[Arm], is_mixed: bool = False) -> str:
 
 
 def add_legend(figure: Figure, arms: Sequence[Arm]) -> None:
-    lines, names = [], []
+    """Above the panels: each label with its line and its counts of runs."""
     mixed = {arm.label for mix in mixes_in(arms) for arm in mix.arms}
-    for label, pen in pens(arms).items():
-        lines.append(Line2D([], [], **pen))
+    lines = []
+    names = []
+    for label, line_style in line_styles(arms).items():
+        lines.append(Line2D([], [], **line_style))
         counts = run_counts([arm for arm in arms if arm.label == label], label in mixed)
         names.append(fold(f"{label} ({counts})", 60))
     longest = max(_width(line) for name in names for line in name.splitlines())
-    columns = max(1, min(len(names), int(figure.get_figwidth() * 14 / (longest + 8))))
-    figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(names) // columns))
+    room = figure.get_figwidth() * _LEGEND_LETTERS_PER_INCH
+    columns = max(1, min(len(names), int(room / (longest + _LEGEND_KEY_LETTERS))))
+    rows = math.ceil(len(names) / columns)
+    figure.set_figheight(figure.get_figheight() + _LEGEND_ROW_INCHES * rows)
     warning = "Caution: these runs read the env in different ways" if reading_notes(arms) else None
     figure.legend(lines, names, loc="outside upper center", ncols=columns, title=warning)
 
@@ -153,5 +168,5 @@ def _width(text: str) -> int:
 
 
 def add_caption(figure: Figure, text: str) -> None:
-    wrapped = textwrap.fill(text, int(figure.get_figwidth() * 17))
+    wrapped = textwrap.fill(text, int(figure.get_figwidth() * _CAPTION_LETTERS_PER_INCH))
     figure.supxlabel(wrapped, fontsize=7.5, color="#444444")

@@ -1,12 +1,12 @@
 """What `seedbed train` prints at the end."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from seedbed.envs.teams import sides_of
-from seedbed.experiments.analysis.intervals import mean_interval
+from seedbed.experiments.analysis.intervals import Interval, mean_interval
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.storage.run_folder import STATUSES, RunFolder, run_name
 
@@ -15,22 +15,36 @@ _MAX_REASONS = 10
 
 def closing_summary(path: Path) -> str:
     folder = RunFolder(path)
-    rows, sides = [], sides_of(folder.spaces())
-    for variant, runs in folder.variants().items():
-        scores = (
-            mean_interval(np.array([run[key] for run in runs], float))
-            for key in ("eval_return", "train_return")
-        )
-        rows.append((variant or folder.manifest["algorithm"], count_statuses(runs), *scores))
-        for side in sides:
-            found = np.array([run.get("eval_returns", {}).get(side) for run in runs], float)
-            rows.append((f"- {side}", "", mean_interval(found), ""))
-        for signal in folder.spaces().signals:
-            found = np.array([run.get(f"eval_{signal}") for run in runs], float)
-            rows.append((f"- {signal}", "", mean_interval(found), ""))
+    steps = sum(run["steps"] for run in folder.runs)
+    seconds = folder.summary["training_seconds"]
+    speed = folder.summary["steps_per_second"] or 0
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    lines = [
+        "",
+        _score_table(folder).text(),
+        "",
+        *_incidents(folder),
+        f"Trained {steps:,} steps in {seconds:.1f} s ({speed:,.0f} steps/s).",
+        f"Results: {shown}    Plot: {shown / 'curve.png'}",
+    ]
+    return "\n".join(lines)
 
-    settings = folder.settings(folder.runs[0])
-    how = "greedy" if settings.eval_deterministic else "sampled"
+
+def _score_table(folder: RunFolder) -> Table:
+    spaces = folder.spaces()
+    rows: list[Sequence[object]] = []
+    for variant, runs in folder.variants().items():
+        evaluation = _mean(run["eval_return"] for run in runs)
+        training = _mean(run["train_return"] for run in runs)
+        name = variant or folder.manifest["algorithm"]
+        rows.append((name, _count_statuses(runs), evaluation, training))
+        for side in sides_of(spaces):
+            of_side = _mean(run.get("eval_returns", {}).get(side) for run in runs)
+            rows.append((f"- {side}", "", of_side, ""))
+        for signal in spaces.signals:
+            rows.append((f"- {signal}", "", _mean(run.get(f"eval_{signal}") for run in runs), ""))
+
+    how = "greedy" if folder.settings(folder.runs[0]).eval_deterministic else "sampled"
     if "eval_deterministic" in folder.runs[0]["settings"]:
         how = "as swept"
     header = (folder.manifest["env"], "runs", f"evaluation return ({how})", "training return")
@@ -40,8 +54,12 @@ def closing_summary(path: Path) -> str:
     )
     if convention := folder.manifest.get("reward_convention"):
         caption += f"\nReturns are the {convention}."
-    lines = ["", Table(header, rows, caption).text(), ""]
+    return Table(header, rows, caption)
 
+
+def _incidents(folder: RunFolder) -> list[str]:
+    """A line for each thing that went amiss in training or evaluation."""
+    lines = []
     diverged = [run for run in folder.runs if run["status"] == "diverged"]
     for run in diverged[:_MAX_REASONS]:
         lines.append(f"Diverged, {run_name(run['seed'], run['settings'])}: {run.get('reason')}.")
@@ -49,18 +67,16 @@ def closing_summary(path: Path) -> str:
         lines.append(f"summary.json has the reasons for {len(diverged) - _MAX_REASONS} more.")
     if capped := sum(run.get("eval_capped", 0) for run in folder.runs):
         lines.append(f"{capped} evaluation episodes were cut off at eval_max_steps.")
-
     if any("episodes_restarted_at" in run for run in folder.runs):
         lines.append("The env's state could not be saved, so its episodes restarted on resuming.")
-
-    steps, seconds = sum(run["steps"] for run in folder.runs), folder.summary["training_seconds"]
-    speed = folder.summary["steps_per_second"] or 0
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    lines.append(f"Trained {steps:,} steps in {seconds:.1f} s ({speed:,.0f} steps/s).")
-    lines.append(f"Results: {shown}    Plot: {shown / 'curve.png'}")
-    return "\n".join(lines)
+    return lines
 
 
-def count_statuses(runs: list[dict[str, Any]]) -> str:
+def _mean(scores: Iterable[object]) -> Interval:
+    """Over the runs whose score is not None."""
+    return mean_interval(np.array(list(scores), float))
+
+
+def _count_statuses(runs: Sequence[Mapping[str, object]]) -> str:
     counts = {status: sum(run["status"] == status for run in runs) for status in STATUSES}
     return ", ".join(f"{count} {status}" for status, count in counts.items() if count)

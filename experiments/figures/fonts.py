@@ -1,24 +1,25 @@
 """Draw labels in any script that an installed font has. matplotlib's own has no Japanese."""
 
 import logging
-import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
+import matplotlib
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 
+from seedbed.envs.messages import note
+
 _PLACEHOLDERS = "Last Resort"  # the font that has a box for every character
-_reported: set[str] = set()  # characters that no font has
+_reported: set[str] = set()  # characters that no font has, and of which the user has been told
 
 
 @contextmanager
-def fonts_for(figure: Figure) -> Iterator[dict[Any, Any]]:
-    """Give the figure's texts the fonts that they need. Yields the settings to save it with."""
+def fonts_for(figure: Figure) -> Iterator[None]:
+    """Give the figure's texts the fonts that they need. Save it within this context."""
     texts = figure.findobj(Text)
     usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     characters = {character for text in texts for character in text.get_text()} - {"\n"}
@@ -30,24 +31,26 @@ def fonts_for(figure: Figure) -> Iterator[dict[Any, Any]]:
     if lacking - _reported:
         _reported.update(lacking)
         label = next(text.get_text() for text in texts if lacking.intersection(text.get_text()))
-        print(
-            f"Note: no installed font has all the characters of {label!r}, so figures show boxes "
-            "for them. Install one that has, such as Noto Sans CJK for Japanese.",
-            file=sys.stderr,
+        note(
+            f"no installed font has all the characters of {label!r}, so figures show boxes "
+            "for them. Install one that has, such as Noto Sans CJK for Japanese."
         )
     # A PDF can embed only TrueType outlines as Type 42, and Noto Sans CJK has others.
     is_truetype = all(map(_has_truetype_outlines, families))
-    with warnings.catch_warnings():
+    with (
+        matplotlib.rc_context({} if is_truetype else {"pdf.fonttype": 3}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support .* natively")
-        yield {} if is_truetype else {"pdf.fonttype": 3}
+        yield
 
 
 def _choose_families(needed: set[str]) -> tuple[list[str], set[str]]:
     """Installed families that have the characters, and the characters that none has."""
     if not needed:
         return [], set()
-    # It would warn of a family that has no regular weight.
+    # matplotlib would warn of a family that has no regular weight.
     logging.getLogger(font_manager.__name__).setLevel(logging.ERROR)
     manager = font_manager.fontManager
     # matplotlib lists the system's fonts only once, and so misses one that is installed later.

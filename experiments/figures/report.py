@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from seedbed.agents.settings.kinds import spell
-from seedbed.experiments.analysis.arms import Arm, labels_of
+from seedbed.experiments.analysis.arms import Arm, by_env, labels_of
 from seedbed.experiments.analysis.findings import Finding
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.learning_curves import default_curve, draw_curves
@@ -56,11 +56,11 @@ def report_page(
             parts.append(f'<div class="verdict {finding.verdict or ""}">{body}</div>')
         parts.append(_table(verdict_table(findings)))
 
-    parts += [_tag("h2", "Scores"), _table(score_table(arms, scoring)), _tag("h2", "Figures")]
-    parts += _figures(arms, scoring)
+    parts += [_tag("h2", "Scores"), _table(score_table(arms, scoring))]
+    parts += [_tag("h2", "Figures"), *_figures(arms, scoring)]
 
     parts.append(_tag("h2", "Settings"))
-    for env, group in canvas.by_env(arms).items():
+    for env, group in by_env(arms).items():
         parts += [_tag("h3", env), *_settings(group)]
     parts += [_tag("p", note, "note") for note in notes_of(arms)]
 
@@ -95,16 +95,14 @@ def _figures(arms: Sequence[Arm], scoring: Scoring) -> list[str]:
     if default_curve(arms):
         parts.append(_figure("Learning curves", draw_curves(arms)))
     parts.append(_figure("Scores with intervals", draw_intervals(arms, scoring)))
-    if len(canvas.by_env(arms)) > 1 and scoring.normalized(arms):
+    if len(by_env(arms)) > 1 and scoring.normalized(arms):
         parts.append(_figure("Performance profile", draw_profiles(arms, scoring)))
     return parts
 
 
 def _figure(name: str, drawing: canvas.Drawing) -> str:
-    image, numbers = (
-        base64.b64encode(content).decode()
-        for content in (drawing.image(".svg"), drawing.numbers.csv().encode())
-    )
+    image = base64.b64encode(drawing.image(".svg")).decode()
+    numbers = base64.b64encode(drawing.numbers.csv().encode()).decode()
     file = name.lower().replace(" ", "-")
     return (
         f'<img alt="{name}" src="data:image/svg+xml;base64,{image}">'
@@ -114,7 +112,10 @@ def _figure(name: str, drawing: canvas.Drawing) -> str:
 
 
 def _settings(arms: Sequence[Arm]) -> list[str]:
-    """What differs between the arms in the open, and the rest folded away."""
+    """A table of what differs between the arms, and a folded one of what they share.
+
+    A setting that an arm's algorithm does not have is an empty cell.
+    """
     described = [{"source": arm.source, **arm.facts, **arm.settings} for arm in arms]
     names = dict.fromkeys(name for values in described for name in values)
     rows = [(name, *(spell(d[name]) if name in d else "" for d in described)) for name in names]

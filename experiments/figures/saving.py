@@ -7,18 +7,24 @@ from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.storage.files import check_writable, write_atomically
 
 SIGN = "Written by seedbed, which replaces this file when it runs again."
-NUMBERS_SIGN = b",ci95_low,ci95_high,n"  # how the header of a figure's CSV ends
+_SIGN_WITHIN = 300  # bytes from the start of a file
 
 
 def save_table(path: Path, table: Table, numbers: Table) -> None:
     """As Markdown or LaTeX; or as CSV, for which `numbers` has one number to a cell."""
-    formats = {".md": table.markdown, ".tex": table.latex, ".csv": numbers.csv}
-    if path.suffix.lower() not in formats:
+    suffix = path.suffix.lower()
+    sign = SIGN
+    if suffix == ".md":
+        content = f"<!-- {SIGN} -->\n\n{table.markdown()}"
+    elif suffix == ".tex":
+        content = f"% {SIGN}\n{table.latex()}"
+    elif suffix == ".csv":
+        content = numbers.csv()
+        sign = content.partition("\n")[0]  # CSV has no comments, so it is known by its header
+    else:
         raise UsageError(f"A table's file must end in .md, .csv or .tex, unlike {path}.")
-    content = formats[path.suffix.lower()]()
-    sign = {".md": f"<!-- {SIGN} -->\n\n", ".tex": f"% {SIGN}\n"}.get(path.suffix.lower(), "")
-    refuse_unless_ours(path, (SIGN if sign else content.partition("\n")[0]).encode())
-    write_atomically(path, sign + content)
+    refuse_unless_ours(path, sign.encode())
+    write_atomically(path, content)
 
 
 def refuse_unless_ours(path: Path, sign: bytes) -> None:
@@ -26,7 +32,7 @@ def refuse_unless_ours(path: Path, sign: bytes) -> None:
     check_writable(path, is_folder=False)
     if path.is_file():
         with path.open("rb") as file:
-            start = file.read(300)
+            start = file.read(_SIGN_WITHIN)
         if start and sign not in start:
             raise UsageError(
                 f"{path} exists and is not what this command writes. Choose another name."

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis import statistics
-from seedbed.experiments.analysis.arms import Arm, labels_of
+from seedbed.experiments.analysis.arms import Arm, by_env, labels_of
 from seedbed.experiments.analysis.intervals import Interval, mean_interval
 from seedbed.experiments.analysis.question import Anchors, anchors_for, ask, for_env
 from seedbed.experiments.analysis.scores import FEW_EPISODES, Metric
@@ -23,17 +23,21 @@ _PROFILE_DRAWS = 2000
 
 @dataclass(frozen=True)
 class Scoring:
+    """How runs are scored and normalised for a figure or a table."""
+
     metric: Metric
     floors: Mapping[str, float]
     anchors: Anchors
 
     @staticmethod
-    def read(arms: Sequence[Arm], metric: str | None, floor: Any, anchors: Any) -> "Scoring":
+    def read(arms: Sequence[Arm], metric: str | None, floor: object, anchors: object) -> "Scoring":
+        """From the options of `seedbed.compare` with these names, checked in the same way."""
         asked = ask("", "", Metric.choose(metric, arms), floor=floor, anchors=anchors)
         asked.check_envs(dict.fromkeys(arm.env for arm in arms))
         return Scoring(asked.metric, asked.floors, asked.anchors)
 
     def scores(self, arm: Arm) -> np.ndarray:
+        """Of the runs that have one: [run]."""
         scores = self.metric.scores(arm, for_env(self.floors, arm.env))
         return scores[np.isfinite(scores)]
 
@@ -41,11 +45,13 @@ class Scoring:
         """Each label's scores by env, if every env has anchors and every label has every env."""
         strata: dict[str, list[np.ndarray]] = {label: [] for label in labels_of(arms)}
         for arm in arms:
-            anchors, scores = anchors_for(arm, self.metric, self.anchors), self.scores(arm)
+            anchors = anchors_for(arm, self.metric, self.anchors)
+            scores = self.scores(arm)
             if not anchors or not len(scores):
                 return None
-            strata[arm.label].append((scores - anchors[0]) / (anchors[1] - anchors[0]))
-        n_envs = len(canvas.by_env(arms))
+            low, high = anchors
+            strata[arm.label].append((scores - low) / (high - low))
+        n_envs = len(by_env(arms))
         return strata if all(len(found) == n_envs for found in strata.values()) else None
 
     def title(self, arms: Sequence[Arm]) -> str:
@@ -53,6 +59,7 @@ class Scoring:
         return title[0].upper() + title[1:]
 
     def failures(self, arms: Sequence[Arm]) -> str:
+        """What a caption adds about runs without a score of their own."""
         left_out = sum(len(arm.records) - len(self.scores(arm)) for arm in arms)
         floored = sum(len(self.scores(arm)) - arm.count("finished") for arm in arms)
         text = ""
@@ -65,25 +72,30 @@ class Scoring:
 
 
 def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
+    """For each env, each arm's mean score with its t interval; and for all envs, its IQM."""
     canvas.refuse_crowding(arms)
-    groups, pens, rows = canvas.by_env(arms), canvas.pens(arms), []
+    groups = by_env(arms)
+    styles = canvas.line_styles(arms)
     overall = scoring.normalized(arms) if len(groups) > 1 else None
-    places = {label: -place for place, label in enumerate(pens)}
+    places = {label: -place for place, label in enumerate(styles)}
+    rows = []
 
     def mark(axes: Axes, env: str, label: str, interval: Interval, count: int) -> None:
-        colour, y = pens[label]["color"], places[label]
+        colour = styles[label]["color"]
+        y = places[label]
         axes.plot([interval.low, interval.high], [y, y], color=colour, linewidth=2.5)
         axes.plot(interval.estimate, y, "o", color=colour, markeredgecolor="white")
         numbers = (interval.estimate, interval.low, interval.high, count)
         rows.append((env, label, scoring.metric.name, *numbers))
 
     with canvas.style():
-        figure, panels = canvas.panels(len(groups) + bool(overall), 0.9 + 0.4 * len(pens))
+        n_panels = len(groups) + 1 if overall else len(groups)
+        figure, panels = canvas.panels(n_panels, height=0.9 + 0.4 * len(styles))
         for axes, (env, group) in zip(panels, groups.items(), strict=False):
             for arm in group:
                 scores = scoring.scores(arm)
                 below = np.full(len(scores), places[arm.label] - 0.25)
-                axes.plot(scores, below, "|", color=pens[arm.label]["color"], alpha=0.5)
+                axes.plot(scores, below, "|", color=styles[arm.label]["color"], alpha=0.5)
                 mark(axes, env, arm.label, mean_interval(scores), len(scores))
             axes.set(title=canvas.fold(env), xlabel=canvas.fold(scoring.title(arms)))
         for label, strata in (overall or {}).items():
@@ -95,7 +107,8 @@ def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
             axes.grid(False, axis="y")
         canvas.add_legend(figure, arms)
         caption = "Dot and bar: mean over runs and 95% t interval. Ticks: single runs."
-        caption += " All envs: interquartile mean, 95% stratified bootstrap." * bool(overall)
+        if overall:
+            caption += " All envs: interquartile mean, 95% stratified bootstrap."
         canvas.add_caption(figure, caption + scoring.failures(arms))
     header = ("env", "arm", "metric", "estimate", "ci95_low", "ci95_high", "n")
     return canvas.Drawing(figure, Table(header, rows))
@@ -104,10 +117,12 @@ def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
 def draw_profiles(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
     """The share of runs above each score (Agarwal et al., 2021), with envs weighing the same."""
     canvas.refuse_crowding(list({arm.label: arm for arm in arms}.values()))  # envs share a panel
-    envs, x_label = list(canvas.by_env(arms)), scoring.title(arms)
+    envs = list(by_env(arms))
+    x_label = scoring.title(arms)
     strata: dict[str, list[np.ndarray]] | None = {a.label: [scoring.scores(a)] for a in arms}
     if len(envs) > 1:
-        strata, x_label = scoring.normalized(arms), f"{x_label}, normalised"
+        strata = scoring.normalized(arms)
+        x_label += ", normalised"
     if not strata or not all(len(scores) for found in strata.values() for scores in found):
         raise UsageError(
             "A profile needs scores for every arm on every env, and with several envs their "
@@ -116,20 +131,18 @@ def draw_profiles(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
     everything = np.concatenate([scores for found in strata.values() for scores in found])
     pad = 0.03 * (np.ptp(everything) or 1)
     thresholds = np.linspace(everything.min() - pad, everything.max() + pad, _THRESHOLDS)
-
-    def profile(found: statistics.Strata) -> np.ndarray:
-        shares = [[(scores > t).mean(-1) for t in thresholds] for scores in found]
-        return np.mean(shares, axis=0).T
+    profile = partial(statistics.performance_profile, thresholds=thresholds)
 
     rows = []
     with canvas.style():
         figure, [axes] = canvas.panels(1)
-        for label, pen in canvas.pens(arms).items():
+        for label, style in canvas.line_styles(arms).items():
             found = strata[label]
-            draws = statistics.bootstrap(profile, found, 0, _PROFILE_DRAWS)
+            draws = statistics.bootstrap(profile, found, seed=0, draws=_PROFILE_DRAWS)
             low, high = statistics.widened_percentiles(draws, 0.95, min(map(len, found)))
-            axes.plot(thresholds, shares := profile(found), **pen)
-            axes.fill_between(thresholds, low, high, color=pen["color"], alpha=0.2, linewidth=0)
+            shares = profile(found)
+            axes.plot(thresholds, shares, **style)
+            axes.fill_between(thresholds, low, high, color=style["color"], alpha=0.2, linewidth=0)
             points = zip(thresholds, shares, low, high, strict=True)
             rows += [(label, scoring.metric.name, *p, sum(map(len, found))) for p in points]
         title = envs[0] if len(envs) == 1 else f"{len(envs)} envs"
@@ -142,8 +155,10 @@ def draw_profiles(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
 
 
 def score_table(arms: Sequence[Arm], scoring: Scoring) -> Table:
-    labels, rows = labels_of(arms), []
-    for env, group in canvas.by_env(arms).items():
+    """Each arm's mean score with its t interval: a row for each env, a column for each label."""
+    labels = labels_of(arms)
+    rows = []
+    for env, group in by_env(arms).items():
         means = {arm.label: mean_interval(scoring.scores(arm)) for arm in group}
         cells = {arm.label: f"{means[arm.label]}, {canvas.run_counts([arm])}" for arm in group}
         best = np.fmax.reduce([mean.estimate for mean in means.values()])
@@ -161,7 +176,9 @@ def score_numbers(arms: Sequence[Arm], scoring: Scoring) -> Table:
     """The score table with one number to a cell, for a spreadsheet."""
     rows = []
     for arm in arms:
-        mean, failed = mean_interval(scoring.scores(arm)), len(arm.records) - arm.count("finished")
-        numbers = (failed, mean.estimate, mean.low, mean.high, len(scoring.scores(arm)))
+        scores = scoring.scores(arm)
+        mean = mean_interval(scores)
+        failed = len(arm.records) - arm.count("finished")
+        numbers = (failed, mean.estimate, mean.low, mean.high, len(scores))
         rows.append((arm.env_title, arm.label, scoring.metric.name, *numbers))
     return Table(("env", "arm", "metric", "failed", "mean", "ci95_low", "ci95_high", "n"), rows)

@@ -1,19 +1,20 @@
 """Findings in words, tables and plain data."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, fields
 
-from seedbed.experiments.analysis.findings import Finding, Row, Side
+from seedbed.experiments.analysis.findings import ArmSummary, Finding, Row
 from seedbed.experiments.analysis.intervals import show
 from seedbed.experiments.analysis.verdicts import INCONCLUSIVE, MAX_SEEDS
 from seedbed.experiments.figures.tables import Table, one_line
 from seedbed.experiments.storage.files import plain
 
 NO_VERDICT = "no verdict"
+_COLUMNS = ("Env", "Runs A / B", "Mean A / B", "IQM A / B", "Difference", "P(A better)", "Verdict")
 
 
-def finding_as_data(finding: Finding) -> dict[str, Any]:
+def finding_as_data(finding: Finding) -> dict[str, object]:
+    """In JSON's own types. `Comparison.to_dict` describes the keys."""
     question = finding.question
     data = {
         "claim": str(question),
@@ -27,41 +28,49 @@ def finding_as_data(finding: Finding) -> dict[str, Any]:
         "rows": [asdict(row) for row in finding.rows],
         "warnings": finding.warnings,
     }
-    return plain(data)
+    return {key: plain(value) for key, value in data.items()}
 
 
 def verdict_table(findings: Sequence[Finding]) -> Table:
-    header = (
-        *("Claim", "Env", "Runs A / B", "Mean A / B", "IQM A / B"),
-        *("Difference", "P(A better)", "Verdict"),
-    )
-    rows = [(str(f.question), *_cells(row)) for f in findings for row in f.rows]
-    return Table(header, rows, method(findings))
+    rows = [(str(finding.question), *_cells(row)) for finding in findings for row in finding.rows]
+    return Table(("Claim", *_COLUMNS), rows, method(findings))
 
 
 def verdict_numbers(findings: Sequence[Finding]) -> Table:
     """The same rows with one number to a cell, for a spreadsheet."""
-    sides = [f"{side}_{name}" for side in "ab" for name in Side.__annotations__]
-    header = ("a", "b", "test", "metric", "env", *sides, "difference", "low", "high", "level")
-    header += ("probability_of_improvement", "margin", "verdict", "reason", "seeds_needed")
-    rows = []
-    for finding in findings:
-        question = finding.question
-        for row in finding.rows:
-            b = asdict(row.b).values() if row.b else [None] * len(Side.__annotations__)
-            rows.append(
-                (
-                    *(question.a, question.b, question.test, question.metric.name, row.env),
-                    *(*asdict(row.a).values(), *b, *asdict(row.difference).values(), finding.level),
-                    *(row.probability_of_improvement, row.margin),
-                    *(row.verdict, row.reason, row.seeds_needed),
-                )
-            )
-    return Table(header, rows)
+    rows = [_numbers(finding, row) for finding in findings for row in finding.rows]
+    return Table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _numbers(finding: Finding, row: Row) -> dict[str, object]:
+    question = finding.question
+    numbers: dict[str, object] = {
+        "a": question.a,
+        "b": question.b,
+        "test": question.test,
+        "metric": question.metric.name,
+        "env": row.env,
+    }
+    for prefix, arm in (("a", row.a), ("b", row.b)):
+        for field in fields(ArmSummary):
+            numbers[f"{prefix}_{field.name}"] = getattr(arm, field.name) if arm else None
+    return numbers | {
+        "difference": row.difference.estimate,
+        "low": row.difference.low,
+        "high": row.difference.high,
+        "level": finding.level,
+        "probability_of_improvement": row.probability_of_improvement,
+        "margin": row.margin,
+        "verdict": row.verdict,
+        "reason": row.reason,
+        "seeds_needed": row.seeds_needed,
+    }
 
 
 def method(findings: Sequence[Finding]) -> str:
-    count, level = sum(len(finding.rows) for finding in findings), findings[0].level
+    """The caption that says how the intervals were made."""
+    count = sum(len(finding.rows) for finding in findings)
+    level = findings[0].level
     titles = ", ".join(dict.fromkeys(finding.metric_title for finding in findings))
     kind = "paired t" if all(f.question.paired for f in findings) else "t"
     text = (
@@ -91,33 +100,34 @@ def explain(finding: Finding) -> list[str]:
 
 
 def verdict_text(findings: Sequence[Finding]) -> str:
-    table, blocks, first = verdict_table(findings), [], 0
+    """For a terminal: each finding's verdict, rows and explanations, and then the method."""
+    blocks = []
     for finding in findings:
         headline, *details = explain(finding)
-        rows = [row[1:] for row in table.rows[first : first + len(finding.rows)]]
-        first += len(rows)
-        body = Table(table.header[1:], rows).text().splitlines()
+        body = Table(_COLUMNS, [_cells(row) for row in finding.rows]).text().splitlines()
         blocks.append("\n  ".join([headline, *body, *details]))
-    return "\n\n".join([*blocks, one_line(table.caption)])
+    return "\n\n".join([*blocks, one_line(method(findings))])
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    sides = [side for side in (row.a, row.b) if side]
-    width = row.difference.high - row.difference.low
-    notes = [row.size, row.margin and f"margin {row.margin:.3g}"]
-    remark = ", ".join(str(note) for note in notes if note)
+    """The row under `_COLUMNS`."""
+    arms = [arm for arm in (row.a, row.b) if arm]
+    verdict = row.verdict or NO_VERDICT
+    remarks = [row.size] if row.size else []
+    if row.margin:
+        remarks.append(f"margin {row.margin:.3g}")
     return (
         row.env,
-        " / ".join(map(_counts, sides)),
-        " / ".join(show(side.mean, width) for side in sides),
-        " / ".join(show(side.iqm, width) for side in sides),
+        " / ".join(map(_counts, arms)),
+        " / ".join(show(arm.mean, row.difference.width) for arm in arms),
+        " / ".join(show(arm.iqm, row.difference.width) for arm in arms),
         str(row.difference),
-        show(row.probability_of_improvement, 0.1),
-        (row.verdict or NO_VERDICT) + (f" ({remark})" if remark else ""),
+        show(row.probability_of_improvement, uncertainty=0.1),
+        f"{verdict} ({', '.join(remarks)})" if remarks else verdict,
     )
 
 
-def _counts(side: Side) -> str:
-    counts = {"diverged": side.diverged, "interrupted": side.interrupted}
+def _counts(arm: ArmSummary) -> str:
+    counts = {"diverged": arm.diverged, "interrupted": arm.interrupted}
     failed = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    return f"{side.planned} ({failed})" if failed else str(side.planned)
+    return f"{arm.planned} ({failed})" if failed else str(arm.planned)

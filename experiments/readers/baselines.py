@@ -3,49 +3,81 @@
 import gzip
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import pandas as pd
 
 from seedbed.envs.errors import unknown
-from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.envs.reading import Reading
+from seedbed.experiments.analysis.arms import Arm, Facts, Record
 from seedbed.experiments.storage.files import plain
 
 PREFIX = "baseline:"
 FILE = Path(__file__).with_name("baselines.json.gz")
 
 
+class StoredRun(TypedDict):
+    """The fields of a `Record`."""
+
+    name: str
+    table: dict[str, list[float | None]]
+    status: str
+    scores: dict[str, float]
+    n_envs: int | None
+    adapter_version: int | None
+    reading: Reading
+
+
+class StoredCell(TypedDict):
+    """The fields of an `Arm` that a baseline keeps."""
+
+    label: str
+    env: str
+    facts: Facts
+    settings: dict[str, object]
+    command: str | None
+    records: list[StoredRun]
+
+
 def pack(arms: Sequence[Arm]) -> bytes:
-    """Each run's scores, and its training return to two decimals."""
+    """The content of `FILE`: each run's scores, and its training return to two decimals."""
     cells = []
     for arm in arms:
-        runs = [
-            vars(run)
-            | {"table": run.table[["step", "episode_return", "episodes"]].round(2).to_dict("list")}
-            for run in arm.records
-        ]
-        cells.append(
-            {name: getattr(arm, name) for name in ("label", "env", "facts", "settings", "command")}
-        )
-        cells[-1]["records"] = runs
+        cell = {
+            name: getattr(arm, name) for name in ("label", "env", "facts", "settings", "command")
+        }
+        cell["records"] = [_packed_run(run) for run in arm.records]
+        cells.append(cell)
     return gzip.compress(json.dumps(plain(cells), separators=(",", ":")).encode(), mtime=0)
 
 
-def stored_cells() -> list[dict[str, Any]]:
+def _packed_run(run: Record) -> dict[str, object]:
+    curve = run.table[["step", "episode_return", "episodes"]].round(2)
+    return vars(run) | {"table": curve.to_dict("list")}
+
+
+def stored_cells() -> list[StoredCell]:
     return json.loads(gzip.decompress(FILE.read_bytes()))
 
 
 def read_baseline(source: str) -> list[Arm]:
-    name, cells = source.removeprefix(PREFIX), stored_cells()
-    if name not in (names := [*dict.fromkeys(cell["label"] for cell in cells), "all"]):
+    """An arm for each env of `baseline:NAME`. `baseline:all` gives those of every baseline."""
+    name = source.removeprefix(PREFIX)
+    cells = stored_cells()
+    names = [*dict.fromkeys(cell["label"] for cell in cells), "all"]
+    if name not in names:
         raise unknown("baseline", name, names)
-    arms = []
-    for cell in (cell for cell in cells if name in (cell["label"], "all")):
-        runs = [
-            Record(**run | {"table": pd.DataFrame(run["table"], dtype="float64")})
-            for run in cell["records"]
-        ]
-        cell |= {"label": PREFIX + cell["label"], "records": runs, "source": source}
-        arms.append(Arm(**cell))
-    return arms
+    return [_unpacked(cell, source) for cell in cells if name in (cell["label"], "all")]
+
+
+def _unpacked(cell: StoredCell, source: str) -> Arm:
+    records = []
+    for run in cell["records"]:
+        table = pd.DataFrame(run["table"], dtype="float64")
+        records.append(replace(Record(**run), table=table))
+    label = PREFIX + cell["label"]
+    return Arm(
+        label, cell["env"], records, source, cell["facts"], cell["settings"], cell["command"]
+    )

@@ -14,6 +14,8 @@ from seedbed.experiments.storage.files import read_limited
 
 MAX_BYTES = 2**32  # above what the most runs that a folder may hold write by default
 MAX_COLUMNS = 10_000
+# How the header ends in the CSV that is saved beside a figure. It tells that file from a log.
+NUMBERS_SIGN = b",ci95_low,ci95_high,n"
 _WHOLE_NUMBERS = ("run", "seed", "step", "episodes")
 _INDEX = re.compile(r"(Unnamed: \d+(\.\d+)?)?")  # the name of an index that pandas or R saved
 
@@ -70,7 +72,8 @@ def _checked_lines(
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise UsageError(f"{file} is damaged: two columns are named {twice[0]!r}.")
 
-    if lines and not lines[last := max(lines)].endswith("\n"):
+    last = max(lines, default=None)
+    if last is not None and not lines[last].endswith("\n"):
         cells = _cells(lines[last])
         if len(cells) < len(header) or not is_saved(dict(zip(header, cells, strict=False))):
             del lines[last]

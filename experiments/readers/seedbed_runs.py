@@ -3,20 +3,21 @@
 import ast
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict
 
 import pandas as pd
 
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.analysis.arms import CONVENTION, Arm, Record
+from seedbed.experiments.analysis.arms import CONVENTION, Arm, Facts, Record
 from seedbed.experiments.analysis.mixes import name_seeds
 from seedbed.experiments.readers.own_csv import read_own_csv
 from seedbed.experiments.storage.code_history import ORIGIN, Version, choice_of, history_of
 from seedbed.experiments.storage.run_folder import SIGNAL_SCORES, RunFolder, checked
 
-METRICS, TIMES = "metrics.csv", "times.csv"
+METRICS = "metrics.csv"
+TIMES = "times.csv"
 _SIMULATORS = ("gymnasium", "mujoco", "ale-py", "pettingzoo", "mpe2", "vmas", "gymnasium-robotics")
+# The columns that every algorithm logs, and that a folder cannot be read without.
 _NEEDED = {
     METRICS: ("run", "seed", "step", "episode_return", "episodes"),
     TIMES: ("run", "step", "seconds"),
@@ -25,7 +26,8 @@ _NEEDED = {
 
 def read_rows(folder: RunFolder, name: str) -> pd.DataFrame:
     """metrics.csv or times.csv, by run and step."""
-    file, steps = folder.path / name, {run["run"]: run["steps"] for run in folder.runs}
+    file = folder.path / name
+    steps: dict[float, int] = {run["run"]: run["steps"] for run in folder.runs}
 
     def is_saved(row: Mapping[str, str]) -> bool:
         try:
@@ -66,7 +68,8 @@ def count_lost_rows(
     def counts(table: pd.DataFrame) -> dict[int, int]:
         return table["run"][table["step"] <= table["run"].map(steps)].value_counts().to_dict()
 
-    found, timed = counts(metrics), {} if times is None else counts(times)
+    found = counts(metrics)
+    timed = {} if times is None else counts(times)
     lost = {}
     for run in folder.runs:
         held = found.get(run["run"], 0)
@@ -78,21 +81,31 @@ def count_lost_rows(
 
 
 def describe_lost_rows(folder: RunFolder, lost: Mapping[int, int]) -> list[str]:
-    notes = []
-    for sign, verb, rest in ((1, "has lost", ""), (-1, "has", " that training did not write")):
-        runs = [run for run in folder.runs if sign * lost.get(run["run"], 0) > 0]
-        if count := sum(abs(lost[run["run"]]) for run in runs):
-            rows = f"{count} row{'s' if count > 1 else ''} of {name_seeds(r['seed'] for r in runs)}"
-            notes.append(
-                f"{folder.path / METRICS} {verb} {rows}{rest}. Curves, and scores that are taken "
-                "from them, rest on the rows that it holds."
-            )
-    return notes
+    """Notes on the result of `count_lost_rows`."""
+
+    def rows(counts: Mapping[int, int]) -> str:
+        total = sum(counts.values())
+        seeds = name_seeds(run["seed"] for run in folder.runs if run["run"] in counts)
+        return f"{total} {'row' if total == 1 else 'rows'} of {seeds}"
+
+    missing = {run: count for run, count in lost.items() if count > 0}
+    extra = {run: -count for run, count in lost.items() if count < 0}
+    faults = []
+    if missing:
+        faults.append(f"has lost {rows(missing)}")
+    if extra:
+        faults.append(f"has {rows(extra)} that training did not write")
+    return [
+        f"{folder.path / METRICS} {fault}. Curves, and scores that are taken from them, rest on "
+        "the rows that it holds."
+        for fault in faults
+    ]
 
 
 def refuse_cut_runs(
-    folder: RunFolder, metrics: pd.DataFrame, runs: Iterable[Mapping[str, Any]]
+    folder: RunFolder, metrics: pd.DataFrame, runs: Iterable[Mapping[str, object]]
 ) -> None:
+    """Refuse a finished run whose rows end early, since its final score would be wrong."""
     last_steps = metrics.groupby("run")["step"].max()
     for run in runs:
         last = last_steps.get(run["run"], 0)
@@ -115,7 +128,9 @@ def arms_without_rows(folder: RunFolder) -> list[Arm]:
 
 
 def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -> list[Arm]:
-    manifest, history = folder.manifest, history_of(folder)
+    """The folder's arms, given the results of `read_metrics`."""
+    manifest = folder.manifest
+    history = history_of(folder)
     tables = dict(iter(metrics.groupby("run")))
     adapter_version = manifest["spaces"].get("adapter_version", 1)
     reading = manifest.get("env_reading", {})
@@ -134,30 +149,45 @@ def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -
             )
             for run in runs
         ]
-        facts = {
-            "env arguments": _env_arguments(manifest),
-            "backend": manifest["backend"],
-            "gymnasium version": manifest["versions"].get("gymnasium"),
-            "seedbed version": manifest["versions"].get("seedbed"),
-            "evaluation": "greedy" if settings.eval_deterministic else "sampled",
-        }
-        if convention := manifest.get("reward_convention"):
-            facts[CONVENTION] = convention
-        label = f"{manifest['algorithm']} {variant}".strip()
-        source, command = str(folder.path), manifest["command"]
-        arm = Arm(label, manifest["env"], records, source, facts, asdict(settings), command)
         code = {str(run["seed"]): [*history[run["run"]], *choice_of(manifest)] for run in runs}
         own_lost = {run["run"]: lost[run["run"]] for run in runs if run["run"] in lost}
-        notes = [*describe_lost_rows(folder, own_lost), *_describe_origins(folder, code.values())]
-        notes += _describe_upgrades(folder)
-        arms.append(replace(arm, notes=notes, code=code))
+        arm = Arm(
+            label=f"{manifest['algorithm']} {variant}".strip(),
+            env=manifest["env"],
+            records=records,
+            source=str(folder.path),
+            facts=_facts(folder, is_greedy=settings.eval_deterministic),
+            settings=asdict(settings),
+            command=manifest["command"],
+            notes=[
+                *describe_lost_rows(folder, own_lost),
+                *_describe_origins(folder, code.values()),
+                *_describe_upgrades(folder),
+            ],
+            code=code,
+        )
+        arms.append(arm)
     return arms
 
 
-def _env_arguments(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def _facts(folder: RunFolder, is_greedy: bool) -> Facts:
+    manifest = folder.manifest
+    facts: Facts = {
+        "env arguments": _env_arguments(folder),
+        "backend": manifest["backend"],
+        "gymnasium version": manifest["versions"].get("gymnasium"),
+        "seedbed version": manifest["versions"].get("seedbed"),
+        "evaluation": "greedy" if is_greedy else "sampled",
+    }
+    if convention := manifest.get("reward_convention"):
+        facts[CONVENTION] = convention
+    return facts
+
+
+def _env_arguments(folder: RunFolder) -> dict[str, object]:
     """As the env got them: JSON has made lists of its tuples, and text of its numeric keys."""
-    arguments = dict(manifest["env_kwargs"])
-    for name, literal in manifest.get("env_literals", {}).items():
+    arguments: dict[str, object] = dict(folder.manifest["env_kwargs"])
+    for name, literal in folder.manifest.get("env_literals", {}).items():
         # An object has no literal, and keeps its description.
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             arguments[name] = ast.literal_eval(literal)
@@ -165,7 +195,10 @@ def _env_arguments(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _describe_upgrades(folder: RunFolder) -> list[str]:
-    """A library's new version may or may not change its envs, so this is said and is no mix."""
+    """Notes on simulators that were upgraded between the commands that trained in the folder.
+
+    A new version may or may not change the envs, so it withholds no verdict.
+    """
     if folder.manifest["backend"] == "native":
         return []
     entries = [folder.manifest, *folder.manifest.get("additions", [])]
@@ -179,7 +212,10 @@ def _describe_upgrades(folder: RunFolder) -> list[str]:
 
 
 def _describe_origins(folder: RunFolder, histories: Iterable[Sequence[Version]]) -> list[str]:
-    """To go on under other code may be the point of starting from other runs, so it is no mix."""
+    """A note on files that have changed since the runs that these were warm-started from.
+
+    That may be the very point of a warm start, so it withholds no verdict.
+    """
     files: dict[str, None] = {}
     for versions in histories:
         own = {version.title: version.digest for version in versions if version.role != ORIGIN}
@@ -193,7 +229,11 @@ def _describe_origins(folder: RunFolder, histories: Iterable[Sequence[Version]])
     ]
 
 
-def _scores(run: dict[str, Any]) -> dict[str, float]:
-    scores = {f"eval_return_{side}": x for side, x in run.get("eval_returns", {}).items()}
+def _scores(run: Mapping[str, object]) -> dict[str, float]:
+    """The results of the final evaluation, from the run's entry in summary.json."""
+    scores = {}
+    by_side = run.get("eval_returns")
+    if isinstance(by_side, Mapping):
+        scores = {f"eval_return_{side}": score for side, score in by_side.items()}
     scores |= {name: run.get(name) for name in ("eval_return", *SIGNAL_SCORES)}
     return {name: score for name, score in scores.items() if score is not None}

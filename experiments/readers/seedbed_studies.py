@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from seedbed.experiments.analysis.arms import Arm, Record
+from seedbed.experiments.analysis.arms import Arm, Facts, Record
 from seedbed.experiments.readers.own_csv import read_own_csv
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
 from seedbed.experiments.storage.files import read_json
@@ -16,7 +16,7 @@ from seedbed.experiments.storage.study_folder import SB3, Cell, read_index
 
 def read_study_folder(root: Path) -> list[Arm]:
     index, cells = read_index(root)
-    nothing = pd.DataFrame({"step": [], "seconds": [], "episode_return": []})
+    no_rows = pd.DataFrame({"step": [], "seconds": [], "episode_return": []})
     arms = []
     for cell in cells:
         arm = Arm(cell.arm, cell.env, [], str(root))
@@ -25,21 +25,39 @@ def read_study_folder(root: Path) -> list[Arm]:
         elif (root / cell.folder / "run.json").exists():
             arm = read_run_folder(RunFolder(root / cell.folder))[0]
         found = {record.name: record for record in arm.records}
-        records = [found.get(str(s)) or Record(str(s), nothing, "interrupted") for s in cell.seeds]
-        own = {"command": index["command"], "study": (index["file"], index["text"])}
-        arms.append(replace(arm, label=cell.arm, records=records, source=str(root), **own))
-    return [_beside(arm, [other for other in arms if other.env == arm.env]) for arm in arms]
+        records = [
+            found.get(str(seed)) or Record(str(seed), no_rows, "interrupted") for seed in cell.seeds
+        ]
+        arms.append(
+            replace(
+                arm,
+                label=cell.arm,
+                records=records,
+                source=str(root),
+                command=index["command"],
+                study=(index["file"], index["text"]),
+            )
+        )
+    return [_with_shared_env_arguments(arm, arms) for arm in arms]
 
 
-def _beside(arm: Arm, others: Sequence[Arm]) -> Arm:
+def _with_shared_env_arguments(arm: Arm, study: Sequence[Arm]) -> Arm:
     """An env argument that only some arms have is part of those arms, and makes no other env."""
-    given = [other.facts["env arguments"] for other in others if "env arguments" in other.facts]
-    if "env arguments" not in arm.facts or all(kwargs == given[0] for kwargs in given):
+    on_same_env = [other.facts for other in study if other.env == arm.env]
+    given = [facts["env arguments"] for facts in on_same_env if "env arguments" in facts]
+    if "env arguments" not in arm.facts or all(arguments == given[0] for arguments in given):
         return arm
-    own = arm.facts["env arguments"]
-    shared = {k: v for k, v in own.items() if all(k in x and x[k] == v for x in given)}
-    words = ", ".join(f"{k}={v}" for k, v in own.items() if k not in shared) or "the default"
-    return replace(arm, facts={**arm.facts, "env arguments": shared, "an env argument": words})
+    shared = {}
+    own = []
+    for name, value in arm.facts["env arguments"].items():
+        if all(name in arguments and arguments[name] == value for arguments in given):
+            shared[name] = value
+        else:
+            own.append(f"{name}={value}")
+    facts = arm.facts.copy()
+    facts["env arguments"] = shared
+    facts["an env argument"] = ", ".join(own) or "the default"
+    return replace(arm, facts=facts)
 
 
 def _with_sb3_runs(arm: Arm, root: Path, cell: Cell) -> Arm:
@@ -48,10 +66,13 @@ def _with_sb3_runs(arm: Arm, root: Path, cell: Cell) -> Arm:
         expected = {"settings": dict, "version": str, "eval_return": float}
         run = checked(folder / "result.json", read_json(folder / "result.json"), expected)
         table = read_own_csv(folder / "episodes.csv", ("step", "episode_return"))
-        # Stable-Baselines3 sums the outermost reward and flattens stacks, as version 1 did.
         scores = {"eval_return": run["eval_return"]}
+        # Stable-Baselines3 sums the outermost reward and flattens stacks, as adapter version 1 did.
         record = Record(str(seed), table, scores=scores, adapter_version=1)
         greedy = run["settings"].get("eval_deterministic")
-        facts = {"SB3 version": run["version"], "evaluation": "greedy" if greedy else "sampled"}
+        facts: Facts = {
+            "SB3 version": run["version"],
+            "evaluation": "greedy" if greedy else "sampled",
+        }
         arm = replace(arm, records=[*arm.records, record], settings=run["settings"], facts=facts)
-    return replace(arm, code={str(seed): x for seed, x in cell.code(root).items()})
+    return replace(arm, code={str(seed): versions for seed, versions in cell.code(root).items()})

@@ -11,7 +11,8 @@ from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, labels_of
 from seedbed.experiments.analysis.mixes import describe_differences
 from seedbed.experiments.analysis.readings import reading_notes
 from seedbed.experiments.readers.baselines import PREFIX, read_baseline
-from seedbed.experiments.readers.foreign.folders import format_of, read_foreign
+from seedbed.experiments.readers.foreign.folders import read_foreign
+from seedbed.experiments.readers.foreign.run_files import format_of
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
 from seedbed.experiments.storage.run_folder import RunFolder
@@ -25,7 +26,14 @@ def read_sources(
     chosen: Sequence[str] = (),
     only: str | None = None,
 ) -> list[Arm]:
-    """`labels` names each source, and sources of one name are merged. `chosen` picks arms."""
+    """The arms in the sources, in their order.
+
+    Args:
+        paths: run folders, studies, other tools' files or folders, or "baseline:NAME".
+        labels: a name for each source. Sources with the same name are merged.
+        chosen: the labels of the arms to keep, in the order wanted. By default all.
+        only: the one format to read in another tool's folder.
+    """
     if not paths:
         raise UsageError("Name at least one folder or file of results.")
     if not all(isinstance(path, str | os.PathLike) for path in paths):
@@ -38,13 +46,7 @@ def read_sources(
         arms = [arm for source, label in pairs for arm in _relabel(source, label)]
     else:
         arms = [arm for source in sources for arm in source]
-
-    # A log that names no env is taken to be of the one env that the others name.
-    envs = {arm.env for arm in arms} - {UNKNOWN_ENV}
-    if len(envs) == 1:
-        [env] = envs
-        note = f"It names no env, and is taken to be {env}."
-        arms = [a if a.env == env else replace(a, env=env, notes=[*a.notes, note]) for a in arms]
+    arms = _with_the_one_named_env(arms)
     arms = _merge(arms) if labels else _tell_apart(arms)
 
     for label in chosen:
@@ -54,19 +56,36 @@ def read_sources(
 
 
 def notes_of(arms: Sequence[Arm]) -> list[str]:
+    """What a user should know of how the arms were read, and of differences between them."""
     notes = [" ".join(arm.notes) for arm in arms if arm.notes]
     return [*notes, *describe_differences(arms), *reading_notes(arms)]
+
+
+def _with_the_one_named_env(arms: list[Arm]) -> list[Arm]:
+    """A log that names no env is taken to be of the env that the others name, if that is one."""
+    envs = {arm.env for arm in arms} - {UNKNOWN_ENV}
+    if len(envs) != 1:
+        return arms
+    [env] = envs
+    note = f"It names no env, and is taken to be {env}."
+    return [
+        arm if arm.env == env else replace(arm, env=env, notes=[*arm.notes, note]) for arm in arms
+    ]
 
 
 def _on_shared_envs(sources: list[list[Arm]]) -> list[list[Arm]]:
     """Beside other results, a baseline brings only their envs."""
     own = {arm.env for arms in sources for arm in arms if not _is_baseline(arm)} - {UNKNOWN_ENV}
-    kept = [[a for a in arms if not (own and _is_baseline(a)) or a.env in own] for arms in sources]
-    for arms, left in zip(sources, kept, strict=True):
-        if arms and not left:
+    if not own:
+        return sources
+    result = []
+    for arms in sources:
+        kept = [arm for arm in arms if not _is_baseline(arm) or arm.env in own]
+        if arms and not kept:
             envs = ", ".join(dict.fromkeys(arm.env for arm in arms))
             raise UsageError(f"{arms[0].source} has no runs on {min(own)}, only on {envs}.")
-    return kept
+        result.append(kept)
+    return result
 
 
 def _is_baseline(arm: Arm) -> bool:
@@ -81,22 +100,30 @@ def _read(source: str | os.PathLike[str], only: str | None) -> list[Arm]:
         raise UsageError(f"There is no folder or file {path}.")
     if not path.is_dir():
         return read_foreign(path, [path], only)
-    arms, files = [], []
-    for folder, subfolders, names in os.walk(path):
+    return _read_tree(path, only)
+
+
+def _read_tree(root: Path, only: str | None) -> list[Arm]:
+    """Every run folder and study at or below `root`, and then other tools' logs."""
+    arms = []
+    files = []
+    for folder, subfolders, names in os.walk(root):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if "study.json" in names or "run.json" in names:
-            here = Path(folder)
-            is_study = "study.json" in names
-            arms += read_study_folder(here) if is_study else read_run_folder(RunFolder(here))
+        if "study.json" in names:
+            arms += read_study_folder(Path(folder))
+            subfolders.clear()
+        elif "run.json" in names:
+            arms += read_run_folder(RunFolder(Path(folder)))
             subfolders.clear()
         else:
             files += [Path(folder, name) for name in sorted(names)]
         if len(files) > MAX_FILES:
-            raise UsageError(f"{path} holds more than the limit of {MAX_FILES:,} files.")
-    foreign = [file for file in files if format_of(file) not in (None, "csv")]
-    return arms + (
-        read_foreign(path, foreign if arms else files, only) if foreign or not arms else []
-    )
+            raise UsageError(f"{root} holds more than the limit of {MAX_FILES:,} files.")
+    if not arms:
+        return read_foreign(root, files, only)
+    # Beside seedbed's own folders, a plain CSV file is not taken for a log.
+    logs = [file for file in files if format_of(file) not in (None, "csv")]
+    return arms + read_foreign(root, logs, only) if logs else arms
 
 
 def _relabel(arms: Sequence[Arm], label: str) -> list[Arm]:
@@ -106,24 +133,28 @@ def _relabel(arms: Sequence[Arm], label: str) -> list[Arm]:
 
 
 def _merge(arms: Sequence[Arm]) -> list[Arm]:
+    """One arm for each label on each env."""
     merged: dict[tuple[str, str], Arm] = {}
     for arm in arms:
-        first = merged.setdefault((arm.label, arm.env_title), arm)
-        if first is arm:
-            continue
-        if Path(first.source).resolve() == Path(arm.source).resolve() and not first.settings:
-            names = {run.name for run in first.records} & {run.name for run in arm.records}
-            if names:
-                raise UsageError(f"{arm.source} is named twice, so its runs would count twice.")
-        if first.settings and arm.settings:
-            twice = {run.name for run in first.records} & {run.name for run in arm.records}
-            if twice or first.settings != arm.settings:
-                cause = f"both hold seed {min(twice)}" if twice else "their settings differ"
-                raise UsageError(f"{first.source} and {arm.source} cannot be one arm: {cause}.")
-        records, notes = [*first.records, *arm.records], [*first.notes, *arm.notes]
-        code = {**first.code, **arm.code}
-        merged[arm.label, arm.env_title] = replace(first, records=records, notes=notes, code=code)
+        key = (arm.label, arm.env_title)
+        merged[key] = _joined(merged[key], arm) if key in merged else arm
     return list(merged.values())
+
+
+def _joined(first: Arm, second: Arm) -> Arm:
+    twice = {run.name for run in first.records} & {run.name for run in second.records}
+    is_same_source = Path(first.source).resolve() == Path(second.source).resolve()
+    if twice and is_same_source and not first.settings:
+        raise UsageError(f"{second.source} is named twice, so its runs would count twice.")
+    if first.settings and second.settings and (twice or first.settings != second.settings):
+        cause = f"both hold seed {min(twice)}" if twice else "their settings differ"
+        raise UsageError(f"{first.source} and {second.source} cannot be one arm: {cause}.")
+    return replace(
+        first,
+        records=[*first.records, *second.records],
+        notes=[*first.notes, *second.notes],
+        code={**first.code, **second.code},
+    )
 
 
 def _tell_apart(arms: Sequence[Arm]) -> list[Arm]:
@@ -132,7 +163,8 @@ def _tell_apart(arms: Sequence[Arm]) -> list[Arm]:
     clashing = {label for (label, _), count in counts.items() if count > 1}
     paths = {arm.source: Path(arm.source).resolve() for arm in arms if arm.label in clashing}
     common = Path(os.path.commonpath([path.parent for path in paths.values()])) if paths else Path()
-    result, seen = [], Counter[tuple[str, str]]()
+    seen: Counter[tuple[str, str]] = Counter()
+    result = []
     for arm in arms:
         label = arm.label
         if label in clashing:

@@ -69,6 +69,7 @@ SUCCESS_NAMES = ("episode_success", *_SECOND_NAMES["episode_success"])
 # SB3 logs the negated entropy, and CleanRL half the squared error.
 FACTORS = {"train/entropy_loss": -1.0, "losses/value_loss": 2.0}
 
+# A line that has one of these names is taken for a header.
 KNOWN = {*STEP_NAMES, *(n for names in (KEY_NAMES | _METRIC_NAMES).values() for n in names)}
 
 _UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
@@ -94,6 +95,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def first_of(wanted: Iterable[str], names: Iterable[str]) -> str | None:
+    """The name, as it is spelt in `names`, of the first of `wanted` that is among them."""
     by_simple_name = {simplify(name): name for name in reversed(list(names))}
     return next((by_simple_name[name] for name in wanted if name in by_simple_name), None)
 
@@ -102,7 +104,8 @@ def our_names(names: Iterable[str]) -> dict[str, str]:
     """seedbed's name for each of the metrics. One that it has no name for keeps its own."""
     result = {name: name for name in names}
     for ours, theirs in _METRIC_NAMES.items():
-        if ours not in result and (found := first_of((ours, *theirs), result)):
+        found = None if ours in result else first_of((ours, *theirs), result)
+        if found:
             result[found] = ours
     return result
 

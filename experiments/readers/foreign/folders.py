@@ -10,7 +10,6 @@ import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.analysis.arms import UNKNOWN_ENV, Arm, Record
-from seedbed.experiments.figures.saving import NUMBERS_SIGN
 from seedbed.experiments.readers.foreign.csv_logs import read_csv_logs
 from seedbed.experiments.readers.foreign.logs import Log
 from seedbed.experiments.readers.foreign.run_files import (
@@ -24,6 +23,7 @@ from seedbed.experiments.readers.foreign.run_files import (
 from seedbed.experiments.readers.foreign.run_names import split_names, usual_parts
 from seedbed.experiments.readers.foreign.sb3_logs import read_evaluations, read_monitors
 from seedbed.experiments.readers.foreign.tensorboard_logs import read_events
+from seedbed.experiments.readers.own_csv import NUMBERS_SIGN
 
 _SHORT = 0.8  # a run with less than this share of the longest one's steps did not finish
 
@@ -32,14 +32,7 @@ def read_foreign(path: Path, files: Sequence[Path], only: str | None) -> list[Ar
     """`files` are those in the folder `path`, or `path` itself."""
     if only is not None and only not in FORMATS:
         raise unknown("format", only, FORMATS)
-    if path.is_dir():
-        logs = _read_folder(path, files, only)
-    elif (kind := format_of(path) or "csv") in ("csv", "monitor", "progress"):
-        logs = read_csv_logs(path)
-        if kind == "monitor" and evaluation_words(Path(path.name)):
-            logs[0] = replace(logs[0], notes=[*logs[0].notes, DESPITE_NAME])
-    else:
-        logs = [_read_run({kind: [path]})]
+    logs = _read_folder(path, files, only) if path.is_dir() else _read_file(path)
 
     # A file that every run calls by the same name is better known by its folder.
     named = path if path.is_dir() or format_of(path) in ("csv", None) else path.absolute().parent
@@ -55,19 +48,28 @@ def read_foreign(path: Path, files: Sequence[Path], only: str | None) -> list[Ar
     ]
 
 
+def _read_file(file: Path) -> list[Log]:
+    kind = format_of(file) or "csv"
+    if kind not in ("csv", "monitor", "progress"):
+        return [_read_run({kind: [file]})]
+    logs = read_csv_logs(file)
+    if kind == "monitor" and evaluation_words(Path(file.name)):
+        logs[0] = replace(logs[0], notes=[*logs[0].notes, DESPITE_NAME])
+    return logs
+
+
 def _read_folder(root: Path, files: Sequence[Path], only: str | None) -> list[Log]:
     by_format: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        if (kind := format_of(file)) and only in (None, kind) and not is_our_table(file):
+        kind = format_of(file)
+        if kind and only in (None, kind) and not _is_numbers_of_a_figure(file):
             by_format[kind].append(file)
+    if not by_format and only:
+        raise UsageError(f"{root} holds no {only} files.")
     if not by_format:
         raise UsageError(
-            f"{root} holds no {only or 'results that seedbed can read'}"
-            + (
-                " files."
-                if only
-                else ": no run folder, CSV, progress.txt, .npz or TensorBoard file."
-            )
+            f"{root} holds no results that seedbed can read: no run folder, CSV, progress.txt, "
+            ".npz or TensorBoard file."
         )
     if by_format.keys() == {"csv"}:
         paths = [file.relative_to(root).with_suffix("").parts for file in by_format["csv"]]
@@ -86,8 +88,8 @@ def _read_folder(root: Path, files: Sequence[Path], only: str | None) -> list[Lo
     return [replace(logs[0], notes=[*logs[0].notes, *notes]), *logs[1:]]
 
 
-def is_our_table(file: Path) -> bool:
-    """The numbers of a figure, which may well have been saved among the logs."""
+def _is_numbers_of_a_figure(file: Path) -> bool:
+    """Whether seedbed wrote it beside a figure, which may well have been saved among the logs."""
     if file.suffix != ".csv" or not file.is_file():
         return False
     with file.open("rb") as stream:
@@ -95,6 +97,7 @@ def is_our_table(file: Path) -> bool:
 
 
 def _read_run(files: Files) -> Log:
+    """One run from all of its files."""
     logs: dict[str, Log] = {}
     notes = []
     for kind in (kind for kind in FORMATS if kind in files):
@@ -111,22 +114,29 @@ def _read_run(files: Files) -> Log:
         else:
             logs[kind] = read_events(files[kind])
     notes += _on_unlike_lengths(logs)
+    merged = _merged(list(logs.values()))
+    return replace(merged, notes=[*merged.notes, *notes])
 
-    tables, taken, of_files = [], set(), []
-    for log in logs.values():
+
+def _merged(logs: Sequence[Log]) -> Log:
+    """The logs of one run as one. A metric comes from the first log that has it."""
+    tables = []
+    notes = []
+    taken: set[str] = set()
+    for log in logs:
         new = [name for name in log.table if name not in taken]
         tables.append(log.table[new])
-        repeats = "episode_return" in taken
-        of_files += [note for note in log.notes if not (repeats and "training return" in note)]
+        # Only the log that gives the training return may say which column that is.
+        has_return = "episode_return" in taken
+        notes += [note for note in log.notes if not (has_return and "training return" in note)]
         taken |= set(new) - {"step", "seconds"}
-    found = list(logs.values())
     return Log(
         pd.concat(tables, ignore_index=True),
-        env=found[0].env,
-        status=next((log.status for log in found if log.status), None),
-        scores={name: value for log in found for name, value in log.scores.items()},
-        notes=of_files + notes,
-        n_envs=next((log.n_envs for log in found if "episodes" in log.table), None),
+        env=logs[0].env,
+        status=next((log.status for log in logs if log.status), None),
+        scores={name: value for log in logs for name, value in log.scores.items()},
+        notes=notes,
+        n_envs=next((log.n_envs for log in logs if "episodes" in log.table), None),
     )
 
 
@@ -181,14 +191,14 @@ def _last_evaluation(record: Record) -> dict[str, float]:
 
 
 def _arm(label: str, env: str, logs: Sequence[Log], source: Path) -> Arm:
-    records = [Record(log.name, log.table) for log in logs]
-    for place, (log, status) in enumerate(zip(logs, _statuses(records), strict=True)):
-        scores = _last_evaluation(records[place]) | dict(log.scores)
-        records[place] = Record(
-            log.name, log.table, log.status or status, scores, n_envs=log.n_envs
-        )
-    count = f"{len(logs)} run{'s' * (len(logs) != 1)}"
-    notes = [f"{source}: {count} of {label}" + f" on {env}" * (env != UNKNOWN_ENV) + "."]
+    curves = [Record(log.name, log.table, n_envs=log.n_envs) for log in logs]
+    records = []
+    for log, record, guessed_status in zip(logs, curves, _statuses(curves), strict=True):
+        scores = _last_evaluation(record) | dict(log.scores)
+        records.append(replace(record, status=log.status or guessed_status, scores=scores))
+    count = "1 run" if len(logs) == 1 else f"{len(logs)} runs"
+    where = "" if env == UNKNOWN_ENV else f" on {env}"
+    notes = [f"{source}: {count} of {label}{where}."]
     notes += dict.fromkeys(note for log in logs for note in log.notes)
     if any(np.isinf(log.table.get("episode_return", 0.0)).any() for log in logs):
         notes.append("Infinite returns are left out.")

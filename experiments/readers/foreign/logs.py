@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from seedbed.experiments.analysis.arms import Facts
 from seedbed.experiments.readers.foreign.columns import (
     FACTORS,
     our_names,
@@ -19,6 +20,8 @@ _SECONDS_IN = {
     **dict.fromkeys(("h", "hr", "hrs", "hours"), 3600.0),
 }
 _EARLIEST_UNIX_TIME = 1e9  # in 2001; no training takes that many seconds
+_LATEST_UNIX_TIME = 1e19  # in nanoseconds, in 2286
+_UNITS_PER_SECOND = (1, 1e3, 1e6, 1e9)
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,11 @@ class Log:
     env: str | None = None
     status: str | None = None
     scores: Mapping[str, float] = field(default_factory=dict)
-    facts: Mapping[str, str] = field(default_factory=dict)
+    facts: Facts = field(default_factory=lambda: Facts())
     notes: Sequence[str] = ()
-    n_envs: int | None = None  # that stepped together, if the table counts their `episodes`
+    n_envs: int | None = (
+        None  # how many envs stepped together, if the table counts their `episodes`
+    )
 
 
 def in_our_terms(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -58,10 +63,12 @@ def in_our_terms(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def timed_from_its_start(log: Log) -> Log:
     """With Unix times, in seconds or a finer unit, turned into seconds since the first row."""
-    if "seconds" not in log.table or not _EARLIEST_UNIX_TIME <= log.table["seconds"].min() < 1e19:
+    if "seconds" not in log.table:
         return log
     start = log.table["seconds"].min()
-    per_second = max(unit for unit in (1, 1e3, 1e6, 1e9) if start / unit >= _EARLIEST_UNIX_TIME)
+    if not _EARLIEST_UNIX_TIME <= start < _LATEST_UNIX_TIME:
+        return log
+    per_second = max(unit for unit in _UNITS_PER_SECOND if start / unit >= _EARLIEST_UNIX_TIME)
     table = log.table.assign(seconds=(log.table["seconds"] - start) / per_second)
     note = "Times are Unix times, and are counted from each run's first row."
     return replace(log, table=table, notes=[*log.notes, note])

@@ -30,6 +30,7 @@ class Cells:
 
     def __init__(self, column: pd.Series) -> None:
         self.lines = column.index
+        # `codes` [cell] gives each cell's place in the other arrays, which are [distinct text].
         self.codes, distinct = pd.factorize(column.fillna(""))
         self.raw = distinct.tolist()
         self.texts = [text.translate(_SPACERS).lower() for text in self.raw]
@@ -46,9 +47,17 @@ class Cells:
 
     def marks(self) -> set[str]:
         """The decimal marks that some cell can only be read with."""
-        return {mark for mark, other in (".,", ",.") if (self.fits[mark] & ~self.fits[other]).any()}
+        fits_both = self.fits["."] & self.fits[","]
+        return {mark for mark, fits in self.fits.items() if (fits & ~fits_both).any()}
+
+    def likeliest(self, marks: set[str]) -> str:
+        """The one of these decimal marks that fits the most distinct cells; a point if in doubt."""
+        if len(marks) == 1:
+            return min(marks)
+        return "," if marks and self.fits[","].sum() > self.fits["."].sum() else "."
 
     def read(self, mark: str) -> np.ndarray:
+        """The numbers, [cell]. NaN where a cell is none with this decimal mark."""
         pairs = zip(self.texts, self.fits[mark], strict=True)
         values = [float(text.translate(_TO_PYTHON[mark])) if ok else np.nan for text, ok in pairs]
         return np.array(values, np.float64)[self.codes]
@@ -72,8 +81,9 @@ def read_numbers(
     result = {}
     for name, found in cells.items():
         marks = found.marks() or (in_file if len(in_file) == 1 else set())
-        mark = max(sorted(marks or ".", reverse=True), key=lambda mark: found.fits[mark].sum())
-        if (bad := (~found.fits[mark] & ~found.absent)[found.codes]).any():
+        mark = found.likeliest(marks)
+        bad = (~found.fits[mark] & ~found.absent)[found.codes]
+        if bad.any():
             line, text = found.first(bad)
             raise UsageError(
                 f"{file}, line {line}: {text!r} in the column {name!r} is not a number like the "
@@ -82,6 +92,7 @@ def read_numbers(
         result[name] = found.read(mark)
         if marks or not any("," in text or "." in text for text in found.texts):
             continue
+        # Nothing in the file tells the decimal mark, and the cells can be read with either.
         other = found.read(",")
         if name in whole:  # so the mark groups thousands
             result[name] = np.where(np.abs(other) > np.abs(result[name]), other, result[name])

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from seedbed.envs.errors import UsageError
 
@@ -27,7 +28,16 @@ DESPITE_NAME = "Monitor files whose path suggests evaluation are read as trainin
 Files = Mapping[str, Sequence[Path]]  # by format
 
 
+class _Member(NamedTuple):
+    """A file of some run."""
+
+    file: Path
+    kind: str
+    home: Path  # its folder; for an evaluation's file, the folder of the training
+
+
 def format_of(file: Path) -> str | None:
+    """One of `FORMATS`, or None for a file that is no log."""
     name = file.name.lower()
     if name.startswith((".", "~$")):
         return None
@@ -61,28 +71,18 @@ def sort_into_runs(root: Path, by_format: Files) -> tuple[dict[Path, Files], lis
     monitors = by_format.get("monitor", [])
     left_out = [file for file in monitors if file in twins]
     members = [
-        (twins.get(file, file).parent, file, kind)
+        _Member(file, kind, twins.get(file, file).parent)
         for kind in kinds
         for file in by_format[kind]
         if kind != "monitor" or file not in twins
     ]
 
     runs: dict[Path, dict[str, list[Path]]] = {}
-    for home, file, kind in sorted(members, key=lambda member: len(member[0].parts)):
+    for file, kind, home in sorted(members, key=lambda member: len(member.home.parts)):
         folder = next((above for above in (home, *home.parents) if above in runs), home)
         found = runs.setdefault(folder, defaultdict(list))[kind]
-        if found and (found[0].parent != file.parent or kind in ("progress", "evaluations")):
-            raise UsageError(
-                f"Cannot tell whether {found[0]} and {file} are one run or two. "
-                "Give each run a folder of its own, or choose other files with --format."
-            )
-        if found and kind == "monitor" and _run_marks(found[0]) != _run_marks(file):
-            raise UsageError(
-                f"Cannot tell whether {found[0]} and {file} are both training envs of one run. "
-                "If they are, let their names differ only in a number, as 0.monitor.csv and "
-                "1.monitor.csv. Otherwise put eval in the name of an evaluation's file, and give "
-                "each run a folder of its own."
-            )
+        if found:
+            _refuse_second_file(kind, found[0], file)
         found.append(file)
     if not set.intersection(*(set(found) for found in runs.values())):
         raise UsageError(
@@ -99,6 +99,22 @@ def sort_into_runs(root: Path, by_format: Files) -> tuple[dict[Path, Files], lis
         notes.append(DESPITE_NAME)
     notes += _on_unlike_names([files["monitor"] for files in runs.values() if "monitor" in files])
     return dict(sorted(runs.items())), notes
+
+
+def _refuse_second_file(kind: str, first: Path, second: Path) -> None:
+    """Refuse two files of one kind in one run, unless they are clearly parts of that run."""
+    if first.parent != second.parent or kind in ("progress", "evaluations"):
+        raise UsageError(
+            f"Cannot tell whether {first} and {second} are one run or two. "
+            "Give each run a folder of its own, or choose other files with --format."
+        )
+    if kind == "monitor" and _run_marks(first) != _run_marks(second):
+        raise UsageError(
+            f"Cannot tell whether {first} and {second} are both training envs of one run. "
+            "If they are, let their names differ only in a number, as 0.monitor.csv and "
+            "1.monitor.csv. Otherwise put eval in the name of an evaluation's file, and give "
+            "each run a folder of its own."
+        )
 
 
 def _training_twins(root: Path, by_format: Files) -> dict[Path, Path]:
@@ -127,6 +143,7 @@ def _training_twins(root: Path, by_format: Files) -> dict[Path, Path]:
 
 
 def evaluation_words(path: Path) -> int:
+    """How many words in the path suggest an evaluation."""
     return sum(word in _EVALUATION for part in path.parts for word in _words(part))
 
 

@@ -24,6 +24,7 @@ from seedbed.experiments.storage.files import refuse_if_larger
 MAX_NPZ_BYTES = 2**30  # packed or not
 MAX_MEANS = 2**24  # evaluations times arrays
 _MONITOR_NAMES = {"r": "episode_return", "l": "episode_length", "t": "seconds"}
+# A user's own column with one of these names becomes info/NAME.
 _TAKEN = (*_MONITOR_NAMES.values(), "step", "episodes", "eval_return")
 _EVALUATION_NAMES = {
     "results": "eval_return",
@@ -47,16 +48,13 @@ def monitor_log(sheets: Sequence[Sheet]) -> Log:
     notes += [note for sheet in sheets for note in sheet.notes]
     starts = [_start_of(sheet) for sheet in sheets]
     first_start = min((start for start in starts if start is not None), default=0.0)
-    parts, env = [], None
+    parts = []
+    env = None
     for sheet, start in zip(sheets, starts, strict=True):
         table = _episodes(sheet, notes)
-        named = re.search(r"env_id\W{1,20}([\w/.:-]+)", sheet.preamble)
-        env = named[1] if named and named[1] not in ("None", "null") else env
-        # The clock starts again each time that training is continued into the same file.
-        t = table["seconds"].to_numpy()
-        before = np.concatenate([t[:1], t[:-1]])
-        t = t + np.where(t < before, before, 0).cumsum()
-        parts.append(table.assign(seconds=t + (0 if start is None else start - first_start)))
+        env = _env_of(sheet) or env
+        delay = 0 if start is None else start - first_start
+        parts.append(table.assign(seconds=_without_restarts(table["seconds"].to_numpy()) + delay))
     table = pd.concat(parts).sort_values("seconds", kind="stable", ignore_index=True)
     # An extra column holds the last step's info. That tells an episode's success, but not its cost.
     if success := second_names(table).get("episode_success"):
@@ -64,6 +62,17 @@ def monitor_log(sheets: Sequence[Sheet]) -> Log:
         notes.append(f"{success!r} is read as episode_success.")
     table = table.assign(step=table["episode_length"].cumsum(), episodes=1.0)
     return timed_from_its_start(Log(table, env=env, notes=notes, n_envs=len(sheets)))
+
+
+def _without_restarts(seconds: np.ndarray) -> np.ndarray:
+    """Rising times. The clock starts again whenever training is continued into the same file."""
+    before = np.concatenate([seconds[:1], seconds[:-1]])
+    return seconds + np.where(seconds < before, before, 0).cumsum()
+
+
+def _env_of(sheet: Sheet) -> str | None:
+    found = re.search(r"env_id\W{1,20}([\w/.:-]+)", sheet.preamble)
+    return found[1] if found and found[1] not in ("None", "null") else None
 
 
 def _start_of(sheet: Sheet) -> float | None:

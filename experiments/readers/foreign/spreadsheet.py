@@ -7,9 +7,10 @@ import itertools
 import re
 import warnings
 from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -29,7 +30,9 @@ from seedbed.experiments.storage.files import as_utf8, read_limited
 MAX_BYTES = 2**30
 _HEADER_WITHIN = 100  # lines
 _MAX_NAME = 500  # characters
-_MAX_ABSENT_CELLS = 2**21  # that short rows and empty lines leave to be filled in
+_MAX_ABSENT_CELLS = 2**21  # cells that short rows and empty lines leave to be filled in
+_MAX_LINE_BYTES = 2**22  # of a line that is split to see whether it is a header
+_UNFINISHED_NUMBER = re.compile(r"[+-]|[+-]?[\d.,]+[eE][+-]?|[+-]?\d*[.,]")
 _MONITOR = ["r", "l", "t"]
 _MONITOR_ROW = re.compile(rb"(?: *-?[\d.]+(?:[eE][+-]?\d+)?(?:,|\s*$)){3}")
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
@@ -44,62 +47,72 @@ class Sheet:
     notes: list[str]
 
 
+class _Header(NamedTuple):
+    preamble: list[bytes]  # the lines above it
+    cells: list[str]
+    delimiter: str
+    is_in_file: bool = True
+
+
 def read_sheet(file: Path) -> Sheet:
+    """The file's named columns. Labels are read as categories, and the rest as numbers."""
     content = as_utf8(file, read_limited(file, MAX_BYTES))
     if b"\n" not in content:
         content = content.replace(b"\r", b"\n")
-    preamble, header, delimiter, has_header = _find_header(file, content)
-    _refuse_if_too_wide(file, content, header)
-    content, notes = _without_cut_line(file, content, delimiter, len(header))
-    if not has_header:
+    header = _find_header(file, content)
+    width = len(header.cells)
+    _refuse_if_too_wide(file, content, header.cells)
+    content, notes = _without_cut_line(file, content, header.delimiter, width)
+    if not header.is_in_file:
         notes.append("A monitor file has no header, and its columns are read as r, l and t.")
-    names = {place: name.strip() for place, name in enumerate(header) if name.strip()}
+    names = {place: name.strip() for place, name in enumerate(header.cells) if name.strip()}
     if twice := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise UsageError(f"{file} has two columns named {twice[0]!r}.")
     labels = [place for place, name in names.items() if simplify(name) in LABELS]
-    start = sum(map(len, preamble))
 
-    def parse(**options: Any) -> pd.DataFrame:
-        stream = io.BytesIO(content)
-        stream.seek(start)
-        if has_header:
-            stream.readline()
-        above = len(preamble) + has_header
-        return _parse(file, stream, delimiter, len(header), above, options)
-
-    # The quick way reads files whose every cell is a label or a plain number.
-    table = parse(
-        decimal="," if delimiter == ";" else ".",
+    # pandas alone reads a file whose every cell is a label or a plain number, and does so quickly.
+    table = _parse(
+        file,
+        content,
+        header,
         dtype=dict.fromkeys(labels, "category"),
-        na_values={
-            place: [""] if place in labels else _MISSING for place in range(len(header) + 1)
-        },
+        na_values={place: [""] if place in labels else _MISSING for place in range(width + 1)},
+        decimal="," if header.delimiter == ";" else ".",
     )
     # A first column without a name is the row number, as pandas saves it.
-    if any(table[place].notna().any() for place in range(1, len(header)) if place not in names):
+    if any(table[place].notna().any() for place in range(1, width) if place not in names):
         notes.append("Columns without a name are left out.")
     table = table[list(names)].rename(columns=names)
-    others = [name for place, name in names.items() if place not in labels]
-    steps = {name for name in others if simplify(name) in STEP_NAMES}
-    plain = all(table[name].dtype.kind in "iuf" for name in others)
-    if not plain or any(_may_be_grouped(table[name]) for name in steps):
-        text = parse(dtype=object, na_values=[""])[list(names)].rename(columns=names)
-        first = next(iter(names.values()))
-        text = text[text[first] != first]  # the header again, where files were joined
-        columns = {name: text[name] for name in others}
-        truths = others if is_monitor(text) else [n for n in others if simplify(n) in SUCCESS_NAMES]
-        columns |= {name: _truths_as_numbers(text[name]) for name in truths}
-        numbers = read_numbers(file, columns, steps, None if delimiter == ";" else ".")
-        texts = [name for name in others if name not in numbers]
-        for name in texts:
-            if simplify(name) in KNOWN:
-                raise UsageError(f"{file}: the column {name!r} holds text, not numbers.")
-        if texts:
-            notes.append(f"Columns of text are left out: {listed(texts)}.")
-        categories = text.drop(columns=list(numbers)).astype("category")
-        table = pd.concat([categories, pd.DataFrame(numbers, text.index)], axis=1)
+
+    numeric = [name for place, name in names.items() if place not in labels]
+    steps = {name for name in numeric if simplify(name) in STEP_NAMES}
+    is_plain = all(table[name].dtype.kind in "iuf" for name in numeric)
+    if not is_plain or any(_may_be_grouped(table[name]) for name in steps):
+        text = _parse(file, content, header, dtype=object, na_values=[""])
+        text = text[list(names)].rename(columns=names)
+        table, left_out = _from_text(file, text, numeric, steps, header.delimiter)
+        if left_out:
+            notes.append(f"Columns of text are left out: {listed(left_out)}.")
     table = table.dropna(how="all").copy()  # in one block, or pandas warns of a wide table
-    return Sheet(file, table, b"".join(preamble).decode(errors="replace"), notes)
+    return Sheet(file, table, b"".join(header.preamble).decode(errors="replace"), notes)
+
+
+def _from_text(
+    file: Path, text: pd.DataFrame, numeric: list[str], steps: set[str], delimiter: str
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table with its `numeric` columns read cell by cell, and those that hold text instead."""
+    first = text.columns[0]
+    text = text[text[first] != first]  # the header again, where files were joined
+    columns = {name: text[name] for name in numeric}
+    truths = numeric if is_monitor(text) else [n for n in numeric if simplify(n) in SUCCESS_NAMES]
+    columns |= {name: _truths_as_numbers(text[name]) for name in truths}
+    numbers = read_numbers(file, columns, steps, None if delimiter == ";" else ".")
+    not_numbers = [name for name in numeric if name not in numbers]
+    for name in not_numbers:
+        if simplify(name) in KNOWN:
+            raise UsageError(f"{file}: the column {name!r} holds text, not numbers.")
+    categories = text.drop(columns=list(numbers)).astype("category")
+    return pd.concat([categories, pd.DataFrame(numbers, text.index)], axis=1), not_numbers
 
 
 def is_monitor(table: pd.DataFrame) -> bool:
@@ -109,7 +122,8 @@ def is_monitor(table: pd.DataFrame) -> bool:
 def _refuse_if_too_wide(file: Path, content: bytes, header: list[str]) -> None:
     if len(header) > MAX_COLUMNS:
         raise UsageError(f"{file} has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}.")
-    if (longest := max(map(len, header))) > _MAX_NAME:
+    longest = max(map(len, header))
+    if longest > _MAX_NAME:
         raise UsageError(
             f"{file} has a column name of {longest:,} characters, and the limit is {_MAX_NAME}."
         )
@@ -128,44 +142,50 @@ def _truths_as_numbers(column: pd.Series) -> pd.Series:
 
 
 def _may_be_grouped(steps: pd.Series) -> bool:
-    """As when 1.000 stands for a thousand."""
+    """Whether pandas may have taken a thousands separator for a decimal mark, as in 1.000."""
     return steps.dtype.kind == "f" and bool(steps.max() < 1000 or (steps % 1).any())
 
 
-def _find_header(file: Path, content: bytes) -> tuple[list[bytes], list[str], str, bool]:
-    """The lines above the header, its cells, its delimiter, and whether it is in the file."""
+def _find_header(file: Path, content: bytes) -> _Header:
+    """The first line with several names of which one is known; or else with one known name."""
     lines = list(itertools.islice(io.BytesIO(content), _HEADER_WITHIN))
-    lone = None
+    one_column = None
     for number, line in enumerate(lines):
         for delimiter in ",;\t|":
             cells = _split(line, delimiter)
             names = {simplify(cell) for cell in cells} - {""}
-            charted = any(cell.upper().endswith("__MIN") for cell in cells)
-            if len(names) > 1 and (names & KNOWN or names >= set(_MONITOR) or charted):
-                return lines[:number], cells, delimiter, True
-            if len(cells) == 1 and names & KNOWN:
-                lone = lone or (lines[:number], cells, "\t", True)
-    if file.name.lower().endswith("monitor.csv") and not lone:
-        # Monitor writes no header when it is told to append, even to a new file.
-        comments = list(itertools.takewhile(lambda line: line.startswith(b"#"), lines))
-        first = b"".join(lines[len(comments) :][:1])
-        if not _MONITOR_ROW.match(first):
-            raise UsageError(
-                f"{file} lacks a monitor file's header. Put a line r,l,t above its episodes, for "
-                "their return, length and time."
-            )
-        unnamed = [""] * (len(_split(first, ",")) - len(_MONITOR))
-        return comments, [*_MONITOR, *unnamed], ",", False
-    if not lone:
+            is_wandb_chart = any(cell.upper().endswith("__MIN") for cell in cells)
+            if len(names) > 1 and (names & KNOWN or names >= set(_MONITOR) or is_wandb_chart):
+                return _Header(lines[:number], cells, delimiter)
+            if len(cells) == 1 and names & KNOWN and not one_column:
+                one_column = _Header(lines[:number], cells, "\t")
+    if one_column:
+        return one_column
+    if file.name.lower().endswith("monitor.csv"):
+        return _implied_monitor_header(file, lines)
+    raise UsageError(
+        f"{file} has no header that seedbed knows in its first {_HEADER_WITHIN} lines. "
+        "Name the columns step and return, and seed if there are several runs."
+    )
+
+
+def _implied_monitor_header(file: Path, lines: list[bytes]) -> _Header:
+    """SB3's Monitor writes no header when it is told to append, even to a new file."""
+    comments = list(itertools.takewhile(lambda line: line.startswith(b"#"), lines))
+    first_row = lines[len(comments)] if len(lines) > len(comments) else b""
+    if not _MONITOR_ROW.match(first_row):
         raise UsageError(
-            f"{file} has no header that seedbed knows in its first {_HEADER_WITHIN} lines. "
-            "Name the columns step and return, and seed if there are several runs."
+            f"{file} lacks a monitor file's header. Put a line r,l,t above its episodes, for "
+            "their return, length and time."
         )
-    return lone
+    unnamed = [""] * (len(_split(first_row, ",")) - len(_MONITOR))
+    return _Header(comments, [*_MONITOR, *unnamed], ",", is_in_file=False)
 
 
 def _split(line: bytes, delimiter: str) -> list[str]:
-    text = line[: 2**22].removeprefix(codecs.BOM_UTF8).decode(errors="replace").rstrip("\r\n")
+    text = (
+        line[:_MAX_LINE_BYTES].removeprefix(codecs.BOM_UTF8).decode(errors="replace").rstrip("\r\n")
+    )
     try:
         return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
@@ -177,19 +197,34 @@ def _without_cut_line(
 ) -> tuple[bytes, list[str]]:
     """A last line with no line end may have been cut off, or only saved that way."""
     end = content.rfind(b"\n") + 1
-    if not (line := content[end:].strip(b" \r\x00\x1a")) or not end:
-        return content[: end or None], []
+    if not end:
+        return content, []
+    line = content[end:].strip(b" \r\x00\x1a")
+    if not line:
+        return content[:end], []
     cells = _split(line, delimiter)
-    unfinished = re.fullmatch(r"[+-]|[+-]?[\d.,]+[eE][+-]?|[+-]?\d*[.,]", cells[-1]) if cells else 1
-    if len(cells) < width or line.count(b'"') % 2 or unfinished:
+    has_open_quote = line.count(b'"') % 2 == 1
+    if len(cells) < width or has_open_quote or _UNFINISHED_NUMBER.fullmatch(cells[-1]):
         return content[:end], [f"{file}: the last line is cut off, and is left out."]
     return content, [f"{file}: the last line has no line end. It is read as it stands."]
 
 
 def _parse(
-    file: Path, stream: io.BytesIO, delimiter: str, width: int, above: int, options: dict[str, Any]
+    file: Path,
+    content: bytes,
+    header: _Header,
+    dtype: type | Mapping[int, str],
+    na_values: Collection[str] | Mapping[int, Collection[str]],
+    decimal: str = ".",
 ) -> pd.DataFrame:
-    line = None
+    """The rows below the header, indexed by line number. Columns are named by their places."""
+    stream = io.BytesIO(content)
+    stream.seek(sum(map(len, header.preamble)))
+    above = len(header.preamble)
+    if header.is_in_file:
+        stream.readline()
+        above += 1
+    width = len(header.cells)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
@@ -197,7 +232,7 @@ def _parse(
             # One spare column shows a row that has too many cells.
             table = pd.read_csv(
                 stream,
-                sep=delimiter,
+                sep=header.delimiter,
                 header=None,
                 names=range(width + 1),
                 index_col=False,
@@ -205,15 +240,19 @@ def _parse(
                 skipinitialspace=True,
                 keep_default_na=False,
                 encoding_errors="replace",
-                **options,
+                dtype=dtype,
+                na_values=na_values,
+                decimal=decimal,
             )
         table.index += above + 1
-        if (line := table[width].first_valid_index()) is None:
+        line = table[width].first_valid_index()
+        if line is None:
             return table
     except pd.errors.ParserWarning:
         line = above + 1
     except pd.errors.ParserError as error:
-        if not (found := re.search(r"fields in line (\d+)", str(error))):
+        found = re.search(r"fields in line (\d+)", str(error))
+        if not found:
             raise UsageError(f"{file} is not valid CSV; a quote may be left open.") from None
         line = above + int(found[1])
     raise UsageError(

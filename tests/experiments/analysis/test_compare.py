@@ -100,7 +100,7 @@ def test_envs_are_aggregated_by_fixed_anchors_or_not_at_all():
         seedbed.compare("s.csv", margin={"Smal": 1})
 
 
-def test_g7_failed_runs_are_counted_and_never_dropped_in_silence():
+def test_failed_runs_are_counted_and_never_dropped_in_silence():
     lines = [f"a,{k},finished,{10 + NOISE[0, k]}" for k in range(10)] + ["a,10,diverged,"]
     lines += [f"b,{k},finished,{NOISE[1, k]}" for k in range(10)]
     Path("s.csv").write_text("\n".join(["arm,seed,status,score", *lines, ""]))
@@ -120,7 +120,7 @@ def test_run_folders_are_compared_by_their_final_evaluation():
     assert str(seedbed.compare(good, bad)).startswith("ppo (good) beats ppo (bad)")
 
 
-def test_g6_g8_g15_unlike_runs_are_flagged():
+def test_unlike_runs_are_flagged():
     usual = train("usual")
     rounded = train("rounded", steps=650, first_seed=10)
     assert "Warning" not in str(seedbed.compare(usual, rounded))

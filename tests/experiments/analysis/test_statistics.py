@@ -27,7 +27,7 @@ def arm(label, scores, env="Toy-v0"):
     return Arm(label, env, records, label)
 
 
-def test_g9_the_standard_error_divides_by_n_minus_one():
+def test_the_standard_error_divides_by_n_minus_one():
     interval = mean_interval([1, 2, 3])
     assert (interval.estimate, interval.high - 2) == pytest.approx((2, 2.484), abs=1e-3)
 
@@ -55,14 +55,14 @@ def test_point_estimates_agree_with_rliable(seed):
     )
 
 
-def test_g10_every_run_is_used_and_envs_weigh_the_same():
+def test_every_run_is_used_and_envs_weigh_the_same():
     arms = [arm(x, scores, env) for x in "ab" for env, scores in (("E", [0] * 3), ("F", [1] * 5))]
     [finding] = answer([(ask("a", "b", Metric("score"), anchors=(0, 1)), arms)], 0.95)
     side = finding.rows[-1].a
     assert (side.scored, side.mean, side.iqm) == pytest.approx((8, 0.5, 0.5))
 
 
-def test_g11_the_bootstrap_repeats_whatever_the_global_generator_does():
+def test_the_bootstrap_repeats_whatever_the_global_generator_does():
     scores = [np.array([0, 1, 2, 3, 4, 5, 6, 100.0])]
     first = statistics.iqm_interval(scores)
     np.random.seed(123)

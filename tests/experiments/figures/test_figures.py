@@ -33,7 +33,7 @@ def texts(figure):
     return [text.get_text() for text in figure.findobj(lambda part: hasattr(part, "get_text"))]
 
 
-def test_g4_runs_are_aligned_by_step_and_never_extrapolated(capsys):
+def test_runs_are_aligned_by_step_and_never_extrapolated(capsys):
     write_curves([(0, 0, 0), (0, 100, 10), (1, 0, 0), (1, 50, 10), (1, 100, 20), (1, 110, 22)])
     numbers = plotted(capsys, "data.csv").set_index("step")
     assert numbers["mean"].to_dict() == {0: 0, 50: 7.5, 100: 15, 110: 22}
@@ -41,13 +41,13 @@ def test_g4_runs_are_aligned_by_step_and_never_extrapolated(capsys):
     assert numbers.ci95_high[100] == pytest.approx(stats.t.interval(0.95, 1, 15, 5)[1])
 
 
-def test_g5_a_single_run_is_drawn_without_a_band_and_says_so():
+def test_a_single_run_is_drawn_without_a_band_and_says_so():
     figure = draw_curves(read_sources([write_curves([(0, 1, 1), (0, 2, 3)])])).figure
     assert "data (n = 1)" in texts(figure) and "no interval" in " ".join(texts(figure))
     assert not any(band.get_paths() for band in figure.axes[0].collections)
 
 
-def test_g8_each_env_has_its_own_panel_and_an_arm_keeps_its_colour():
+def test_each_env_has_its_own_panel_and_an_arm_keeps_its_colour():
     cells = [("b", "Pendulum-v1"), ("a", "Pendulum-v1"), ("a", "MyPendulum-v1")]
     rows = [(*cell, seed, step, seed) for cell in cells for seed in (0, 1) for step in (1, 2)]
     figure = draw_curves(read_sources([write_curves(rows, "arm,env,seed,step,return")])).figure

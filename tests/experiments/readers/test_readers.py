@@ -96,7 +96,7 @@ def test_a_continued_monitor_file_keeps_its_order():
     assert record.table["seconds"].tolist() == [5, 9, 10, 11]
 
 
-def test_g7_a_run_that_stopped_halfway_is_counted_as_failed(sb3_logs):
+def test_a_run_that_stopped_halfway_is_counted_as_failed(sb3_logs):
     shutil.copytree(sb3_logs, "logs")
     Path("logs/seed2").mkdir()
     Path("logs/seed2/0.monitor.csv").write_text('#{"env_id": "CartPole-v1"}\nr,l,t\n9,300,1\n')
@@ -306,7 +306,7 @@ def test_an_npz_file_is_never_unpickled():
     assert not Path("sprung").exists()
 
 
-def test_g12_a_benchmarl_file_is_not_taken_for_scores():
+def test_a_benchmarl_file_is_not_taken_for_scores():
     Path("run.json.txt").write_text('{"env": {"absolute_metrics": {"return": [99]}}}\n')
     with pytest.raises(UsageError, match="no header"):
         read("run.json.txt")
