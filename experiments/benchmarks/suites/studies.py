@@ -50,7 +50,7 @@ def study_page(
     page = f"# {title}\n\n    {command}\n\n" + "\n".join(table.markdown() for table in tables)
     if out:
         # The mean return of a zero-sum game is always 0.
-        drawn = [arm for arm in arms if arm.env != GAME and arm.settings["steps"] > 1]
+        drawn = [arm for arm in arms if arm.env != GAME and arm.integer_setting("steps", 0) > 1]
         draw_curves(drawn, "episode_success" if suite == "goals" else None).save(
             out / f"{suite}.png"
         )
