@@ -113,6 +113,25 @@ class Arm:
             raise unknown(f"metric in {self.source}:", metric, self.metrics())
 
 
+def refuse_unshared_column(column: str, arms: Sequence[Arm]) -> None:
+    """Refuse a column that only some arms log, as when their algorithms differ.
+
+    An arm that has no curves, or has a score of that name, is not counted as lacking it.
+    """
+    trained = [arm for arm in arms if arm.budget()]
+    having = [arm for arm in trained if column in arm.metrics()]
+    lacking = [arm for arm in trained if column not in {*arm.metrics(), *arm.score_names()}]
+    if not having or not lacking:
+        return
+    first = lacking[0]
+    shared = [name for name in first.metrics() if all(name in arm.metrics() for arm in trained)]
+    choices = f", or choose a column that all log: {', '.join(shared)}" if shared else ""
+    raise UsageError(
+        f"{first.label} on {first.env_title} does not log {column!r}, unlike {having[0].label} on "
+        f"{having[0].env_title}. Leave it out{choices}."
+    )
+
+
 def short_name(env: str) -> str:
     """An env of seedbed's own claims and benchmarks is shown without its module."""
     return env.rpartition(":")[2] if env.startswith("seedbed.experiments.") else env

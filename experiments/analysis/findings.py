@@ -146,6 +146,8 @@ def _naming_the_env(a: Arm, b: Arm | None) -> Arm:
 
 def _scored(question: Question, a: Arm, b: Arm | None) -> _Pair:
     metric = question.metric
+    if b:
+        metric.check_shared([a, b])
     named = _naming_the_env(a, b)
     floor = for_env(question.floors, named.env)
     scores_a = metric.scores(a, floor)

@@ -12,7 +12,7 @@ from seedbed.agents.settings.kinds import FINITE, POSITIVE
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import sides_of
-from seedbed.experiments.analysis.arms import Arm, Record, per_agent
+from seedbed.experiments.analysis.arms import Arm, Record, per_agent, refuse_unshared_column
 from seedbed.experiments.analysis.episode_rows import Rows, is_episode_mean, rows_of
 
 _BINS = 100
@@ -205,6 +205,14 @@ class Metric:
             table = pd.DataFrame(columns=["step", *job.columns])
             blank = Record("", table, scores={f"eval_{name}": 0 for name in scores})
             self._scorer(Arm("", "", [blank], "seedbed's runs"))
+
+    def check_shared(self, arms: Sequence[Arm]) -> None:
+        """Refuse a summary of a column that some of these arms log and others do not."""
+        names = {self.name, self._name_without_log}
+        summarized = [
+            arm for arm in arms if arm.count("finished") and not names & arm.score_names()
+        ]
+        refuse_unshared_column(self._column, summarized)
 
     def known_returns(self, arm: Arm) -> KnownReturns | None:
         return KNOWN_RETURNS.get(arm.env_title) if self.is_return else None

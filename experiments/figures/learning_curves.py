@@ -9,7 +9,14 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from seedbed.agents.settings.kinds import COUNT
 from seedbed.envs.errors import UsageError, unknown
-from seedbed.experiments.analysis.arms import CONVENTION, Arm, by_env, labels_of, per_agent
+from seedbed.experiments.analysis.arms import (
+    CONVENTION,
+    Arm,
+    by_env,
+    labels_of,
+    per_agent,
+    refuse_unshared_column,
+)
 from seedbed.experiments.analysis.curves import Curve, curve_of
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.figures import canvas
@@ -89,13 +96,15 @@ def draw_curves(
 
 
 def _refuse_unless_logged(arms: Sequence[Arm], metric: str, x_axis: _XAxis) -> None:
+    column = metric.removeprefix("log:")
+    refuse_unshared_column(column, arms)
     for arm in arms:
         if arm.metrics() and Metric(metric).names_a_score(arm):
             raise UsageError(
                 f"{metric} is one score for each run of {arm.source}, not a curve. Draw it with "
                 f"--kind intervals, or choose a curve: {', '.join(arm.metrics())}."
             )
-        arm.require(metric.removeprefix("log:"))
+        arm.require(column)
         if not any(x_axis.column in record.table for record in arm.records):
             raise UsageError(f"{arm.source} does not record {x_axis.label.lower()}.")
 

@@ -74,6 +74,7 @@ class Scoring:
 def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
     """For each env, each arm's mean score with its t interval; and for all envs, its IQM."""
     canvas.refuse_crowding(arms)
+    scoring.metric.check_shared(arms)
     groups = by_env(arms)
     styles = canvas.line_styles(arms)
     overall = scoring.normalized(arms) if len(groups) > 1 else None
@@ -117,6 +118,7 @@ def draw_intervals(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
 def draw_profiles(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
     """The share of runs above each score (Agarwal et al., 2021), with envs weighing the same."""
     canvas.refuse_crowding(list({arm.label: arm for arm in arms}.values()))  # envs share a panel
+    scoring.metric.check_shared(arms)
     envs = list(by_env(arms))
     x_label = scoring.title(arms)
     strata: dict[str, list[np.ndarray]] | None = {a.label: [scoring.scores(a)] for a in arms}
@@ -156,6 +158,7 @@ def draw_profiles(arms: Sequence[Arm], scoring: Scoring) -> canvas.Drawing:
 
 def score_table(arms: Sequence[Arm], scoring: Scoring) -> Table:
     """Each arm's mean score with its t interval: a row for each env, a column for each label."""
+    scoring.metric.check_shared(arms)
     labels = labels_of(arms)
     rows = []
     for env, group in by_env(arms).items():
