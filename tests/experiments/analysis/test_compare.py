@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -8,7 +10,7 @@ import pytest
 from scipy import stats
 
 import seedbed
-from helpers import QUICK, cli, write_scores
+from helpers import QUICK, ROOT, cli, write_scores
 from seedbed.experiments.analysis.arms import Arm, Record
 from seedbed.experiments.analysis.scores import KNOWN_RETURNS, Metric
 
@@ -199,3 +201,15 @@ def test_an_env_that_goes_against_the_aggregate_is_named():
     )
     comparison = seedbed.compare("s.csv", anchors={"E": (0, 1), "F": (0, 1)})
     assert comparison.verdict == "supported" and "opposite verdict on F" in str(comparison)
+
+
+def test_plots_and_comparisons_do_not_import_torch():
+    folder = ROOT / "tests/compat/format-1/stored/a2c-sweep"
+    code = f"""
+import sys
+from seedbed.experiments.cli import main
+for command in ("plot", "compare", "report"):
+    assert main([command, {str(folder)!r}]) == 0
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
