@@ -135,7 +135,7 @@ class Metric:
 
     @property
     def is_return(self) -> bool:
-        """Whether it is of an env's whole return, to which `KNOWN_RETURNS` applies."""
+        """Whether it is taken from an env's whole return, without a logarithm."""
         return not self.is_log and self._column in RETURNS
 
     @property
@@ -215,7 +215,11 @@ class Metric:
         refuse_unshared_column(self._column, summarized)
 
     def known_returns(self, arm: Arm) -> KnownReturns | None:
-        return KNOWN_RETURNS.get(arm.env_title) if self.is_return else None
+        """The env's built-in anchors and floor, if the metric is in the units of its return."""
+        is_steps_or_share = self._summary.startswith(_UNTIL) or self._summary == "falls"
+        if not self.is_return or is_steps_or_share:
+            return None
+        return KNOWN_RETURNS.get(arm.env_title)
 
     def names_a_score(self, arm: Arm) -> bool:
         """Whether this is one number for each of the arm's runs, and no column that it logs."""

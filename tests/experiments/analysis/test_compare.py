@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import gymnasium
@@ -213,3 +214,17 @@ for command in ("plot", "compare", "report"):
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("metric", ["until=100:episode_return", "falls:episode_return"])
+def test_known_returns_are_no_floor_or_anchor_for_a_metric_in_other_units(metric):
+    lines = ["arm,env,seed,status,step,return"]
+    for arm, env, seed in product("ab", ("CartPole-v1", "Acrobot-v1"), range(10)):
+        status = "diverged" if (arm, seed) == ("a", 0) else "finished"
+        lines += [f"{arm},{env},{seed},{status},{step},{step * seed}" for step in (10, 50, 100)]
+    Path("s.csv").write_text("\n".join([*lines, ""]))
+    found = rows(seedbed.compare("s.csv", metric=metric, lower_is_better=True))
+    assert [row["env"] for row in found] == ["CartPole-v1", "Acrobot-v1"]
+    assert all("declare a floor score" in row["reason"] for row in found)
+    assert rows(seedbed.compare("s.csv", metric=metric, floor=100))[0]["a"]["scored"] == 10
+    assert rows(seedbed.compare("s.csv", metric="auc"))[0]["a"]["scored"] == 10
