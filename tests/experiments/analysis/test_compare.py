@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+from itertools import product
 from pathlib import Path
 
 import gymnasium
@@ -8,7 +11,7 @@ import pytest
 from scipy import stats
 
 import seedbed
-from helpers import QUICK, cli, write_scores
+from helpers import QUICK, ROOT, cli, write_scores
 from seedbed.experiments.analysis.arms import Arm, Record
 from seedbed.experiments.analysis.scores import KNOWN_RETURNS, Metric
 
@@ -100,7 +103,7 @@ def test_envs_are_aggregated_by_fixed_anchors_or_not_at_all():
         seedbed.compare("s.csv", margin={"Smal": 1})
 
 
-def test_g7_failed_runs_are_counted_and_never_dropped_in_silence():
+def test_failed_runs_are_counted_and_never_dropped_in_silence():
     lines = [f"a,{k},finished,{10 + NOISE[0, k]}" for k in range(10)] + ["a,10,diverged,"]
     lines += [f"b,{k},finished,{NOISE[1, k]}" for k in range(10)]
     Path("s.csv").write_text("\n".join(["arm,seed,status,score", *lines, ""]))
@@ -120,7 +123,7 @@ def test_run_folders_are_compared_by_their_final_evaluation():
     assert str(seedbed.compare(good, bad)).startswith("ppo (good) beats ppo (bad)")
 
 
-def test_g6_g8_g15_unlike_runs_are_flagged():
+def test_unlike_runs_are_flagged():
     usual = train("usual")
     rounded = train("rounded", steps=650, first_seed=10)
     assert "Warning" not in str(seedbed.compare(usual, rounded))
@@ -199,3 +202,29 @@ def test_an_env_that_goes_against_the_aggregate_is_named():
     )
     comparison = seedbed.compare("s.csv", anchors={"E": (0, 1), "F": (0, 1)})
     assert comparison.verdict == "supported" and "opposite verdict on F" in str(comparison)
+
+
+def test_plots_and_comparisons_do_not_import_torch():
+    folder = ROOT / "tests/compat/format-1/stored/a2c-sweep"
+    code = f"""
+import sys
+from seedbed.experiments.cli import main
+for command in ("plot", "compare", "report"):
+    assert main([command, {str(folder)!r}]) == 0
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("metric", ["until=100:episode_return", "falls:episode_return"])
+def test_known_returns_are_no_floor_or_anchor_for_a_metric_in_other_units(metric):
+    lines = ["arm,env,seed,status,step,return"]
+    for arm, env, seed in product("ab", ("CartPole-v1", "Acrobot-v1"), range(10)):
+        status = "diverged" if (arm, seed) == ("a", 0) else "finished"
+        lines += [f"{arm},{env},{seed},{status},{step},{step * seed}" for step in (10, 50, 100)]
+    Path("s.csv").write_text("\n".join([*lines, ""]))
+    found = rows(seedbed.compare("s.csv", metric=metric, lower_is_better=True))
+    assert [row["env"] for row in found] == ["CartPole-v1", "Acrobot-v1"]
+    assert all("declare a floor score" in row["reason"] for row in found)
+    assert rows(seedbed.compare("s.csv", metric=metric, floor=100))[0]["a"]["scored"] == 10
+    assert rows(seedbed.compare("s.csv", metric="auc"))[0]["a"]["scored"] == 10
