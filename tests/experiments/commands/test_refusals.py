@@ -14,7 +14,7 @@ from seedbed.experiments.storage.files import write_atomically
 from seedbed.experiments.studies.study import plan_study
 from seedbed.experiments.studies.toml_file import parse_toml
 
-STORED_RUN = Path(__file__).parents[1] / "compat/format-1/stored/discrete"
+STORED_RUN = Path(__file__).parents[2] / "compat/format-1/stored/discrete"
 STUDY = 'algorithms = ["ppo"]\nenvs = ["hills.py:Steep"]\n'
 CLAIM = 'statement = "s"\nsource = "s"\ndifferences = "d"\n' + STUDY
 HILLS = """

@@ -247,7 +247,7 @@ def test_a_list_is_another_env_argument_than_a_tuple(capsys):
 
 
 def test_a_search_without_a_record_goes_on_with_a_wider_range(capsys, trained):
-    shutil.copytree(Path(__file__).parents[1] / "compat/format-1/stored/search", "found")
+    shutil.copytree(Path(__file__).parents[2] / "compat/format-1/stored/search", "found")
     command = json.loads(Path("found/study.json").read_text())["command"]
     words = shlex.split(command.replace("1e-3:", "1e-5:").replace("runs/search", "found"))[1:]
     status, _, err = cli(capsys, *words, "--trials", 3)
