@@ -9,13 +9,14 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.metadata import version
 from typing import NoReturn
 
 from seedbed.agents.settings.core import ELSEWHERE
 from seedbed.envs.errors import TrainingError, UsageError, unknown
-from seedbed.experiments.commands.options import add_own_settings, read_pairs
+from seedbed.experiments.commands.options import add_own_settings, flag_of
+from seedbed.experiments.commands.parser import Parser
+from seedbed.experiments.studies.pairs import read_pairs
 
 # Each is a module in `commands`, with `add_arguments` and `run`. Its docstring is its help.
 COMMANDS = (
@@ -30,12 +31,8 @@ _WRITTEN_FILES = {
     "compare": ["table"],
     "report": ["out"],
 }
+_TAKE_SETTINGS = ("train", "tune")  # their first word is the algorithm
 _BAD_PATH = (errno.ENAMETOOLONG, errno.EACCES, errno.EROFS, errno.ELOOP)
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -74,7 +71,8 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
     from seedbed.experiments.storage.files import check_writable
 
     for option in _WRITTEN_FILES.get(name, []):
-        if path := getattr(arguments, option):
+        path = getattr(arguments, option)
+        if path:
             check_writable(path, is_folder=False)
     try:
         with remembering_probes():
@@ -86,7 +84,27 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = _Parser(
+    parser, commands = _build_parsers()
+    if not words or words[0].startswith("-"):
+        return parser.parse_args(words or ["--help"])
+    name = words[0]
+    if name not in commands:
+        raise unknown("command", name, commands)
+    command = commands[name]
+    command.set_defaults(command=shlex.join(["seedbed", *words]))
+
+    words = _normalize(words[1:])
+    # An algorithm's own settings need torch, so they are added only once a flag is not known.
+    if name in _TAKE_SETTINGS and _unknown_flags(command, words) and not words[0].startswith("-"):
+        add_own_settings(command, algorithm=words[0])
+    for flag in _unknown_flags(command, words):
+        _refuse_option(command, flag, words)
+    return command.parse_intermixed_args(words)
+
+
+def _build_parsers() -> tuple[Parser, dict[str, Parser]]:
+    """The parser of `seedbed` itself, and that of each command."""
+    parser = Parser(
         prog="seedbed",
         description="Train every seed of an RL experiment at once, and see whether a claim holds.",
         epilog="Start with: seedbed train ppo CartPole-v1",
@@ -105,45 +123,35 @@ def _parse(words: list[str]) -> argparse.Namespace:
         )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-
-    if not words or words[0].startswith("-"):
-        return parser.parse_args(words or ["--help"])
-    if words[0] not in COMMANDS:
-        raise unknown("command", words[0], COMMANDS)
-    command = commands.choices[words[0]]
-    command.set_defaults(command=shlex.join(["seedbed", *words]))
-    trains, words = words[0] in ("train", "tune"), _normalize(words[1:])
-    flags = _flags(command)
-    is_new = any(word.startswith("--") and word.partition("=")[0] not in flags for word in words)
-    if trains and is_new and not words[0].startswith("-"):
-        add_own_settings(command, words[0])
-        flags = _flags(command)
-    for word in words:
-        flag = word.partition("=")[0]
-        if flag.startswith("--") and flag not in [*flags, "--"]:
-            _refuse_option(command, flag, words)
-    return command.parse_intermixed_args(words)
+    return parser, commands.choices
 
 
-def _refuse_option(command: argparse.ArgumentParser, flag: str, words: list[str]) -> NoReturn:
-    flags, name = _flags(command), flag[2:].replace("-", "_")
+def _unknown_flags(command: Parser, words: list[str]) -> list[str]:
+    flags = [word.partition("=")[0] for word in words if word.startswith("--")]
+    return [flag for flag in flags if flag not in (*command.flags, "--")]
+
+
+def _refuse_option(command: Parser, flag: str, words: list[str]) -> NoReturn:
+    """Say what may have been meant: a similar flag, or an argument of the env."""
+    name = flag.removeprefix("--").replace("-", "_")
     see = f"See `{command.prog} --help`."
-    if "--env-kwargs" in flags:
-        from seedbed.envs.arguments import refuse_env_arguments
-
+    if "--env-kwargs" in command.flags:
+        _refuse_env_argument(command, name, words)
         see += f" An argument of the env is given as --env-kwargs {name}=VALUE."
-        env, given = None, {}
-        with suppress(UsageError):  # then another word is wrong too
-            others = command.parse_known_intermixed_args(words)[0]
-            env, given = others.env, read_pairs("--env-kwargs", others.env_kwargs)
-        if env:
-            refuse_env_arguments([name], env, given)
-    meant = "--" + ELSEWHERE.get(name, "").replace("_", "-")
-    raise unknown("option", flag, flags, meant if meant in flags else None, see)
+    meant = flag_of(ELSEWHERE.get(name, ""))
+    raise unknown("option", flag, command.flags, meant if meant in command.flags else None, see)
 
 
-def _flags(command: argparse.ArgumentParser) -> list[str]:
-    return re.findall(r"--[a-z][a-z0-9-]*", command.format_help())
+def _refuse_env_argument(command: Parser, name: str, words: list[str]) -> None:
+    from seedbed.envs.arguments import refuse_env_arguments
+
+    try:
+        others, _ = command.parse_known_intermixed_args(words)
+        given = read_pairs("--env-kwargs", others.env_kwargs)
+    except UsageError:  # another word is wrong too
+        return
+    if others.env:
+        refuse_env_arguments([name], others.env, given)
 
 
 def _normalize(words: list[str]) -> list[str]:

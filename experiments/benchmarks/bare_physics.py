@@ -18,7 +18,8 @@ def main(env_id: str, steps: int = 1000, count: int = 20) -> None:
     state = np.zeros(mujoco.mj_stateSize(env.model, full))
     mujoco.mj_getState(env.model, env.data, state, full)
     actions = np.random.default_rng(0).normal(size=(count, steps, env.model.nu)).clip(-1, 1)
-    controls, began = actions.repeat(env.frame_skip, axis=1), time.perf_counter()
+    controls = actions.repeat(env.frame_skip, axis=1)
+    began = time.perf_counter()
     rollout.rollout(env.model, env.data, state, controls)
     print(count * steps / (time.perf_counter() - began))
 

@@ -9,19 +9,28 @@ from collections.abc import Callable
 
 import torch
 
-SECONDS, LENGTH = 3, 25
+SECONDS = 3
+LENGTH = 25
+
+Episode = Callable[[], int]  # plays one episode in every env, and returns the number of env steps
 
 
-def native(n_envs: int) -> Callable[[], int]:
+def native(n_envs: int) -> Episode:
     from seedbed.envs.registry import find_env
 
     env = find_env("simple_spread_v4").make([0], n_envs, "bench")
     actions = torch.randint(5, (LENGTH, 1, n_envs, 3, 1)).float()
     env.reset()
-    return lambda: n_envs * len([env.step(action) for action in actions])
+
+    def episode() -> int:
+        for action in actions:
+            env.step(action)
+        return n_envs * LENGTH
+
+    return episode
 
 
-def vmas(n_envs: int) -> Callable[[], int]:
+def vmas(n_envs: int) -> Episode:
     import vmas
 
     env = vmas.make_env("simple_spread", n_envs, continuous_actions=False)
@@ -29,12 +38,14 @@ def vmas(n_envs: int) -> Callable[[], int]:
 
     def episode() -> int:
         env.reset()
-        return n_envs * len([env.step(action) for action in actions])
+        for action in actions:
+            env.step(action)
+        return n_envs * LENGTH
 
     return episode
 
 
-def mpe2(n_envs: int) -> Callable[[], int]:
+def mpe2(n_envs: int) -> Episode:
     """It has no batched form, so one env shows the rate of any number."""
     from mpe2 import simple_spread_v4
 
@@ -45,15 +56,18 @@ def mpe2(n_envs: int) -> Callable[[], int]:
 
     def episode() -> int:
         env.reset()
-        return len([env.step(action) for action in actions])
+        for action in actions:
+            env.step(action)
+        return LENGTH
 
     return episode
 
 
 if __name__ == "__main__":
     play = {"native": native, "vmas": vmas, "mpe2": mpe2}[sys.argv[1]](int(sys.argv[2]))
-    play()
-    began, steps = time.perf_counter(), 0
+    play()  # compiles the kernels
+    steps = 0
+    began = time.perf_counter()
     while time.perf_counter() < began + SECONDS:
         steps += play()
     print(steps / (time.perf_counter() - began))

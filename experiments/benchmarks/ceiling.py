@@ -5,8 +5,11 @@ As a script it prints one core's best rate in FLOP/s.
 
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+_SIZE = 1024  # of the square matrices
+_TRIES = 30
 
 
 def flops_per_step(settings: Mapping[str, Any], obs_size: int, action_size: int) -> int:
@@ -21,14 +24,18 @@ def best_rate() -> float:
     import numpy as np
     import torch
 
-    size, fastest = 1024, float("inf")
-    array = np.ones((size, size), np.float32)
-    matrices: list[Any] = [array, torch.from_numpy(array)]
-    for matrix in matrices * 30:
-        began = time.perf_counter()
-        matrix @ matrix
-        fastest = min(fastest, time.perf_counter() - began)
-    return 2 * size**3 / fastest
+    array = np.ones((_SIZE, _SIZE), np.float32)
+    tensor = torch.from_numpy(array)
+    fastest = float("inf")
+    for _ in range(_TRIES):
+        fastest = min(fastest, _seconds(lambda: array @ array), _seconds(lambda: tensor @ tensor))
+    return 2 * _SIZE**3 / fastest
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
 
 
 if __name__ == "__main__":

@@ -6,39 +6,57 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import TypedDict
 
 from seedbed.experiments.benchmarks.measure import Measured, measure
 from seedbed.experiments.launch.local import ONE_THREAD
+from seedbed.experiments.launch.machines import usable_cores
 from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.training.run_writer import covered_seconds
 
 HERE = Path(__file__).parent
 
 
-def time_seedbed(words: Sequence[Any], cold: bool = False) -> dict[str, Any]:
+class Timing(TypedDict):
+    steps_per_second: float  # of all seeds, while they train
+    command_seconds: float
+    largest_process_bytes: float
+    all_processes_bytes: float
+    version: str  # of the library
+
+
+class MedianTiming(Timing):
+    rates: list[float]  # each round's steps per second
+
+
+class Hardware(TypedDict):
+    processor: str
+    cores: int
+
+
+def time_seedbed(words: Sequence[object], cold: bool = False) -> Timing:
     """`words` follow `seedbed train`. With `cold`, no compiled kernel is cached."""
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "seedbed", "train", "--device", "cpu", *map(str, words)]
         caches = {"NUMBA_CACHE_DIR": f"{scratch}/numba", "WARP_CACHE_PATH": f"{scratch}/warp"}
         measured = measure([[*command, "--out", f"{scratch}/run"]], caches if cold else None)
         speed = RunFolder(Path(scratch, "run")).summary["steps_per_second"]
-    return _numbers(measured, speed, version("seedbed"))
+    return _timing(measured, speed, version("seedbed"))
 
 
-def time_peer(python: str, script: str, jobs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def time_peer(python: str, script: str, jobs: Sequence[Mapping[str, object]]) -> Timing:
     """A process for each job; all but rejax's are held to one thread."""
     commands = [[python, "-P", str(HERE / script), json.dumps(job)] for job in jobs]
     measured = measure(commands, None if "rejax" in script else ONE_THREAD)
     reports = [json.loads(output.splitlines()[-1]) for output in measured.outputs]
     # Summed per process, so that unequal start-up times do not count against the peer.
     speed = sum(report["steps"] / covered_seconds(report["spans"]) for report in reports)
-    return _numbers(measured, speed, reports[0]["version"])
+    return _timing(measured, speed, reports[0]["version"])
 
 
 def rate_of(script: str, *words: str, copies: int = 1) -> float:
@@ -47,23 +65,38 @@ def rate_of(script: str, *words: str, copies: int = 1) -> float:
     return sum(float(text.split()[-1]) for text in measure([command] * copies, ONE_THREAD).outputs)
 
 
-def medians(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    numbers = {key: median(r[key] for r in results) for key in results[0] if key != "version"}
-    rates = [result["steps_per_second"] for result in results]
-    return numbers | {"version": results[0]["version"], "rates": rates}
+def medians(rounds: Sequence[Timing]) -> MedianTiming:
+    rates = [timing["steps_per_second"] for timing in rounds]
+    return MedianTiming(
+        steps_per_second=median(rates),
+        command_seconds=median(timing["command_seconds"] for timing in rounds),
+        largest_process_bytes=median(timing["largest_process_bytes"] for timing in rounds),
+        all_processes_bytes=median(timing["all_processes_bytes"] for timing in rounds),
+        version=rounds[0]["version"],
+        rates=rates,
+    )
 
 
-def spell_rate(case: dict[str, Any]) -> str:
-    low, middle, high = min(case["rates"]), case["steps_per_second"], max(case["rates"])
+def spell_rate(timing: MedianTiming) -> str:
+    """The median and the range, in thousands of steps per second."""
+    low, middle, high = min(timing["rates"]), timing["steps_per_second"], max(timing["rates"])
     return f"{middle / 1e3:,.1f}k ({low / 1e3:,.1f} to {high / 1e3:,.1f})"
 
 
+def spell_megabytes(n_bytes: float) -> str:
+    return f"{n_bytes / 2**20:,.0f}"
+
+
 def has_module(python: str, module: str) -> bool:
-    with suppress(OSError):
-        return not subprocess.run(
-            [python, "-c", f"import {module}"], capture_output=True
-        ).returncode
-    return False
+    try:
+        done = subprocess.run([python, "-c", f"import {module}"], capture_output=True)
+    except OSError:
+        return False
+    return done.returncode == 0
+
+
+def hardware() -> Hardware:
+    return Hardware(processor=processor(), cores=usable_cores())
 
 
 def processor() -> str:
@@ -74,7 +107,7 @@ def processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def _numbers(measured: Measured, speed: float, version: str) -> dict[str, Any]:
+def _timing(measured: Measured, speed: float, version: str) -> Timing:
     return {
         "steps_per_second": speed,
         "command_seconds": measured.seconds,

@@ -7,10 +7,14 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from typing import IO, NamedTuple
 
 import psutil
 
 from seedbed.envs.errors import TrainingError
+
+_SAMPLE_SECONDS = 0.25  # between two readings of memory
+_SHOWN_ERROR = 2000  # characters from the end of a failed command's standard error
 
 
 @dataclass(frozen=True)
@@ -21,39 +25,54 @@ class Measured:
     all_processes: int
 
 
+class _Running(NamedTuple):
+    process: subprocess.Popen[bytes]
+    stdout: IO[str]
+    stderr: IO[str]
+
+
 def measure(commands: Sequence[Sequence[str]], env: Mapping[str, str] | None = None) -> Measured:
+    """Run all commands at once, with `env` added to their environment. One that fails raises."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())  # for any stray log file
-        began, running = time.perf_counter(), []
+        running = []
+        began = time.perf_counter()
         for command in commands:
-            out, err = (stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2))
+            out = stack.enter_context(tempfile.TemporaryFile("w+"))
+            err = stack.enter_context(tempfile.TemporaryFile("w+"))
             process = subprocess.Popen(
                 command, stdout=out, stderr=err, cwd=folder, env=os.environ | dict(env or {})
             )
             stack.callback(_end, process)
-            running.append((process, out, err))
-
-        largest = together = 0
-        while alive := [process for process, *_ in running if process.poll() is None]:
-            with suppress(psutil.Error):
-                parents = [psutil.Process(process.pid) for process in alive]
-                family = [member for parent in parents for member in (parent, *parent.children())]
-                sizes = [member.memory_info().rss for member in family]
-                largest, together = max(largest, *sizes), max(together, sum(sizes))
-            with suppress(subprocess.TimeoutExpired):
-                alive[0].wait(0.25)
+            running.append(_Running(process, out, err))
+        largest, together = _wait_and_watch_memory([each.process for each in running])
         seconds = time.perf_counter() - began
-
-        outputs = []
-        for process, out, err in running:
-            out.seek(0)
-            err.seek(0)
-            if process.returncode:
-                raise TrainingError(f"A benchmark command failed:\n{err.read()[-2000:]}")
-            outputs.append(out.read())
-    return Measured(outputs, seconds, largest, together)
+        return Measured([_output(each) for each in running], seconds, largest, together)
 
 
-def _end(process: subprocess.Popen) -> None:
+def _wait_and_watch_memory(processes: Sequence[subprocess.Popen[bytes]]) -> tuple[int, int]:
+    """Peak resident bytes of the largest process, and of all together. Their children count too."""
+    largest = together = 0
+    while alive := [process for process in processes if process.poll() is None]:
+        with suppress(psutil.Error):  # one has just ended
+            parents = [psutil.Process(process.pid) for process in alive]
+            family = [member for parent in parents for member in (parent, *parent.children())]
+            sizes = [member.memory_info().rss for member in family]
+            largest = max(largest, *sizes)
+            together = max(together, sum(sizes))
+        with suppress(subprocess.TimeoutExpired):
+            alive[0].wait(_SAMPLE_SECONDS)
+    return largest, together
+
+
+def _output(ended: _Running) -> str:
+    if ended.process.returncode:
+        ended.stderr.seek(0)
+        raise TrainingError(f"A benchmark command failed:\n{ended.stderr.read()[-_SHOWN_ERROR:]}")
+    ended.stdout.seek(0)
+    return ended.stdout.read()
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
     process.terminate()
     process.wait()

@@ -18,7 +18,7 @@ def main(job: dict[str, Any]) -> None:
     from benchmarl.experiment import Experiment, ExperimentConfig
     from benchmarl.models.mlp import MlpConfig
 
-    settings, ends = job["settings"], []
+    settings = job["settings"]
     rollout = settings["n_envs"] * settings["n_steps"]
 
     task = VmasTask.SIMPLE_SPREAD.get_from_yaml()
@@ -42,7 +42,8 @@ def main(job: dict[str, Any]) -> None:
         save_folder=".",
     )
     algorithm = MappoConfig.get_from_yaml()
-    algorithm.entropy_coef, algorithm.lmbda = settings["ent_coef"], settings["gae_lambda"]
+    algorithm.entropy_coef = settings["ent_coef"]
+    algorithm.lmbda = settings["gae_lambda"]
     activation = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[settings["activation"]]
     actor, critic = (
         MlpConfig(
@@ -51,7 +52,9 @@ def main(job: dict[str, Any]) -> None:
         for name in ("policy_layers", "value_layers")
     )
     experiment = Experiment(task, algorithm, actor, job["seeds"][0], config, critic)
-    experiment.logger.commit = lambda: ends.append(time.time())  # the last call of each iteration
+    # This call ends each iteration. With no loggers it has nothing else to do.
+    ends = []
+    experiment.logger.commit = lambda: ends.append(time.time())
     experiment.run()
     result = {"steps": rollout * (len(ends) - 1), "spans": [(ends[0], ends[-1])]}
     print("\n" + json.dumps(result | {"version": version("benchmarl")}))

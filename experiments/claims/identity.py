@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,8 @@ def weight_gaps(identity: Identity, root: Path, cells: Sequence[Cell]) -> Gaps:
     gaps = {}
     for ours in (cell for cell in cells if cell.arm == identity.a):
         theirs = next(cell for cell in cells if (cell.arm, cell.env) == (identity.b, ours.env))
-        first, second = _final_weights(root, ours), _final_weights(root, theirs)
+        first = _final_weights(root, ours)
+        second = _final_weights(root, theirs)
         for seed in ours.seeds:
             if seed not in first or seed not in second:
                 gaps[ours.env, seed] = np.nan
@@ -48,11 +48,22 @@ def _final_weights(root: Path, cell: Cell) -> dict[int, np.ndarray]:
     return weights
 
 
-def identity_as_data(identity: Identity, gaps: Gaps) -> dict[str, Any]:
+def identity_verdict(identity: Identity, gaps: Gaps) -> str | None:
     """Equality must hold on every seed, and so must a control's difference."""
+    worst = _worst_gap(identity, gaps)
+    if not np.isfinite(worst):
+        return None
+    are_equal = worst <= identity.tolerance
+    return SUPPORTED if are_equal == identity.same else CONTRADICTED
+
+
+def _worst_gap(identity: Identity, gaps: Gaps) -> float:
     values = np.array(list(gaps.values()))
-    worst = float(values.max() if identity.same else values.min())
-    verdict = SUPPORTED if (worst <= identity.tolerance) == identity.same else CONTRADICTED
+    return float(values.max() if identity.same else values.min())
+
+
+def identity_as_data(identity: Identity, gaps: Gaps) -> dict[str, object]:
+    worst = _worst_gap(identity, gaps)
     return {
         "a": identity.a,
         "b": identity.b,
@@ -60,17 +71,19 @@ def identity_as_data(identity: Identity, gaps: Gaps) -> dict[str, Any]:
         "tolerance": identity.tolerance,
         "worst_seed": worst,
         "effect": f"at {'most' if identity.same else 'least'} {worst:.1e}",
-        "verdict": verdict if np.isfinite(worst) else None,
+        "verdict": identity_verdict(identity, gaps),
     }
 
 
 def draw_gaps(results: Sequence[tuple[Identity, Gaps]]) -> canvas.Drawing:
-    names, rows = [f"{identity.a} vs {identity.b}" for identity, _ in results], []
+    names = [f"{identity.a} vs {identity.b}" for identity, _ in results]
+    rows = []
     with canvas.style():
         figure, [axes] = canvas.panels(1, 0.9 + 0.35 * len(results))
         figure.set_figwidth(7.5)
         for place, (identity, gaps) in enumerate(results):
-            values, colour = np.array(list(gaps.values())), canvas.COLOURS[not identity.same]
+            values = np.array(list(gaps.values()))
+            colour = canvas.COLOURS[0 if identity.same else 1]
             axes.plot(values.clip(_ZERO), np.full(len(values), -place), "|", color=colour)
             axes.plot(identity.tolerance, -place, "k^", markersize=4)
             rows.append((names[place], values.min(), values.max(), None, None, len(values)))

@@ -10,12 +10,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from seedbed.experiments.analysis.verdicts import CONTRADICTED, INCONCLUSIVE, MAX_SEEDS
-from seedbed.experiments.claims.judge import FORMAT_VERSION
-from seedbed.experiments.claims.withdrawn import Verdict, with_withdrawal
+from seedbed.experiments.claims.verdict import CheckResult, Verdict, read_verdict
+from seedbed.experiments.claims.withdrawn import with_withdrawal
 from seedbed.experiments.figures.tables import Table, markdown, one_line
 from seedbed.experiments.figures.verdict_tables import NO_VERDICT
 from seedbed.experiments.storage.files import to_json, write_atomically
-from seedbed.experiments.storage.run_folder import checked, read_versioned
 
 _MARK = "<!-- `seedbed claim` writes this page from the files beside it. -->"
 _TABLES_START = "<!-- `seedbed claim` writes these tables from results/claims. -->\n"
@@ -46,27 +45,16 @@ _BENCHMARKS = {
     "goals.md": "cppo on Gymnasium-Robotics' PointMaze, and on a continuous team",
     "goals-tuning.md": "The search behind the goal tasks' presets",
 }
-_STORED = {
-    **dict.fromkeys(("name", "statement", "source", "differences", "command", "hash"), str),
-    **{"verdict": str | None, "seeds": list, "figures": list, "checks": list, "table": dict | None},
-}
 
 
 def stored_verdicts(results: Path) -> list[Verdict]:
     files = sorted(results.glob("claims/*/verdict.json"))
-    return [with_withdrawal(_read_verdict(file)) for file in files]
-
-
-def _read_verdict(file: Path) -> Verdict:
-    result = checked(file, read_versioned(file, FORMAT_VERSION), _STORED)
-    if "withdrawn" in result:
-        checked(file, result["withdrawn"], {"verdict": str | None, "reason": str})
-    return result
+    return [with_withdrawal(read_verdict(file)) for file in files]
 
 
 def store_withdrawal(file: Path) -> Verdict:
     """Say in a verdict.json itself if it is withdrawn, for programs that read it."""
-    stored = _read_verdict(file)
+    stored = read_verdict(file)
     result = with_withdrawal(stored)
     if result != stored:
         write_atomically(file, to_json(result))
@@ -74,7 +62,7 @@ def store_withdrawal(file: Path) -> Verdict:
 
 
 def overview(verdicts: Sequence[Verdict]) -> Table:
-    """Of the verdicts that stand."""
+    """One row for each verdict that is not withdrawn."""
     rows = []
     for result in _standing(verdicts):
         deciding = [check["verdict"] for check in result["checks"] if check["decides"]]
@@ -86,7 +74,8 @@ def overview(verdicts: Sequence[Verdict]) -> Table:
 def tables(verdicts: Sequence[Verdict]) -> str:
     """What both pages show: the verdicts that stand, and why the others do not."""
     parts = [overview(verdicts).markdown()] if _standing(verdicts) else []
-    rows = [(r["name"], r["withdrawn"]["reason"]) for r in verdicts if "withdrawn" in r]
+    withdrawn = [result for result in verdicts if "withdrawn" in result]
+    rows = [(result["name"], result["withdrawn"]["reason"]) for result in withdrawn]
     if rows:
         parts += ["### Withdrawn\n", _WITHDRAWN, Table(("Claim", "Why"), rows).markdown()]
     return "\n".join(parts)
@@ -117,31 +106,36 @@ def _withdrawal_as_text(result: Verdict) -> str:
 def results_page(results: Path) -> str:
     verdicts = stored_verdicts(results)
     parts = [f"{_MARK}\n# Results\n", _INTRODUCTION, tables(verdicts)]
-    if links := [
-        f"- [{t}]({name})\n" for name, t in _BENCHMARKS.items() if (results / name).exists()
-    ]:
+    links = [
+        f"- [{title}]({name})\n" for name, title in _BENCHMARKS.items() if (results / name).exists()
+    ]
+    if links:
         parts.append("### Benchmarks\n\n" + "".join(links))
     for result in _standing(verdicts):
-        folder = f"claims/{quote(result['name'])}"
-        parts += [
-            f"## {markdown(result['name'])}: {_word(result)}\n",
-            f"**Claim.** {markdown(result['statement'])} ({markdown(result['source'])})\n",
-            f"**This test.** {markdown(result['differences'])}\n",
-            _checks(result).markdown(),
-            "".join(f"- {markdown(remark)}\n" for remark in _remarks(result)),
-            *(f"![{markdown(name)}]({folder}/{quote(name)})\n" for name in result["figures"]),
-        ]
-        if result["table"]:
-            table = Table(**result["table"]).markdown()
-            parts.append(
-                f"<details><summary>Every env's numbers</summary>\n\n{table}\n</details>\n"
-            )
-        parts += [
-            f"{_seeds(result)} seeds per arm and env. [Scores]({folder}/scores.csv), "
-            f"[declaration and verdict]({folder}/verdict.json), hash {markdown(result['hash'])}.\n",
-            f"    {one_line(result['command'])}\n",
-        ]
+        parts += _section(result)
     return "\n".join(filter(None, parts))
+
+
+def _section(result: Verdict) -> list[str]:
+    """The paragraphs that the results page has on one claim."""
+    folder = f"claims/{quote(result['name'])}"
+    parts = [
+        f"## {markdown(result['name'])}: {_word(result)}\n",
+        f"**Claim.** {markdown(result['statement'])} ({markdown(result['source'])})\n",
+        f"**This test.** {markdown(result['differences'])}\n",
+        _checks(result).markdown(),
+        "".join(f"- {markdown(remark)}\n" for remark in _remarks(result)),
+        *(f"![{markdown(name)}]({folder}/{quote(name)})\n" for name in result["figures"]),
+    ]
+    if result["table"]:
+        table = Table(**result["table"]).markdown()
+        parts.append(f"<details><summary>Every env's numbers</summary>\n\n{table}\n</details>\n")
+    parts += [
+        f"{_seeds(result)} seeds per arm and env. [Scores]({folder}/scores.csv), "
+        f"[declaration and verdict]({folder}/verdict.json), hash {markdown(result['hash'])}.\n",
+        f"    {one_line(result['command'])}\n",
+    ]
+    return parts
 
 
 def write_results_page(results: Path) -> bool:
@@ -167,7 +161,8 @@ def write_readme_tables(results: Path) -> None:
     readme = results.parent / "README.md"
     if results.name == "results" and readme.is_file():
         text = readme.read_bytes().decode(errors="surrogateescape")
-        if (updated := with_tables(text, results)) != text:
+        updated = with_tables(text, results)
+        if updated != text:
             write_atomically(readme, updated.encode(errors="surrogateescape"))
 
 
@@ -176,11 +171,9 @@ def _standing(verdicts: Sequence[Verdict]) -> list[Verdict]:
 
 
 def _word(result: Verdict) -> str:
-    return (
-        f"{CONTRADICTED} at this scale"
-        if result["verdict"] == CONTRADICTED
-        else result["verdict"] or NO_VERDICT
-    )
+    if result["verdict"] == CONTRADICTED:
+        return f"{CONTRADICTED} at this scale"
+    return result["verdict"] or NO_VERDICT
 
 
 def _seeds(result: Verdict) -> str:
@@ -188,13 +181,10 @@ def _seeds(result: Verdict) -> str:
 
 
 def _checks(result: Verdict) -> Table:
-    rows = [
-        (
-            check["says"] + " (reported only)" * (not check["decides"]),
-            *(check["metric_title"], check["effect"], check["verdict"] or NO_VERDICT),
-        )
-        for check in result["checks"]
-    ]
+    rows = []
+    for check in result["checks"]:
+        says = check["says"] if check["decides"] else f"{check['says']} (reported only)"
+        rows.append((says, check["metric_title"], check["effect"], check["verdict"] or NO_VERDICT))
     caption = "A positive effect favours the arm that is named first." if result["table"] else ""
     return Table(("Check", "Metric", "Effect [interval]", "Verdict"), rows, caption)
 
@@ -202,17 +192,23 @@ def _checks(result: Verdict) -> Table:
 def _remarks(result: Verdict) -> list[str]:
     remarks = []
     for check in result["checks"]:
-        rows = check.get("rows", [])
-        for row in (row for row in rows if f"{row['env']}: " in check["effect"]):
-            if row["reason"]:
-                remarks.append(f"No verdict: {row['reason']}.")
-            elif row["verdict"] == check["verdict"] == INCONCLUSIVE:
-                count = (
-                    f"about {row['seeds_needed']}" if row["seeds_needed"] else f"over {MAX_SEEDS:,}"
-                )
-                remarks.append(f'"{check["says"]}", {row["env"]}: {count} seeds would settle it.')
+        remarks += _why_undecided(check)
         remarks += check.get("warnings", [])
     return [one_line(remark) for remark in dict.fromkeys(remarks)]
+
+
+def _why_undecided(check: CheckResult) -> list[str]:
+    """A sentence for each deciding row that has no verdict, or that more seeds would settle."""
+    sentences = []
+    for row in check.get("rows", []):
+        if f"{row['env']}: " not in check["effect"]:  # the effect names the deciding rows
+            continue
+        if row["reason"]:
+            sentences.append(f"No verdict: {row['reason']}.")
+        elif row["verdict"] == check["verdict"] == INCONCLUSIVE:
+            count = f"about {row['seeds_needed']}" if row["seeds_needed"] else f"over {MAX_SEEDS:,}"
+            sentences.append(f'"{check["says"]}", {row["env"]}: {count} seeds would settle it.')
+    return sentences
 
 
 def write_all(results: Path) -> None:

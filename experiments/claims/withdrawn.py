@@ -1,13 +1,9 @@
 """Built-in claims whose verdicts do not follow from their experiments. They still run."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from seedbed.experiments.claims.claim import BUILT_IN
+from seedbed.experiments.claims.verdict import Verdict, Withdrawal
 from seedbed.experiments.storage.files import plain
 from seedbed.experiments.studies.toml_file import read_toml
-
-Verdict = Mapping[str, Any]  # the content of verdict.json
 
 REASONS = {
     "batch-size-invariance": (
@@ -59,6 +55,6 @@ def with_withdrawal(result: Verdict) -> Verdict:
     """A withdrawn verdict moves from the key `verdict` to `withdrawn`, beside its reason."""
     if result["name"] not in REASONS or not has_built_in_declaration(result):
         return result
-    former = result.get("withdrawn", result)["verdict"]
-    withdrawal = {"verdict": former, "reason": REASONS[result["name"]]}
+    former = result["withdrawn"]["verdict"] if "withdrawn" in result else result["verdict"]
+    withdrawal = Withdrawal(verdict=former, reason=REASONS[result["name"]])
     return {**result, "verdict": None, "withdrawn": withdrawal}

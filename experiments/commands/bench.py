@@ -26,31 +26,46 @@ examples:
   seedbed bench leaderboard --from-baselines --out results
 """
 
-import sys
+import importlib
 from argparse import ArgumentParser, Namespace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from seedbed.agents.settings.kinds import COUNT
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 
-_DEFAULTS: dict[str, dict[str, int]] = {
-    "speed": {"seeds": 32, "steps": 500_000, "repeats": 3},
-    "mujoco-speed": {"seeds": 16, "steps": 100_000, "repeats": 3},
-    "team-speed": {"seeds": 10, "steps": 160_000, "repeats": 3},
-    "estimator-speed": {"seeds": 10, "steps": 60_000, "repeats": 3},
-    "parts-speed": {"seeds": 32, "steps": 50_000, "repeats": 3},
-    "scale": {"steps": 1_048_576},
-    "million": {"steps": 10 * 2**24},
-    "device": {"seeds": 8, "steps": 1_000_000},
-    "learning": {"seeds": 16},
-    "mujoco": {},
-    "features": {},
-    "teams": {},
-    "goals": {},
-    "goals-tuning": {},
-    "leaderboard": {},
-    "leaderboard-tuning": {},
+
+@dataclass(frozen=True)
+class Suite:
+    module: str  # in benchmarks/suites, with `run`. It is imported late, since it needs torch
+    sizes: Mapping[str, int] = field(default_factory=dict)  # defaults of seeds, steps and repeats
+    takes_seeds: bool = True
+
+    def run(self, request: Request) -> Outcome:
+        module = importlib.import_module(f"seedbed.experiments.benchmarks.suites.{self.module}")
+        return module.run(request)
+
+
+SUITES = {
+    "speed": Suite("speed", {"seeds": 32, "steps": 500_000, "repeats": 3}),
+    "mujoco-speed": Suite("speed", {"seeds": 16, "steps": 100_000, "repeats": 3}),
+    "team-speed": Suite("team_speed", {"seeds": 10, "steps": 160_000, "repeats": 3}),
+    "estimator-speed": Suite("estimator_speed", {"seeds": 10, "steps": 60_000, "repeats": 3}),
+    "parts-speed": Suite("parts_speed", {"seeds": 32, "steps": 50_000, "repeats": 3}),
+    "scale": Suite("scale", {"steps": 1_048_576}, takes_seeds=False),
+    "million": Suite("million", {"steps": 10 * 2**24}, takes_seeds=False),
+    "device": Suite("device", {"seeds": 8, "steps": 1_000_000}),
+    "learning": Suite("learning", {"seeds": 16}),
+    # Each of these is a study, whose file in benchmarks/ has its sizes.
+    "mujoco": Suite("studies"),
+    "features": Suite("studies"),
+    "teams": Suite("studies"),
+    "goals": Suite("studies"),
+    "goals-tuning": Suite("studies"),
+    "leaderboard": Suite("studies"),
+    "leaderboard-tuning": Suite("studies"),
 }
 
 
@@ -73,83 +88,47 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from seedbed.experiments.launch.machines import read_device
     from seedbed.experiments.storage.files import check_writable, to_json, write_atomically
 
-    suite, out = arguments.suite or ("device" if arguments.device else "speed"), arguments.out
-    device = read_device(arguments.device or "cuda") if suite == "device" else None
-    if arguments.device and (not device or device == "auto"):
-        raise UsageError("--device names the GPU for the suite `device`. The others use the CPU.")
-    if suite not in _DEFAULTS:
-        raise unknown("benchmark", suite, _DEFAULTS)
-    given = {name: getattr(arguments, name) for name in _DEFAULTS["speed"]}
-    given = {name: COUNT.read(name, text) for name, text in given.items() if text is not None}
-    if "repeats" in given and "repeats" not in _DEFAULTS[suite]:
-        raise UsageError("--repeats is for the speed suites.")
-    if "seeds" in given and suite in ("scale", "million"):
-        raise UsageError(f"The suite {suite} chooses its own numbers of seeds.")
-    if arguments.from_baselines and (suite != "leaderboard" or given):
-        raise UsageError("--from-baselines is for the leaderboard, with its own seeds and steps.")
-    sizes = _DEFAULTS[suite] | given
-    command = f"seedbed bench {suite}" + "".join(f" --{k} {v}" for k, v in given.items())
-    say, report = partial(print, file=sys.stderr), None
-    if out:
-        check_writable(out)
-
-    if arguments.from_baselines:
-        from seedbed.experiments.benchmarks.suites.leaderboard import page_from_baselines
-
-        page = page_from_baselines(out)
-    elif suite == "learning":
-        from seedbed.experiments.benchmarks.suites.learning import learning_page
-
-        page = learning_page(sizes["seeds"], sizes.get("steps"), command, out, say)
-    elif not _DEFAULTS[suite]:
-        from seedbed.experiments.benchmarks.suites.studies import study_page
-
-        check_writable(arguments.runs)
-        page = study_page(suite, sizes, command, arguments.runs, out)
-    elif suite == "million":
-        from seedbed.experiments.benchmarks.suites.million import million_page
-
-        page = million_page(sizes["steps"], command, out)
-    elif suite == "scale":
-        from seedbed.experiments.benchmarks.suites.scale import run_scale_benchmark, scale_page
-
-        report = run_scale_benchmark(sizes["steps"], say)
-        page = scale_page(report, command, out)
-    elif device:
-        from seedbed.experiments.benchmarks.suites.device import device_page, run_device_benchmark
-
-        report = run_device_benchmark(device, **sizes, say=say)
-        page = device_page(report, f"{command} --device {device}")
-    elif suite == "estimator-speed":
-        from seedbed.experiments.benchmarks.suites import estimator_speed
-
-        report = estimator_speed.run_estimator_benchmark(**sizes, say=say)
-        page = estimator_speed.estimator_speed_page(report, command)
-    elif suite == "parts-speed":
-        from seedbed.experiments.benchmarks.suites import parts_speed
-
-        report = parts_speed.run_parts_benchmark(**sizes, say=say)
-        page = parts_speed.parts_speed_page(report, command)
-    elif suite == "team-speed":
-        from seedbed.experiments.benchmarks.suites.team_speed import (
-            run_team_benchmark,
-            team_speed_page,
-        )
-
-        python = arguments.benchmarl_python
-        report = run_team_benchmark(**sizes, python=python, say=say)
-        page = team_speed_page(report, command + " --benchmarl-python PATH" * bool(python))
-    else:
-        from seedbed.experiments.benchmarks.suites.speed import run_benchmark
-        from seedbed.experiments.benchmarks.suites.speed_page import speed_page
-
-        report = run_benchmark(suite, **sizes, rejax_python=arguments.rejax_python, say=say)
-        page = speed_page(report, command + " --rejax-python PATH" * bool(arguments.rejax_python))
-    if out and report:
-        write_atomically(out / f"{suite}.json", to_json(report))
-    if out:
-        write_atomically(out / f"{suite}.md", page)
+    request = _read_request(arguments)
+    if request.out:
+        check_writable(request.out)
+    page, report = SUITES[request.suite].run(request)
+    if request.out:
+        if report:
+            write_atomically(request.out / f"{request.suite}.json", to_json(report))
+        write_atomically(request.out / f"{request.suite}.md", page)
     print(page)
+
+
+def _read_request(arguments: Namespace) -> Request:
+    from seedbed.experiments.launch.machines import read_device
+
+    name = arguments.suite or ("device" if arguments.device else "speed")
+    device = read_device(arguments.device or "cuda") if name == "device" else "cpu"
+    if arguments.device and (name != "device" or device == "auto"):
+        raise UsageError("--device names the GPU for the suite `device`. The others use the CPU.")
+    if name not in SUITES:
+        raise unknown("benchmark", name, SUITES)
+    suite = SUITES[name]
+
+    typed = {"seeds": arguments.seeds, "steps": arguments.steps, "repeats": arguments.repeats}
+    given = {size: COUNT.read(size, text) for size, text in typed.items() if text is not None}
+    if "repeats" in given and "repeats" not in suite.sizes:
+        raise UsageError("--repeats is for the speed suites.")
+    if "seeds" in given and not suite.takes_seeds:
+        raise UsageError(f"The suite {name} chooses its own numbers of seeds.")
+    if arguments.from_baselines and (name != "leaderboard" or given):
+        raise UsageError("--from-baselines is for the leaderboard, with its own seeds and steps.")
+    flags = "".join(f" --{size} {value}" for size, value in given.items())
+    return Request(
+        suite=name,
+        sizes={**suite.sizes, **given},
+        command=f"seedbed bench {name}{flags}",
+        out=arguments.out,
+        runs=arguments.runs,
+        device=device,
+        rejax_python=arguments.rejax_python,
+        benchmarl_python=arguments.benchmarl_python,
+        from_baselines=arguments.from_baselines,
+    )

@@ -8,10 +8,16 @@ example:
 """
 
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from seedbed.agents.settings.kinds import COUNT
 from seedbed.experiments.commands import options
+from seedbed.experiments.studies.pairs import read_env_kwargs
+
+if TYPE_CHECKING:
+    from seedbed.envs.check import Findings
+    from seedbed.envs.source import EnvSource
+    from seedbed.envs.spaces import Spaces
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,45 +31,61 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from seedbed.envs.check import check_env
     from seedbed.envs.registry import find_env, find_factory
-    from seedbed.envs.teams import roles_of
-    from seedbed.experiments.analysis.intervals import mean_interval
     from seedbed.experiments.figures.tables import one_line
     from seedbed.experiments.storage.files import to_json
 
-    steps, kwargs = (
-        COUNT.read("steps", arguments.steps),
-        options.read_env_kwargs(arguments.env_kwargs),
-    )
+    steps = COUNT.read("steps", arguments.steps)
+    kwargs = read_env_kwargs(arguments.env_kwargs)
     source = find_env(arguments.env, kwargs, arguments.backend)
     found = check_env(source, lambda: find_factory(arguments.env, kwargs)(), steps)
-    mean, spaces = mean_interval(found.returns), source.spaces
     if arguments.json:
-        noted = {"approximation": " ".join(found.notes)} if found.notes else {}
-        result = {"env": source.name, "backend": source.backend, "ok": not found.problems}
-        result |= {"problems": found.problems, "warnings": noted | found.warnings}
-        result |= {"random_return": mean.estimate, "episodes": len(found.returns)}
-        print(to_json(result | {"steps_per_second": found.steps_per_second}), end="")
+        print(to_json(_as_data(source, found)), end="")
     else:
-        sizes = [
-            f"{len(group.agents)} x {group.name}: " * bool(group.name) + _sizes(group.spaces)
-            for group, _ in roles_of(spaces)
-        ]
-        each = " per agent" * (spaces.n_agents > 1)
-        envs = "1 env" if found.n_envs == 1 else f"{found.n_envs} envs"
-        lines = [
-            f"{source.name} ({source.backend} backend): {'; '.join(sizes)}",
-            f"Random policy: return {mean}{each} over {len(found.returns):,} episodes",
-            f"Speed: {found.steps_per_second:,.0f} steps/s on one core, with {envs}",
-            *(f"Note: {text}" for text in found.notes),
-            *(f"Warning: {text}" for text in found.warnings.values()),
-            *(f"Problem: {text}" for text in found.problems.values()),
-            *["No problem found."] * (not found.problems),
-        ]
-        print("\n".join(map(one_line, lines)))
-    return int(bool(found.problems))
+        print("\n".join(map(one_line, _as_lines(source, found))))
+    return 1 if found.problems else 0
 
 
-def _sizes(spaces: Any) -> str:
+def _as_data(source: "EnvSource", found: "Findings") -> dict[str, object]:
+    from seedbed.experiments.analysis.intervals import mean_interval
+
+    noted = {"approximation": " ".join(found.notes)} if found.notes else {}
+    return {
+        "env": source.name,
+        "backend": source.backend,
+        "ok": not found.problems,
+        "problems": found.problems,
+        "warnings": noted | found.warnings,
+        "random_return": mean_interval(found.returns).estimate,
+        "episodes": len(found.returns),
+        "steps_per_second": found.steps_per_second,
+    }
+
+
+def _as_lines(source: "EnvSource", found: "Findings") -> list[str]:
+    from seedbed.envs.teams import roles_of
+    from seedbed.experiments.analysis.intervals import mean_interval
+
+    sizes = []
+    for role, _ in roles_of(source.spaces):
+        agents = f"{len(role.agents)} x {role.name}: " if role.name else ""
+        sizes.append(agents + _sizes(role.spaces))
+    mean = mean_interval(found.returns)
+    each = " per agent" if source.spaces.n_agents > 1 else ""
+    envs = "1 env" if found.n_envs == 1 else f"{found.n_envs} envs"
+    lines = [
+        f"{source.name} ({source.backend} backend): {'; '.join(sizes)}",
+        f"Random policy: return {mean}{each} over {len(found.returns):,} episodes",
+        f"Speed: {found.steps_per_second:,.0f} steps/s on one core, with {envs}",
+        *(f"Note: {text}" for text in found.notes),
+        *(f"Warning: {text}" for text in found.warnings.values()),
+        *(f"Problem: {text}" for text in found.problems.values()),
+    ]
+    if not found.problems:
+        lines.append("No problem found.")
+    return lines
+
+
+def _sizes(spaces: "Spaces") -> str:
     parts = [f"{spaces.observations.size:,} inputs", f"{spaces.actions.size:,} outputs"]
     parts += [_layout(field.shape) for field in spaces.observations.fields if field.white]
     if spaces.mask:

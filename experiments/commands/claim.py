@@ -7,12 +7,12 @@ examples:
 """
 
 import shlex
-import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.messages import inform, note
 from seedbed.experiments.commands.options import (
     add_accept_mixed_code,
     add_machine_options,
@@ -53,7 +53,8 @@ def _list(results: Path) -> None:
     from seedbed.experiments.figures.tables import Table
     from seedbed.experiments.studies.toml_file import read_toml
 
-    built_in, own = {}, []
+    built_in = {}
+    own = []
     for result in stored_verdicts(results):
         name = result["name"]
         was_run_by_name = result["command"] == f"seedbed claim run {name}"
@@ -86,28 +87,21 @@ def _run(arguments: Namespace) -> None:
     from seedbed.experiments.storage.files import check_writable, to_json
     from seedbed.experiments.studies.runner import run_study
 
-    quick, machine = arguments.quick, read_machine(arguments)
+    quick = arguments.quick
+    machine = read_machine(arguments)
     claim = find_claim(arguments.name, quick, arguments.paper, machine.device)
     machine = machine.chosen_for(claim.study.jobs)
-    command = shlex.join(
-        [
-            "seedbed",
-            "claim",
-            "run",
-            arguments.name,
-            *["--quick"] * quick,
-            *["--paper"] * arguments.paper,
-            *["--accept-mixed-code"] * arguments.accept_mixed_code,
-        ]
-    )
+    command = _command(arguments)
     # Named by what is trained, so that a changed declaration never meets the old runs.
     runs = arguments.runs / "claims" / f"{claim.name}-{claim.training_hash[:8]}"
     out = runs / "quick" if quick else arguments.out / "claims" / claim.name
-    for folder in (runs,) if quick else (runs, arguments.out, out):
-        check_writable(folder)
+    check_writable(runs)
+    if not quick:
+        check_writable(arguments.out)
+        check_writable(out)
 
     if arguments.name in BUILT_IN and claim.name in REASONS and not machine.quiet:
-        print(f"Note: this claim's verdict is withdrawn. {REASONS[claim.name]}.", file=sys.stderr)
+        note(f"this claim's verdict is withdrawn. {REASONS[claim.name]}.")
     run_study(claim.study, runs, command, machine)
     judge(claim, runs, out, command, machine.device, quick, arguments.accept_mixed_code)
     result = pages.store_withdrawal(out / "verdict.json")
@@ -115,10 +109,22 @@ def _run(arguments: Namespace) -> None:
         pages.write_readme_tables(arguments.out)
         if not pages.write_results_page(arguments.out):
             page = arguments.out / "README.md"
-            print(f"{page} is not seedbed's, and is left alone.", file=sys.stderr)
+            inform(f"{page} is not seedbed's, and is left alone.")
     if arguments.json:
         print(to_json(result), end="")
     elif quick:
         print(f"{claim.name} runs from end to end. A quick run gives no verdict.\nFiles: {out}")
     else:
         print(f"{pages.verdict_as_text(result)}\n\nResults: {out}")
+
+
+def _command(arguments: Namespace) -> str:
+    """The command for the record, with only the options that can change a verdict."""
+    words = ["seedbed", "claim", "run", arguments.name]
+    if arguments.quick:
+        words.append("--quick")
+    if arguments.paper:
+        words.append("--paper")
+    if arguments.accept_mixed_code:
+        words.append("--accept-mixed-code")
+    return shlex.join(words)

@@ -24,8 +24,15 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.comparison import compare
     from seedbed.experiments.storage.files import to_json
 
-    shared = {n: getattr(arguments, n) for n in ("metric", "level", "arms", "labels", "format")}
-    comparison = compare(*arguments.sources, **shared, **options.read_question(arguments))
+    comparison = compare(
+        *arguments.sources,
+        metric=arguments.metric,
+        level=arguments.level,
+        arms=arguments.arms,
+        labels=arguments.labels,
+        format=arguments.format,
+        **options.read_question(arguments),
+    )
     if arguments.table:
         comparison.save_table(arguments.table)
     print(to_json(comparison.to_dict()).rstrip() if arguments.json else comparison)

@@ -9,10 +9,25 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from seedbed.agents.settings.core import read_settings
 from seedbed.experiments.commands import options
+from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.studies.pairs import read_env_kwargs
+
+if TYPE_CHECKING:
+    from seedbed.experiments.storage.run_folder import RunFolder
+
+_COLUMNS = ("runs", "episodes each", "actions", "evaluation return", "episodes cut off")
+# Further scores that a run may have, and the names of their rows.
+_DETAILS = {
+    "won": "share won",
+    "lost": "share lost",
+    "eval_success": "success",
+    "eval_cost": "cost",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,19 +48,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from seedbed.experiments.after.evaluate import evaluate_folder
-    from seedbed.experiments.analysis.intervals import mean_interval
-    from seedbed.experiments.figures.tables import Table
     from seedbed.experiments.launch.machines import read_device
     from seedbed.experiments.result import network_of, warn_of_faults
     from seedbed.experiments.storage.files import to_json
     from seedbed.experiments.storage.run_folder import RunFolder
     from seedbed.experiments.training.resuming import env_of
 
-    folder, device = RunFolder(arguments.folder.absolute()), read_device(arguments.device)
-    device = "cpu" if device == "auto" else device
+    folder = RunFolder(arguments.folder.absolute())
+    device = read_device(arguments.device)
+    if device == "auto":
+        device = "cpu"
     given = {"n_eval_episodes": arguments.episodes, "eval_deterministic": arguments.deterministic}
     changes = read_settings({name: value for name, value in given.items() if value is not None})
-    kwargs, backend = options.read_env_kwargs(arguments.env_kwargs), arguments.backend
+    kwargs = read_env_kwargs(arguments.env_kwargs)
+    backend = arguments.backend
     if backend is None and folder.manifest["backend"].startswith("mujoco"):
         backend = "auto"  # whichever of the two suits this device
     network = network_of(folder, arguments.algorithm)
@@ -53,38 +69,42 @@ def run(arguments: Namespace) -> None:
         warn_of_faults(folder)
         results = evaluate_folder(folder, env, changes, device, arguments.random, network)
     if arguments.json:
-        arms = [arm | {"mean": vars(arm["mean"])} for arm in results]
-        print(
-            to_json(
-                {"env": env.name, "backend": env.backend, "random": arguments.random, "arms": arms}
-            ),
-            end="",
-        )
-        return
-    rows = []
-    for arm in results:
-        scored = [run for run in arm["runs"] if "eval_capped" in run]
-        counts = (f"{len(scored)} of {len(arm['runs'])}", arm["episodes"], arm["actions"])
-        rows.append((arm["arm"], *counts, arm["mean"], sum(run["eval_capped"] for run in scored)))
-        for name, values in _details(scored).items():
-            rows.append((f"- {name}", "", "", "", mean_interval(values), ""))
-    header = (env.name, "runs", "episodes each", "actions", "evaluation return", "episodes cut off")
+        arms = [{**arm, "mean": vars(arm["mean"])} for arm in results]
+        data = {"env": env.name, "backend": env.backend, "random": arguments.random, "arms": arms}
+        print(to_json(data), end="")
+    else:
+        rows = [row for arm in results for row in _rows(arm)]
+        print(Table((env.name, *_COLUMNS), rows, _caption(folder, arguments.random)).text())
+
+
+def _rows(arm: Mapping[str, Any]) -> list[tuple[object, ...]]:
+    """The arm's row, then each side's returns, how games ended, success and cost, where known."""
+    from seedbed.experiments.analysis.intervals import mean_interval
+
+    scored = [run for run in arm["runs"] if "eval_capped" in run]
+    count = f"{len(scored)} of {len(arm['runs'])}"
+    n_cut_off = sum(run["eval_capped"] for run in scored)
+    rows: list[tuple[object, ...]] = [
+        (arm["arm"], count, arm["episodes"], arm["actions"], arm["mean"], n_cut_off)
+    ]
+
+    details: dict[str, list[float]] = {}
+    for run in scored:
+        others = {name: run[key] for key, name in _DETAILS.items() if key in run}
+        for name, value in (run.get("eval_returns", {}) | others).items():
+            details.setdefault(name, []).append(value)
+    for name, values in details.items():
+        rows.append((f"- {name}", "", "", "", mean_interval(values), ""))
+    return rows
+
+
+def _caption(folder: "RunFolder", random: Sequence[str]) -> str:
     caption = "Mean [95% t interval] over runs. Diverged runs are left out."
     if folder.manifest.get("reward_convention"):
         caption += " Returns are the mean per agent."
-    if arguments.random:
-        caption += f" Random actions for: {', '.join(arguments.random)}. Any others are scored."
-    if unfinished := sum(run["status"] == "interrupted" for run in folder.runs):
+    if random:
+        caption += f" Random actions for: {', '.join(random)}. Any others are scored."
+    unfinished = sum(run["status"] == "interrupted" for run in folder.runs)
+    if unfinished:
         caption += f" {unfinished} runs are unfinished; their latest checkpoints are used."
-    print(Table(header, rows, caption).text())
-
-
-def _details(runs: list[dict[str, Any]]) -> dict[str, list[float]]:
-    """Each side's returns, success and cost; and against random players, how the games ended."""
-    names = {"won": "share won", "lost": "share lost", "eval_success": "success"}
-    names["eval_cost"] = "cost"
-    found = [
-        run.get("eval_returns", {}) | {name: run[key] for key, name in names.items() if key in run}
-        for run in runs
-    ]
-    return {name: [values[name] for values in found] for name in found[0]} if found else {}
+    return caption

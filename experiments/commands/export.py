@@ -13,6 +13,8 @@ from pathlib import Path
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.experiments.commands import options
 
+_ENDINGS = (".pt2", ".onnx")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_folder(parser, with_env=False)
@@ -31,9 +33,10 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.storage.files import write_atomically
     from seedbed.experiments.storage.run_folder import RunFolder
 
-    folder, endings, name = RunFolder(arguments.folder), (".pt2", ".onnx"), arguments.agent
+    folder = RunFolder(arguments.folder)
+    name = arguments.agent
     chosen = folder.find_run(*options.read_run_choice(arguments))
-    if arguments.out and arguments.out.suffix not in endings:
+    if arguments.out and arguments.out.suffix not in _ENDINGS:
         raise UsageError(f"The file must end in .onnx or .pt2, unlike {arguments.out}.")
     agents = load_agents(folder, chosen, arguments.algorithm)
     if name is not None and "" in agents:
@@ -43,15 +46,15 @@ def run(arguments: Namespace) -> None:
     if arguments.out and name is None and len(agents) > 1:
         raise UsageError(f"A file holds one agent's policy. Add --agent: {', '.join(agents)}.")
 
-    # Such as one on statistics that stayed in the env, and which the file therefore lacks.
+    # A note may say that statistics stayed in the env, which the exported file then lacks.
     say_notes(folder.manifest.get("notes", []))
     for (agent, policy), plain in zip(agents.items(), plain_names(list(agents)), strict=True):
         if name not in (None, agent):
             continue
-        actor, stem = policy.as_module(), f"run-{chosen['run']}-{plain}".removesuffix("-")
-        for out in (
-            [arguments.out] if arguments.out else [folder.path / (stem + x) for x in endings]
-        ):
+        actor = policy.as_module()
+        stem = f"run-{chosen['run']}-{plain}".removesuffix("-")
+        usual_files = [folder.path / (stem + ending) for ending in _ENDINGS]
+        for out in [arguments.out] if arguments.out else usual_files:
             write_atomically(out, export(actor, as_onnx=out.suffix == ".onnx"))
             print(f"Wrote {out}")
         for key, example in actor.examples.items():

@@ -27,7 +27,10 @@ def run(arguments: Namespace) -> None:
 def _algorithms() -> Table:
     from seedbed.experiments.catalog import ALGORITHMS, SUMMARIES
 
-    rows = [(name, SUMMARIES[name], ", ".join(x.settings)) for name, x in ALGORITHMS.items()]
+    rows = [
+        (name, SUMMARIES[name], ", ".join(algorithm.settings))
+        for name, algorithm in ALGORITHMS.items()
+    ]
     return Table(("Algorithm", "", "Own settings"), rows)
 
 
@@ -56,12 +59,13 @@ def _baselines() -> Table:
     for cell in stored_cells():
         envs.setdefault(PREFIX + cell["label"], []).append(cell["env"])
     caption = "plot, compare and report take these in place of a folder, and baseline:all too."
-    return Table(("Baseline", "Envs"), [(k, ", ".join(v)) for k, v in envs.items()], caption)
+    rows = [(baseline, ", ".join(names)) for baseline, names in envs.items()]
+    return Table(("Baseline", "Envs"), rows, caption)
 
 
 def settings_table() -> Table:
     rows = [
-        (name, spell(setting.default), "yes" * (name in PER_RUN), setting.metadata["help"])
+        (name, spell(setting.default), "yes" if name in PER_RUN else "", setting.metadata["help"])
         for name, setting in SETTINGS.items()
     ]
     caption = "Presets change some defaults. A sweep over a per-run setting trains as one batch."

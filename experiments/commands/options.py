@@ -1,22 +1,30 @@
 """Options that several commands share."""
 
-import ast
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seedbed.agents.settings.core import SETTINGS
 from seedbed.agents.settings.kinds import SWITCH
-from seedbed.envs.errors import UsageError
+from seedbed.experiments.commands.parser import Parser
 from seedbed.experiments.planning.presets import PRESETS
 
+if TYPE_CHECKING:
+    from seedbed.experiments.launch.machines import Machine
+
+# Arguments of `add_argument`, for options that take several words, repeat, or are switches.
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _REPEATED: dict[str, Any] = {"action": "append", "default": []}
+_SWITCH: dict[str, Any] = {"metavar": "true|false", "nargs": "?", "const": True}
 METRICS = (
     "eval_return, eval_success, eval_cost, train_return, auc, or final:, mean:, max: or "
     "until=LEVEL: and a logged column"
 )
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def add_task(parser: ArgumentParser) -> None:
@@ -38,23 +46,22 @@ def add_env(parser: ArgumentParser) -> None:
     )
 
 
-def add_settings(parser: ArgumentParser) -> None:
+def add_settings(parser: Parser) -> None:
+    """A setting that is not given stays out of the namespace, so that the preset decides it."""
     group = parser.add_argument_group("settings (`seedbed list settings` shows their defaults)")
     for name, setting in SETTINGS.items():
         kind = setting.metadata["kind"]
-        shape: dict[str, Any] = {"metavar": "|".join(kind.choices) or "X"}
-        if kind is SWITCH:
-            shape = {"metavar": "true|false", "nargs": "?", "const": True}
-        flag = f"--{name.replace('_', '-')}"
-        group.add_argument(flag, default=SUPPRESS, help=setting.metadata["help"], **shape)
+        shape = _SWITCH if kind is SWITCH else {"metavar": "|".join(kind.choices) or "X"}
+        help = setting.metadata["help"]
+        parser.record(group.add_argument(flag_of(name), default=SUPPRESS, help=help, **shape))
 
 
-def add_own_settings(parser: ArgumentParser, algorithm: str) -> None:
-    """Finding them loads the algorithm, and torch with it, so it waits for an unknown flag."""
+def add_own_settings(parser: Parser, algorithm: str) -> None:
+    """Add the settings that only this algorithm has. That loads it, and torch with it."""
     from seedbed.experiments.planning.plan import find_algorithm
 
     for name in find_algorithm(algorithm).settings:
-        parser.add_argument(f"--{name.replace('_', '-')}", default=SUPPRESS)
+        parser.add_argument(flag_of(name), default=SUPPRESS)
 
 
 def add_machine_options(parser: ArgumentParser) -> None:
@@ -65,7 +72,7 @@ def add_machine_options(parser: ArgumentParser) -> None:
     add("--quiet", action="store_true", help="show no progress")
 
 
-def read_machine(arguments: Namespace) -> Any:
+def read_machine(arguments: Namespace) -> "Machine":
     from seedbed.experiments.launch.machines import Machine
 
     return Machine(arguments.workers, arguments.device, arguments.quiet, arguments.ray)
@@ -86,8 +93,7 @@ def add_folder(parser: ArgumentParser, with_env: bool = True) -> None:
 
 
 def add_deterministic(parser: ArgumentParser) -> None:
-    shape: dict[str, Any] = {"metavar": "true|false", "nargs": "?", "const": True}
-    parser.add_argument("--deterministic", help="default: as in the final evaluation", **shape)
+    parser.add_argument("--deterministic", help="default: as in the final evaluation", **_SWITCH)
 
 
 def add_run_choice(parser: ArgumentParser) -> None:
@@ -97,8 +103,10 @@ def add_run_choice(parser: ArgumentParser) -> None:
 
 
 def read_run_choice(arguments: Namespace) -> tuple[int | None, int | None]:
-    chosen = (arguments.seed, arguments.number)
-    return (None, 0) if chosen == (None, None) else chosen
+    """The seed and the run's number, either of which may be open. The default is the first run."""
+    if arguments.seed is None and arguments.number is None:
+        return None, 0
+    return arguments.seed, arguments.number
 
 
 def add_sources(parser: ArgumentParser) -> None:
@@ -138,36 +146,23 @@ def add_accept_mixed_code(parser: ArgumentParser) -> None:
 
 
 def read_question(arguments: Namespace) -> dict[str, Any]:
-    switches = ("test", "lower_is_better", "paired", "each_env", "accept_mixed_code")
-    question = {name: getattr(arguments, name) for name in switches}
-    return question | {n: by_env(getattr(arguments, n)) for n in ("margin", "floor", "anchors")}
+    """Keywords of `compare`. Numbers stay text, which it reads and checks."""
+    return {
+        "test": arguments.test,
+        "lower_is_better": arguments.lower_is_better,
+        "paired": arguments.paired,
+        "each_env": arguments.each_env,
+        "accept_mixed_code": arguments.accept_mixed_code,
+        "margin": by_env(arguments.margin),
+        "floor": by_env(arguments.floor),
+        "anchors": by_env(arguments.anchors),
+    }
 
 
 def by_env(words: Iterable[str]) -> dict[str, str]:
-    """ENV=VALUE for one env, or VALUE for all."""
-    return {env or "*": value for env, _, value in (word.rpartition("=") for word in words)}
-
-
-def read_pairs(flag: str, words: Iterable[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
+    """ENV=VALUE for one env, or VALUE for all, which gets the key "*"."""
+    values = {}
     for word in words:
-        name, equals, value = word.partition("=")
-        name = name.replace("-", "_")
-        if not equals or not name:
-            raise UsageError(f"{flag} takes NAME=VALUE, not {word!r}.")
-        if name in pairs:
-            raise UsageError(f"{flag} names {name} twice.")
-        pairs[name] = value
-    return pairs
-
-
-def read_env_kwargs(words: Iterable[str]) -> dict[str, Any]:
-    return {name: _literal(text) for name, text in read_pairs("--env-kwargs", words).items()}
-
-
-def _literal(text: str) -> Any:
-    """A number, list, true, false or none if the text is one; otherwise the text."""
-    try:
-        return ast.literal_eval(text.title() if text in ("true", "false", "none") else text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return text
+        env, _, value = word.rpartition("=")
+        values[env or "*"] = value
+    return values

@@ -34,14 +34,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from seedbed.experiments.analysis.mixes import mixes_in
-    from seedbed.experiments.analysis.readings import reading_notes
-    from seedbed.experiments.figures import score_plots
-    from seedbed.experiments.figures.learning_curves import draw_curves
-    from seedbed.experiments.figures.saving import save_table
-    from seedbed.experiments.figures.tables import one_line
-    from seedbed.experiments.readers.sources import notes_of, read_sources
-
     if arguments.kind not in _KINDS:
         raise unknown("kind", arguments.kind, _KINDS)
     files = [arguments.out, arguments.out.with_suffix(".csv") if arguments.out.name else None]
@@ -50,25 +42,43 @@ def run(arguments: Namespace) -> None:
             f"{arguments.table} is for the figure's numbers. Name the table otherwise."
         )
     if arguments.kind == "distances":
-        from seedbed.experiments.figures.distance_map import draw_distances
-        from seedbed.experiments.result import warn_of_faults
-        from seedbed.experiments.storage.run_folder import RunFolder
+        _plot_distances(arguments)
+    else:
+        _plot_arms(arguments)
+    print("Wrote " + ", ".join(str(file) for file in (*files, arguments.table) if file))
 
-        if len(arguments.sources) > 1 or arguments.table:
-            raise UsageError("A map of distances is of one run folder, and has no --table.")
-        draw_distances(Path(arguments.sources[0])).save(arguments.out)
-        warn_of_faults(RunFolder(Path(arguments.sources[0])))
-        return print(f"Wrote {files[0]}, {files[1]}")
+
+def _plot_distances(arguments: Namespace) -> None:
+    from seedbed.experiments.figures.distance_map import draw_distances
+    from seedbed.experiments.result import warn_of_faults
+    from seedbed.experiments.storage.run_folder import RunFolder
+
+    if len(arguments.sources) > 1 or arguments.table:
+        raise UsageError("A map of distances is of one run folder, and has no --table.")
+    folder = Path(arguments.sources[0])
+    draw_distances(folder).save(arguments.out)
+    warn_of_faults(RunFolder(folder))
+
+
+def _plot_arms(arguments: Namespace) -> None:
+    from seedbed.experiments.analysis.mixes import mixes_in
+    from seedbed.experiments.analysis.readings import reading_notes
+    from seedbed.experiments.figures import score_plots
+    from seedbed.experiments.figures.learning_curves import draw_curves
+    from seedbed.experiments.figures.saving import save_table
+    from seedbed.experiments.figures.tables import one_line
+    from seedbed.experiments.readers.sources import notes_of, read_sources
+
     arms = read_sources(arguments.sources, arguments.labels, arguments.arms, arguments.format)
-    floors, anchors = options.by_env(arguments.floor), options.by_env(arguments.anchors)
+    floors = options.by_env(arguments.floor)
+    anchors = options.by_env(arguments.anchors)
     scoring = score_plots.Scoring.read(arms, arguments.metric, floors, anchors)
     if arguments.kind == "curves":
         drawing = draw_curves(arms, arguments.metric, arguments.x, arguments.smooth)
+    elif arguments.kind == "profile":
+        drawing = score_plots.draw_profiles(arms, scoring)
     else:
-        draw = (
-            score_plots.draw_profiles if arguments.kind == "profile" else score_plots.draw_intervals
-        )
-        drawing = draw(arms, scoring)
+        drawing = score_plots.draw_intervals(arms, scoring)
     drawing.save(arguments.out)
     if arguments.table:
         table = score_plots.score_table(arms, scoring)
@@ -78,4 +88,3 @@ def run(arguments: Namespace) -> None:
         save_table(arguments.table, replace(table, caption=caption), numbers)
     for note in notes_of(arms):
         print(one_line(note))
-    print("Wrote " + ", ".join(str(file) for file in (*files, arguments.table) if file))

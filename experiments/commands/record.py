@@ -11,6 +11,7 @@ from pathlib import Path
 from seedbed.agents.settings.kinds import COUNT, SWITCH
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.commands import options
+from seedbed.experiments.studies.pairs import read_env_kwargs
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,7 +29,6 @@ def run(arguments: Namespace) -> None:
     from seedbed.agents.saving.trained_policy import load_policies
     from seedbed.envs.builtin import ONLY_NATIVE
     from seedbed.envs.native.mazes.tasks import MAZES
-    from seedbed.envs.teams import MultiAgentSpaces
     from seedbed.experiments.after.evaluate import say_notes
     from seedbed.experiments.after.film import Film, go_headless
     from seedbed.experiments.after.record import Shoot, play_alone, play_batched
@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> None:
     if out.suffix.lower() not in (".gif", ".mp4"):
         raise UsageError(f"A film's file must end in .gif or .mp4, unlike {out}.")
     greedy = arguments.deterministic or folder.settings(chosen).eval_deterministic
-    changes = options.read_env_kwargs(arguments.env_kwargs)
+    changes = read_env_kwargs(arguments.env_kwargs)
     episodes = COUNT.read("episodes", arguments.episodes)
     max_steps = COUNT.read("max_steps", arguments.max_steps)
     shoot = Shoot(chosen["seed"], episodes, max_steps, SWITCH.read("deterministic", greedy))
@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> None:
         Film(out.absolute()) as film,
         env_of(folder, arguments.env, changes, backend, "cpu") as env,
     ):
-        if isinstance(env.spaces, MultiAgentSpaces) or source in MAZES:
+        if env.spaces.is_multi_agent or source in MAZES:
             warn_of_foreign(folder, [chosen])
             state = read_checkpoint(checkpoint_path(folder.path, chosen["run"]))
             settings = replace(folder.settings(chosen), fused=False)

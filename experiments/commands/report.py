@@ -33,8 +33,9 @@ def run(arguments: Namespace) -> None:
         raise UsageError(f"A report's file must end in .html, unlike {arguments.out}.")
     refuse_unless_ours(arguments.out, SIGN.encode())
     arms = read_sources(arguments.sources, arguments.labels, arguments.arms, arguments.format)
-    question, findings = options.read_question(arguments), []
+    question = options.read_question(arguments)
     scoring = Scoring.read(arms, arguments.metric, question["floor"], question["anchors"])
+    findings = []
     if len(labels_of(arms)) > 1:
         findings = first_against_the_rest(arms, arguments.metric, arguments.level, question)
     page = report_page(arguments.title, arms, findings, scoring, arguments.command)

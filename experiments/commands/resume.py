@@ -9,6 +9,7 @@ from argparse import ArgumentParser, Namespace
 
 from seedbed.experiments.commands import options
 from seedbed.experiments.commands.train import conclude
+from seedbed.experiments.studies.pairs import read_env_kwargs
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,7 +22,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from seedbed.experiments.training.resuming import resume
 
-    names = ("steps", "algorithm", "env", "device", "workers", "quiet", "ray")
-    given = {name: getattr(arguments, name) for name in names}
-    env_kwargs = options.read_env_kwargs(arguments.env_kwargs)
-    return conclude(resume(arguments.folder, env_kwargs=env_kwargs, **given))
+    result = resume(
+        arguments.folder,
+        steps=arguments.steps,
+        algorithm=arguments.algorithm,
+        env=arguments.env,
+        env_kwargs=read_env_kwargs(arguments.env_kwargs),
+        device=arguments.device,
+        workers=arguments.workers,
+        quiet=arguments.quiet,
+        ray=arguments.ray,
+    )
+    return conclude(result)

@@ -12,10 +12,10 @@ Running it again trains only what is missing. A study is a TOML file such as:
 """
 
 import shlex
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from seedbed.envs.messages import warn
 from seedbed.experiments.commands.options import add_machine_options, read_machine
 
 
@@ -37,13 +37,14 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.studies.study import plan_study
     from seedbed.experiments.studies.toml_file import read_toml, take, within
 
-    file, machine = arguments.file, read_machine(arguments)
+    file = arguments.file
+    machine = read_machine(arguments)
     declared, text = read_toml(file)
     with within(file):
-        own = file.parent / with_home(take(declared, "out", str, f"runs/{file.stem}"))
-    root = arguments.out or own
+        declared_root = file.parent / with_home(take(declared, "out", str, f"runs/{file.stem}"))
+    root = arguments.out or declared_root
     for warning in keep_text_of_earlier_runs(declared, root):
-        print(f"Warning: {one_line(warning)}", file=sys.stderr)
+        warn(one_line(warning))
     study = plan_study(file, text, declared, device=arguments.device)
     if not arguments.status:
         command = shlex.join(["seedbed", "run", file.name])

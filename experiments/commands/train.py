@@ -6,13 +6,18 @@ examples:
   seedbed train ppo my_env.py:make_env --env-kwargs size=8
 """
 
-from argparse import ArgumentParser, Namespace
-from typing import Any
+from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from seedbed.experiments.commands import options
+from seedbed.experiments.commands.parser import Parser
+from seedbed.experiments.studies.pairs import read_env_kwargs, read_pairs
+
+if TYPE_CHECKING:
+    from seedbed.experiments.result import Result
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
     options.add_task(parser)
     add = parser.add_argument
     add("--seeds", default="10", metavar="N", help="how many (default: 10), or a list such as 3,7")
@@ -28,16 +33,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from seedbed.experiments.training.jobs import train
 
-    given = {k: v for k, v in vars(arguments).items() if k not in ("run", "command")}
-    sweep = options.read_pairs("--sweep", arguments.sweep)
+    # Each option is a keyword of `train`. The other two entries are the command line's own.
+    given = {key: value for key, value in vars(arguments).items() if key not in ("run", "command")}
+    sweep = read_pairs("--sweep", arguments.sweep)
     given["sweep"] = {name: values.split(",") for name, values in sweep.items()}
-    given["env_kwargs"] = options.read_env_kwargs(arguments.env_kwargs)
+    given["env_kwargs"] = read_env_kwargs(arguments.env_kwargs)
     if "," in arguments.seeds:
         given["seeds"] = arguments.seeds.removesuffix(",").split(",")
     return conclude(train(**given))
 
 
-def conclude(result: Any) -> int:
+def conclude(result: "Result") -> int:
     """Print the summary, and return the exit status."""
     from seedbed.experiments.figures.closing_summary import closing_summary
 

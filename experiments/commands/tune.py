@@ -6,17 +6,23 @@ example:
   seedbed tune ppo Acrobot-v1 --steps 100k --search learning_rate=1e-4:1e-2:log n_epochs=2,4,8
 """
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from seedbed.agents.settings.core import SETTINGS, read_settings
+from seedbed.agents.settings.core import read_settings
 from seedbed.agents.settings.kinds import COUNT
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.commands import options
+from seedbed.experiments.commands.parser import Parser
+from seedbed.experiments.studies.pairs import read_env_kwargs, read_pairs
+
+if TYPE_CHECKING:
+    from seedbed.experiments.studies.search import Search
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: Parser) -> None:
     options.add_task(parser)
     add = parser.add_argument
     add("--search", metavar="SETTING=RANGE", help="LOW:HIGH, LOW:HIGH:log or A,B,C", **options.MANY)
@@ -32,39 +38,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from seedbed.envs.arguments import refuse_env_arguments
-    from seedbed.experiments.analysis.scores import Metric
-    from seedbed.experiments.planning.plan import find_algorithm
     from seedbed.experiments.storage.files import folder_name
-    from seedbed.experiments.studies import tuning
     from seedbed.experiments.studies.runner import run_study
-    from seedbed.experiments.studies.search import Search
-    from seedbed.experiments.studies.search_space import DEFAULT_SPACE, read_range
+    from seedbed.experiments.studies.tuning import tune
 
-    found = find_algorithm(arguments.algorithm)
-    given = {k: v for k, v in vars(arguments).items() if k in SETTINGS or k in found.settings}
-    default = {name: text for name, text in DEFAULT_SPACE.items() if name not in given}
-    ranges = options.read_pairs("--search", arguments.search) or default
-    if not ranges:
-        raise UsageError(f"{', '.join(DEFAULT_SPACE)} are all set. Name others with --search.")
-    others = [name for name in ranges if name not in SETTINGS and name not in found.settings]
-    env_kwargs = options.read_env_kwargs(arguments.env_kwargs)
-    refuse_env_arguments(others, arguments.env, env_kwargs, varied=True)
-    search = Search(
-        algorithm=arguments.algorithm,
-        env=arguments.env,
-        env_words=arguments.env_kwargs,
-        preset=arguments.preset,
-        backend=arguments.backend,
-        fixed=read_settings(given, found.schema),
-        space={name: read_range(name, text, found.schema) for name, text in ranges.items()},
-        seeds=COUNT.read("seeds", arguments.seeds),
-        metric=Metric(arguments.metric),
-        lower_is_better=arguments.lower_is_better,
-        trials=COUNT.read("trials", arguments.trials),
-        batch=COUNT.read("batch", arguments.batch),
-        machine=options.read_machine(arguments),
-    )
+    search = _read_search(arguments)
     root = arguments.out or Path("runs", folder_name(f"tune-{arguments.algorithm}-{arguments.env}"))
     train = partial(
         run_study,
@@ -73,4 +51,38 @@ def run(arguments: Namespace) -> None:
         machine=search.machine,
         may_mix_code=arguments.accept_mixed_code,
     )
-    print(tuning.tune(search, root, train))
+    print(tune(search, root, train))
+
+
+def _read_search(arguments: Namespace) -> "Search":
+    from seedbed.envs.arguments import refuse_env_arguments
+    from seedbed.experiments.analysis.scores import Metric
+    from seedbed.experiments.planning.plan import find_algorithm
+    from seedbed.experiments.studies.known_settings import DEFAULT_SPACE, names_in, schema_of
+    from seedbed.experiments.studies.search import Search
+    from seedbed.experiments.studies.search_space import read_range
+
+    schema = schema_of(find_algorithm(arguments.algorithm))
+    names = names_in(schema)
+    given = {name: value for name, value in vars(arguments).items() if name in names}
+    default = {name: text for name, text in DEFAULT_SPACE.items() if name not in given}
+    ranges = read_pairs("--search", arguments.search) or default
+    if not ranges:
+        raise UsageError(f"{', '.join(DEFAULT_SPACE)} are all set. Name others with --search.")
+    others = [name for name in ranges if name not in names]
+    refuse_env_arguments(others, arguments.env, read_env_kwargs(arguments.env_kwargs), varied=True)
+    return Search(
+        algorithm=arguments.algorithm,
+        env=arguments.env,
+        env_words=arguments.env_kwargs,
+        preset=arguments.preset,
+        backend=arguments.backend,
+        fixed=read_settings(given, schema),
+        space={name: read_range(name, text, schema) for name, text in ranges.items()},
+        seeds=COUNT.read("seeds", arguments.seeds),
+        metric=Metric(arguments.metric),
+        lower_is_better=arguments.lower_is_better,
+        trials=COUNT.read("trials", arguments.trials),
+        batch=COUNT.read("batch", arguments.batch),
+        machine=options.read_machine(arguments),
+    )

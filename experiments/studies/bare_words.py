@@ -3,19 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from seedbed.experiments.storage.files import plain
 from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.storage.study_folder import read_index
-from seedbed.experiments.studies.toml_file import Bare
+from seedbed.experiments.studies.toml_file import Bare, TomlTable
 
 # Lower-case none is no word of Python's, and envs use it as the name of an option.
 _MEANINGS = {"True": True, "False": False, "None": None}
 
 
-def in_python(value: Any) -> Any:
-    """An env must not get the text "False", which counts as true, for a bare False."""
+def in_python(value: object) -> object:
+    """The value with Python's meaning for each bare word. As text, "False" would count as true."""
     if isinstance(value, dict):
         return {key: in_python(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -25,7 +24,7 @@ def in_python(value: Any) -> Any:
     return value
 
 
-def keep_text_of_earlier_runs(declared: Mapping[str, Any], root: Path) -> list[str]:
+def keep_text_of_earlier_runs(declared: Mapping[str, object], root: Path) -> list[str]:
     """Where the runs in `root` got a bare word as text, put that text into `declared`.
 
     The study then goes on in the env that it began in. Returns a warning for each such argument.
@@ -41,7 +40,8 @@ def keep_text_of_earlier_runs(declared: Mapping[str, Any], root: Path) -> list[s
     trained = _trained_arguments(root)
     warnings = []
     for table, name in with_words:
-        meant, as_text = in_python(table[name]), _as_text(table[name])
+        meant = in_python(table[name])
+        as_text = _as_text(table[name])
         if plain(as_text) in trained[name] and plain(meant) not in trained[name]:
             table[name] = as_text
             warnings.append(
@@ -52,24 +52,29 @@ def keep_text_of_earlier_runs(declared: Mapping[str, Any], root: Path) -> list[s
     return list(dict.fromkeys(warnings))
 
 
-def _env_tables(table: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _env_tables(table: Mapping[str, object]) -> Iterator[TomlTable]:
     """The env_kwargs of the study, of its envs and of its arms."""
     for key, value in table.items():
-        if isinstance(value, dict):
-            yield from [value] if key == "env_kwargs" else _env_tables(value)
+        if not isinstance(value, dict):
+            continue
+        if key == "env_kwargs":
+            yield value
+        else:
+            yield from _env_tables(value)
 
 
-def _trained_arguments(root: Path) -> dict[str, list[Any]]:
+def _trained_arguments(root: Path) -> dict[str, list[object]]:
     """For each env argument, the values that it had in the study's run folders."""
     trained = defaultdict(list)
-    for cell in read_index(root)[1]:
+    _, cells = read_index(root)
+    for cell in cells:
         if (root / cell.folder / "run.json").exists():
             for name, value in RunFolder(root / cell.folder).manifest["env_kwargs"].items():
                 trained[name].append(value)
     return trained
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     if isinstance(value, dict):
         return {key: _as_text(item) for key, item in value.items()}
     if isinstance(value, list):

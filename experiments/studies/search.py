@@ -4,22 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from seedbed.agents.algorithm import Algorithm
 from seedbed.envs.errors import UsageError, quoted
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
 from seedbed.experiments.analysis.scores import Metric
-from seedbed.experiments.commands.options import read_env_kwargs
 from seedbed.experiments.launch.machines import Machine
 from seedbed.experiments.planning import plan
 from seedbed.experiments.storage.files import plain
+from seedbed.experiments.studies.declaration import take_env_kwargs
+from seedbed.experiments.studies.known_settings import unused_settings
+from seedbed.experiments.studies.pairs import read_env_kwargs
 from seedbed.experiments.studies.search_space import Range, corners
-from seedbed.experiments.studies.study import take_env_kwargs
 from seedbed.experiments.studies.toml_file import parse_toml, toml_text
 
 FIRST_SEED = 1_000_000  # counting up from 0, reported seeds cannot get this far
+_FRESH_SEEDS = 32  # of the study that trains the winner again
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Search:
     env_words: Sequence[str]  # the env's arguments as they were typed: NAME=VALUE
     preset: str
     backend: str
-    fixed: Mapping[str, Any]  # the settings that all trials share
+    fixed: Mapping[str, object]  # the settings that all trials share
     space: Mapping[str, Range]
     seeds: int
     metric: Metric
@@ -46,26 +47,25 @@ class Search:
             raise UsageError(f"The search has more than the limit of {plan.MAX_RUNS:,} runs.")
         if self._algorithm.requires:
             self._algorithm.requires(self._source.spaces)
-        idle = {*self.fixed, *self.space}
+        never_used = {*self.fixed, *self.space}
         for point in corners(self.space):
-            idle -= self.settings_for(point).keys()
-            if not idle:
+            never_used -= self.settings_for(point).keys()
+            if not never_used:
                 break
-        if idle:
+        if never_used:
             raise UsageError(
-                f"{min(idle)} would have no effect on {self._algorithm.name} with this env and "
-                "these settings."
+                f"{min(never_used)} would have no effect on {self._algorithm.name} with this env "
+                "and these settings."
             )
-        self.study_file({})
+        self.study_file({})  # raises now if best.toml could not be written after the search
 
-    def settings_for(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        """Without those that have no effect here, as kl_coef has none if the ratio is clipped."""
+    def settings_for(self, point: Mapping[str, object]) -> dict[str, object]:
+        """A trial's settings, without the unused ones, such as kl_coef if the ratio is clipped."""
         given = {**self.fixed, **point}
-        resolved = plan.resolve(self._algorithm, self._source, self.preset, given)
-        unused = self._algorithm.unused(resolved, self._source.spaces)
+        unused = unused_settings(self._algorithm, self._source, self.preset, given)
         return {name: value for name, value in given.items() if name not in unused}
 
-    def job_for(self, point: Mapping[str, Any]) -> plan.Job:
+    def job_for(self, point: Mapping[str, object]) -> plan.Job:
         return plan.plan_job(
             self.algorithm,
             self.env,
@@ -76,16 +76,16 @@ class Search:
             backend=self.backend,
         )
 
-    def study_file(self, point: Mapping[str, Any]) -> str:
-        """The text of a study that trains just what the trial at this point did, on 32 seeds."""
+    def study_file(self, point: Mapping[str, object]) -> str:
+        """The text of a study that trains just what the trial at this point did, on new seeds."""
         # Left to `auto`, the device would choose between the two MuJoCos.
         backend = "mujoco" if self._source.backend == "mujoco" else self.backend
-        values: dict[str, Any] = {"algorithms": [self.algorithm], "envs": [self.env]}
+        values: dict[str, object] = {"algorithms": [self.algorithm], "envs": [self.env]}
         if self.env_words:
             values["env_kwargs"] = self._env_kwargs_for_toml()
         if self._may_use_relative_paths():
             values["working_folder"] = str(Path.cwd())
-        values |= {"preset": self.preset, "backend": backend, "seeds": 32}
+        values |= {"preset": self.preset, "backend": backend, "seeds": _FRESH_SEEDS}
         for name, value in self.settings_for(point).items():
             values[name] = "none" if value is None else plain(value)
         values["out"] = "fresh-seeds"
@@ -99,12 +99,13 @@ class Search:
         has_text = "'" in repr(list(self._source.kwargs.values()))
         return is_users_code or (has_text and self._source.backend != "native")
 
-    def _env_kwargs_for_toml(self) -> dict[str, Any] | list[str]:
+    def _env_kwargs_for_toml(self) -> dict[str, object] | list[str]:
         """A table where that keeps every type. TOML has no tuple, None or whole-number key."""
         kwargs = read_env_kwargs(self.env_words)
         stored = _through_toml(kwargs)
-        is_kept = stored and repr(take_env_kwargs({"env_kwargs": stored})) == repr(kwargs)
-        return kwargs if is_kept else list(self.env_words)
+        if stored and repr(take_env_kwargs({"env_kwargs": stored})) == repr(kwargs):
+            return kwargs
+        return list(self.env_words)
 
     @cached_property
     def _algorithm(self) -> Algorithm:
@@ -115,10 +116,10 @@ class Search:
         return find_env(self.env, read_env_kwargs(self.env_words), self.backend)
 
 
-def _through_toml(value: Any) -> Any:
+def _through_toml(value: object) -> object:
     """What a study's file would give back for the value; None if it cannot be written or read."""
     try:
-        content = toml_text({"value": value}).encode()
+        content = toml_text({"value": value}).encode()  # fails for text that is not Unicode
         return parse_toml(content.decode(), "best.toml")["value"]
     except (TypeError, ValueError):
         return None

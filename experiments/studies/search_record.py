@@ -12,18 +12,27 @@ from itertools import count, pairwise
 from pathlib import Path
 
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.commands.options import MANY, read_pairs
 from seedbed.experiments.storage.run_folder import RunFolder, checked
 from seedbed.experiments.storage.study_folder import Cell, read_index
-from seedbed.experiments.studies.search_space import DEFAULT_SPACE
+from seedbed.experiments.studies.pairs import read_pairs
 from seedbed.experiments.studies.study import cell_folder
 from seedbed.experiments.studies.toml_file import parse_toml, toml_text
 
 SEARCH_FILE = Path("search")  # stands where a study has the name of its file
 
 _STORED = {
-    **{"env": str, "seeds": int, "metric": str, "lower_is_better": bool},
-    **{"space": dict, "trials": list},
+    "env": str,
+    "seeds": int,
+    "metric": str,
+    "lower_is_better": bool,
+    "space": dict,
+    "trials": list,
+}
+# What a search without --search tried in the releases that kept no record.
+_EARLIER_DEFAULT_SPACE = {
+    "learning_rate": "1e-4:1e-2:log",
+    "gamma": "0.9,0.95,0.98,0.99,0.995",
+    "ent_coef": "1e-5:0.05:log",
 }
 
 
@@ -60,12 +69,12 @@ def read_record(root: Path) -> SearchRecord | None:
 def _from_commands(root: Path, command: str, first: Cell) -> SearchRecord:
     """An older folder has no record, but the search's command and each trial's tell the same."""
     parser = ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--search", **MANY)
+    parser.add_argument("--search", nargs="+", action="extend", default=[])
     parser.add_argument("--metric", default="auc")
     parser.add_argument("--lower-is-better", "--lower_is_better", action="store_true")
     asked, others = parser.parse_known_args(_words(root, command))
     fixed = {_setting(word.partition("=")[0]) for word in others if word.startswith("--")}
-    default = {name: text for name, text in DEFAULT_SPACE.items() if name not in fixed}
+    default = {name: text for name, text in _EARLIER_DEFAULT_SPACE.items() if name not in fixed}
     space = read_pairs("--search", asked.search) or default
 
     trials = []

@@ -5,8 +5,9 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from seedbed.envs.errors import UsageError, quoted, unknown
 from seedbed.experiments.storage.files import as_utf8, read_limited
@@ -35,19 +36,22 @@ _TOO_DEEP = f"The limit for dotted keys, tables and lists is {MAX_DEPTH} levels"
 _BARE = "\ufdd0"  # marks a bare value on its way through tomllib; Unicode keeps it out of text
 _KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "text in quotes"}
 
+TomlTable = dict[str, object]
+_T = TypeVar("_T")
+
 
 class Bare(str):
     """A word that had no quotes in the file, such as 500k, True or none."""
 
 
-def read_toml(file: Path) -> tuple[dict[str, Any], str]:
+def read_toml(file: Path) -> tuple[TomlTable, str]:
     """The content, and the text itself."""
     text = as_utf8(file, read_limited(file, MAX_BYTES)).decode(errors="replace")
     text = re.sub(r"\r\n?", "\n", text)
     return parse_toml(text, file), text
 
 
-def parse_toml(text: str, file: object) -> dict[str, Any]:
+def parse_toml(text: str, file: object) -> TomlTable:
     """500k, 64x64, True and none need no quotes. `file` is for messages."""
     outline = re.sub(_TEXT, lambda match: "\n" * match[0].count("\n"), text)
     if deep := _DEEP_KEY.search(outline):
@@ -65,15 +69,19 @@ def parse_toml(text: str, file: object) -> dict[str, Any]:
             message += " That line is " + quoted(text.split("\n")[int(place[1]) - 1])
         raise UsageError(message) from None
     with within(file):
-        return _checked(content, depth=0)
+        return _checked_table(content, depth=0)
 
 
-def _checked(value: Any, depth: int) -> Any:
+def _checked_table(table: TomlTable, depth: int) -> TomlTable:
+    return {key.removeprefix(_BARE): _checked(item, depth + 1) for key, item in table.items()}
+
+
+def _checked(value: object, depth: int) -> object:
     """The value, if it is within the limits, with its marked words as `Bare`."""
     if depth > MAX_DEPTH:
         raise UsageError(f"{_TOO_DEEP}.")
     if isinstance(value, dict):
-        return {key.removeprefix(_BARE): _checked(item, depth + 1) for key, item in value.items()}
+        return _checked_table(value, depth)
     if isinstance(value, list):
         return [_checked(item, depth + 1) for item in value]
     if isinstance(value, int) and value.bit_length() > _MAX_BITS:
@@ -83,7 +91,7 @@ def _checked(value: Any, depth: int) -> Any:
     return value
 
 
-def toml_text(values: Mapping[str, Any]) -> str:
+def toml_text(values: Mapping[str, object]) -> str:
     """A line for each key. Raises TypeError for a value that TOML has no type for."""
     return "".join(f"{_key(key)} = {_value(value)}\n" for key, value in values.items())
 
@@ -109,7 +117,7 @@ def _value(value: object) -> str:
 
 @contextmanager
 def within(place: object) -> Iterator[None]:
-    """Say where a mistake was made."""
+    """Put the place, such as a file or a table, in front of the message of a user's mistake."""
     try:
         yield
     except UsageError as error:
@@ -117,11 +125,11 @@ def within(place: object) -> Iterator[None]:
 
 
 def take(
-    table: dict[str, Any], key: str, kind: type, default: Any = None, most: int = MAX_ENTRIES
-) -> Any:
+    table: TomlTable, key: str, kind: type[_T], default: object = None, most: int = MAX_ENTRIES
+) -> _T:
     """Remove a key and check its type. Without a default it is required.
 
-    A list may have up to `most` entries.
+    A list may have up to `most` entries. The value is a copy, so keys can be taken from it in turn.
     """
     if key not in table and default is None:
         raise UsageError(f"The key {key!r} is missing.")
@@ -132,10 +140,11 @@ def take(
         raise UsageError(f"{key} must be {_KINDS[kind]}, not {quoted(value)}.")
     if isinstance(value, list) and len(value) > most:
         raise UsageError(f"{key} has {len(value):,} entries, and the limit is {most:,}.")
-    return dict(value) if isinstance(value, dict) else value
+    return copy(value)
 
 
 def check_keys(table: Iterable[str], known: Iterable[str], meant: dict[str, str]) -> None:
+    """Refuse an unknown key. `meant` maps other libraries' names to ours, for the message."""
     known = list(known)
     see = None
     if "env_kwargs" in known:  # a table of settings
@@ -148,7 +157,7 @@ def check_keys(table: Iterable[str], known: Iterable[str], meant: dict[str, str]
             raise unknown("key", key, known, meant.get(key), see)
 
 
-def check_names(kind: str, names: Iterable[Any], known: Iterable[str]) -> None:
+def check_names(kind: str, names: Iterable[object], known: Iterable[str]) -> None:
     known = dict.fromkeys(known)
     for name in names:
         if not isinstance(name, str) or name not in known:

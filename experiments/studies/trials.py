@@ -1,15 +1,14 @@
 """Train and score a search's trials. One that cannot be trained does not stop the others."""
 
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from seedbed.envs.errors import TrainingError, UsageError
+from seedbed.envs.messages import inform
 from seedbed.experiments.figures.tables import one_line
 from seedbed.experiments.launch.launchers import launcher_for
 from seedbed.experiments.planning.plan import Job, as_trained
@@ -19,13 +18,13 @@ from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.storage.study_folder import SEEDBED, Cell
 from seedbed.experiments.studies.search import Search
 from seedbed.experiments.studies.search_record import SEARCH_FILE, SearchRecord
-from seedbed.experiments.studies.study import Study, cell_folder
+from seedbed.experiments.studies.study import PlannedCell, Study, cell_folder
 
 
 @dataclass
 class Trial:
     number: int
-    point: Mapping[str, Any]  # a value for each searched setting
+    point: Mapping[str, object]  # a value for each searched setting
     job: Job | None = None
     error: Exception | None = None  # if it could not be trained
     cause: str = ""  # why it ranks last, if it does
@@ -57,17 +56,25 @@ class TrialRunner:
         old = _trainable(trials)
         new = [trial for trial in trials if not trial.job and not trial.error]
         self._plan(new)
-        error = self._train([*old, *_trainable(new)], record)
-        if error:  # trials train together, so each is tried alone to see which is at fault
-            for trial in _trainable(new):
-                if error := self._train([*old, trial], record):
-                    trial.fail(error)
-                    if not self.search.machine.quiet:
-                        print(f"Trial {trial.number} failed: {trial.cause}", file=sys.stderr)
-            if error := self._train(_trainable(trials), record):  # lists them all in the folder
+        if self._train([*old, *_trainable(new)], record):
+            self._train_one_by_one(old, _trainable(new), record)
+            # Nothing is left to train, but the folder's index must list all good trials again.
+            error = self._train(_trainable(trials), record)
+            if error:
                 raise error
         if _trainable(new):
             self._score(_trainable(new))
+
+    def _train_one_by_one(
+        self, old: Sequence[Trial], new: Sequence[Trial], record: SearchRecord
+    ) -> None:
+        """After a batch has failed, this finds the trials that are at fault."""
+        for trial in new:
+            error = self._train([*old, trial], record)
+            if error:
+                trial.fail(error)
+                if not self.search.machine.quiet:
+                    inform(f"Trial {trial.number} failed: {trial.cause}")
 
     def _plan(self, trials: Sequence[Trial]) -> None:
         """New trials read the env as the earlier ones did, or their scores could not be ranked."""
@@ -90,7 +97,7 @@ class TrialRunner:
                     trial.fail(error)
 
     def _train(self, trials: Sequence[Trial], record: SearchRecord) -> Exception | None:
-        """Returns an error for which a trial may be to blame. Any other is raised."""
+        """Returns an error for which a trial may be to blame. object other is raised."""
         if not trials:
             return None
         study = Study(SEARCH_FILE, record.text(), [self._cell(trial) for trial in trials])
@@ -107,13 +114,16 @@ class TrialRunner:
         return None
 
     def _index_stamp(self) -> tuple[int, int] | None:
+        """A value that changes whenever study.json is written."""
         index = self.root / "study.json"
         return (index.stat().st_ino, index.stat().st_mtime_ns) if index.exists() else None
 
-    def _cell(self, trial: Trial) -> tuple[Cell, Job]:
+    def _cell(self, trial: Trial) -> PlannedCell:
         assert trial.job
-        env, seeds = self.search.env, [run.seed for run in trial.job.runs]
-        return Cell(trial.label, env, SEEDBED, cell_folder(env, trial.label), seeds), trial.job
+        env = self.search.env
+        seeds = [run.seed for run in trial.job.runs]
+        cell = Cell(trial.label, env, SEEDBED, cell_folder(env, trial.label), seeds)
+        return PlannedCell(cell, trial.job)
 
     def _score(self, trials: Sequence[Trial]) -> None:
         """A trial in which any seed fails ranks last."""
@@ -121,7 +131,7 @@ class TrialRunner:
         metric = self.search.metric
         for trial in trials:
             trial.scores = metric.scores(arms[trial.label])
-            cell, _ = self._cell(trial)
+            cell = self._cell(trial).cell
             for seed, outcome in cell.outcomes(self.root).items():
                 if outcome["status"] == "diverged" and not trial.cause:
                     trial.cause = f"Seed {seed} diverged: {outcome.get('reason')}."

@@ -2,25 +2,26 @@
 
 import importlib.util
 import shlex
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from seedbed.agents.settings.core import read_settings
 from seedbed.agents.settings.kinds import spell
 from seedbed.envs.errors import UsageError, missing_extra
+from seedbed.envs.messages import note
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.figures.tables import Table, one_line
 from seedbed.experiments.planning.plan import find_algorithm
 from seedbed.experiments.storage.files import check_writable, write_atomically
 from seedbed.experiments.storage.run_folder import name_values
+from seedbed.experiments.studies.known_settings import schema_of
 from seedbed.experiments.studies.search import Search
 from seedbed.experiments.studies.search_record import SearchRecord, read_record
 from seedbed.experiments.studies.study import Study
 from seedbed.experiments.studies.trials import Trial, TrialRunner
 
 _SHOWN = 5  # of the best trials, and of the failed ones
+_RANDOM_TRIALS = 8  # before the sampler begins to use the scores
 
 
 def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
@@ -44,13 +45,14 @@ def tune(search: Search, root: Path, train: Callable[[Study], None]) -> str:
         trials += [Trial(number, points[number]) for number in range(len(trials), len(points))]
         runner.run(trials, _record(search, points))
 
-    if (error := trials[0].error) and all(trial.error for trial in trials):
+    error = trials[0].error
+    if error and all(trial.error for trial in trials):
         error.add_note(f"That was with {name_values(trials[0].point)}. No trial could be trained.")
         raise error
     return _conclude(search, trials, root)
 
 
-def _proposals(search: Search, trials: Sequence[Trial]) -> Iterator[list[dict[str, Any]]]:
+def _proposals(search: Search, trials: Sequence[Trial]) -> Iterator[list[dict[str, object]]]:
     """The new points of each batch. The caller adds them to `trials`, scored, before the next.
 
     The sampler is taken through the earlier batches too, so a search that was stopped goes on as
@@ -59,7 +61,9 @@ def _proposals(search: Search, trials: Sequence[Trial]) -> Iterator[list[dict[st
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    sampler = optuna.samplers.TPESampler(seed=0, constant_liar=True, n_startup_trials=8)
+    sampler = optuna.samplers.TPESampler(
+        seed=0, constant_liar=True, n_startup_trials=_RANDOM_TRIALS
+    )
     optimizer = optuna.create_study(direction="maximize", sampler=sampler)
     space = search.space
     distributions = {name: allowed.distribution() for name, allowed in space.items()}
@@ -69,7 +73,8 @@ def _proposals(search: Search, trials: Sequence[Trial]) -> Iterator[list[dict[st
         points = [
             {name: space[name].from_optuna(asked.params[name]) for name in space} for asked in batch
         ]
-        if new := points[len(trials) - first :]:
+        new = points[len(trials) - first :]
+        if new:
             yield new
         for asked, point, trial in zip(batch, points, trials[first : first + count], strict=True):
             if trial.point == point:
@@ -86,7 +91,7 @@ def _proposals(search: Search, trials: Sequence[Trial]) -> Iterator[list[dict[st
             )
 
 
-def _record(search: Search, points: Sequence[Mapping[str, Any]]) -> SearchRecord:
+def _record(search: Search, points: Sequence[Mapping[str, object]]) -> SearchRecord:
     return SearchRecord(
         search.env,
         search.seeds,
@@ -97,8 +102,8 @@ def _record(search: Search, points: Sequence[Mapping[str, Any]]) -> SearchRecord
     )
 
 
-def _points_so_far(search: Search, earlier: SearchRecord, root: Path) -> list[dict[str, Any]]:
-    """Refuses a search to which the earlier trials could not belong."""
+def _points_so_far(search: Search, earlier: SearchRecord, root: Path) -> list[dict[str, object]]:
+    """The earlier trials' values. Refuses a search to which those trials could not belong."""
     remedy = "Give this search a folder of its own with --out."
     if earlier.env != search.env:
         raise UsageError(f"The search in {root} is on {earlier.env}, not {search.env}. {remedy}")
@@ -107,7 +112,7 @@ def _points_so_far(search: Search, earlier: SearchRecord, root: Path) -> list[di
             f"The search in {root} is over {', '.join(earlier.space)}, and this one is over "
             f"{', '.join(search.space)}. {remedy}"
         )
-    schema = find_algorithm(search.algorithm).schema
+    schema = schema_of(find_algorithm(search.algorithm))
     points = [read_settings({n: t[n] for n in search.space}, schema) for t in earlier.trials]
     for name, allowed in search.space.items():
         for number, point in enumerate(points):
@@ -131,31 +136,36 @@ def _say_changes(search: Search, earlier: SearchRecord) -> None:
         if old != new
     ]
     if changes:
-        note = f"Note: {'; '.join(changes)}. The earlier trials are kept, and scored like new ones."
+        text = f"{'; '.join(changes)}. The earlier trials are kept, and scored like new ones."
         if search.trials <= len(earlier.trials):
-            note += f" For new ones, raise --trials above {len(earlier.trials)}."
-        print(one_line(note), file=sys.stderr)
+            text += f" For new ones, raise --trials above {len(earlier.trials)}."
+        note(one_line(text))
+
+
+def _searched_values(search: Search, trial: Trial) -> dict[str, object]:
+    """The trial's values, without those of searched settings that had no effect on it."""
+    used = search.settings_for(trial.point)
+    return {name: value for name, value in used.items() if name in search.space}
+
+
+def _trials_table(search: Search, trials: Sequence[Trial]) -> Table:
+    rows = []
+    for trial in trials:
+        values = _searched_values(search, trial)
+        cells = [_cell(values[name]) if name in values else "" for name in search.space]
+        rows.append((trial.number, *cells, trial.scores.mean(), bool(trial.cause), trial.cause))
+    return Table(("trial", *search.space, search.metric.name, "failed", "cause"), rows)
 
 
 def _conclude(search: Search, trials: Sequence[Trial], root: Path) -> str:
-    # A searched setting that had no effect on a trial is left out of that trial's rows.
-    used = [
-        {name: x for name, x in search.settings_for(trial.point).items() if name in search.space}
-        for trial in trials
-    ]
-    rows = []
-    for trial, values in zip(trials, used, strict=True):
-        cells = [_cell(values[name]) if name in values else "" for name in search.space]
-        rows.append((trial.number, *cells, trial.scores.mean(), bool(trial.cause), trial.cause))
-    header = ("trial", *search.space, search.metric.name, "failed", "cause")
-    write_atomically(root / "trials.csv", Table(header, rows).csv())
+    write_atomically(root / "trials.csv", _trials_table(search, trials).csv())
 
     failed = [trial for trial in trials if trial.cause]
     lines = [
         one_line(f"Trial {trial.number} ({name_values(trial.point)}) ranks last: {trial.cause}")
         for trial in failed[:_SHOWN]
     ]
-    if failed[_SHOWN:]:
+    if len(failed) > _SHOWN:
         lines.append(f"So do {len(failed) - _SHOWN} more. {root / 'trials.csv'} has each cause.")
     ranking = sorted((trial for trial in trials if not trial.cause), key=lambda t: -t.merit)
     best = root / "best.toml"
@@ -166,7 +176,8 @@ def _conclude(search: Search, trials: Sequence[Trial], root: Path) -> str:
 
     write_atomically(best, search.study_file(ranking[0].point))
     top = [
-        (t.number, name_values(used[t.number]), mean_interval(t.scores)) for t in ranking[:_SHOWN]
+        (trial.number, name_values(_searched_values(search, trial)), mean_interval(trial.scores))
+        for trial in ranking[:_SHOWN]
     ]
     lines.append(
         "The best score of a search flatters its settings. For a figure to report, train them "
@@ -175,5 +186,5 @@ def _conclude(search: Search, trials: Sequence[Trial], root: Path) -> str:
     return Table(("trial", "settings", search.metric.title()), top, "\n".join(lines)).text()
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     return value if type(value) in (int, float) else spell(value)

@@ -1,59 +1,81 @@
 """How fast a GPU is, with and without graphs, beside the CPU."""
 
-from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Any
+from typing import TypedDict
 
 import torch
 
+from seedbed.envs.messages import inform
 from seedbed.experiments.benchmarks import contestants
+from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.launch.machines import usable_cores
 
 _TENSOR_ENV = "seedbed.experiments.benchmarks.tensor_reach:TensorReach"
+_SIZES = ("--n-envs", 1024, "--n-steps", 16, "--n-epochs", 4, "--minibatch-size", 1024)
 
 
-def run_device_benchmark(
-    device: str, seeds: int, steps: int, say: Callable[[str], None]
-) -> dict[str, Any]:
-    """The first two need neither Warp nor Gymnasium's simulators."""
-    sizes = ["--n-envs", 1024, "--n-steps", 16, "--n-epochs", 4, "--minibatch-size", 1024]
-    tasks = [("ppo", _TENSOR_ENV), ("cppo", _TENSOR_ENV)]
-    tasks += [("ppo", "CartPole-v1")] * bool(find_spec("warp"))
-    ways = {
-        "graphs": ["--device", device],
-        "eager": ["--device", device, "--cuda-graphs", "false"],
-        "cpu": ["--device", "cpu"],
-    }
-    rows = []
+class _Case(TypedDict):
+    """Steps per second in each of three ways."""
+
+    algorithm: str
+    env: str
+    graphs: float
+    eager: float
+    cpu: float
+
+
+class _Report(TypedDict):
+    device: str
+    cores: int
+    seeds: int
+    steps: int
+    cases: list[_Case]
+
+
+def run(request: Request) -> Outcome:
+    report = _measure(request.device, request.sizes["seeds"], request.sizes["steps"])
+    return Outcome(_page(report, f"{request.command} --device {request.device}"), report)
+
+
+def _measure(device: str, seeds: int, steps: int) -> _Report:
+    tasks = [("ppo", _TENSOR_ENV), ("cppo", _TENSOR_ENV)]  # these need no simulator
+    if find_spec("warp"):
+        tasks.append(("ppo", "CartPole-v1"))
+    cases = []
     for algorithm, env in tasks:
-        say(f"{algorithm} on {env}")
-        words = [algorithm, env, *sizes, "--seeds", seeds, "--steps", steps, "--n-logs", 5]
-        rates = {
-            k: contestants.time_seedbed([*words, *x])["steps_per_second"] for k, x in ways.items()
-        }
-        rows.append({"algorithm": algorithm, "env": env.rpartition(":")[2], **rates})
+        inform(f"{algorithm} on {env}")
+        words = [algorithm, env, *_SIZES, "--seeds", seeds, "--steps", steps, "--n-logs", 5]
+        cases.append(
+            _Case(
+                algorithm=algorithm,
+                env=env.rpartition(":")[2],
+                graphs=_rate(*words, "--device", device),
+                eager=_rate(*words, "--device", device, "--cuda-graphs", "false"),
+                cpu=_rate(*words, "--device", "cpu"),
+            )
+        )
     name = contestants.processor() if device == "cpu" else torch.cuda.get_device_name(device)
-    return {"device": name, "cores": usable_cores(), "seeds": seeds, "steps": steps, "cases": rows}
+    return _Report(device=name, cores=usable_cores(), seeds=seeds, steps=steps, cases=cases)
 
 
-def device_page(report: dict[str, Any], command: str) -> str:
+def _rate(*words: object) -> float:
+    return contestants.time_seedbed(words)["steps_per_second"]
+
+
+def _page(report: _Report, command: str) -> str:
     rows = [
         (
-            x["algorithm"],
-            x["env"],
-            f"{x['graphs']:,.0f}",
-            *(f"{x['graphs'] / x[k]:.3g}" for k in ("eager", "cpu")),
+            case["algorithm"],
+            case["env"],
+            f"{case['graphs']:,.0f}",
+            f"{case['graphs'] / case['eager']:.3g}",
+            f"{case['graphs'] / case['cpu']:.3g}",
         )
-        for x in report["cases"]
+        for case in report["cases"]
     ]
-    header = (
-        "Algorithm",
-        "Env",
-        "Steps/s with graphs",
-        "x without",
-        f"x {report['cores']} CPU cores",
-    )
+    against_cpu = f"x {report['cores']} CPU cores"
+    header = ("Algorithm", "Env", "Steps/s with graphs", "x without", against_cpu)
     caption = f"{report['seeds']} seeds x {report['steps']:,} steps, with 1,024 envs each."
     table = Table(header, rows, caption).markdown()
     return f"# Speed on {report['device']}\n\n    {command}\n\n{table}"

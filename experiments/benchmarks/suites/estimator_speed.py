@@ -1,56 +1,90 @@
 """What the contrastive and the cost critic add to PPO's time, and where cppo's goes."""
 
 import time
-from collections.abc import Callable
 from importlib.metadata import version
 from statistics import median
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import torch
 
 from seedbed.agents.accel.recording import Recorded
 from seedbed.agents.ops.info_nce import info_nce
+from seedbed.envs.messages import inform
 from seedbed.experiments.benchmarks import contestants
+from seedbed.experiments.benchmarks.contestants import Hardware, MedianTiming, Timing
+from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.launch.machines import usable_cores
 from seedbed.experiments.launch.shard_loop import one_thread
 
-_ROOMS, _MAZE, _HAZARD = (
-    f"seedbed/{name}-v0" for name in ("FourRooms", "PointMaze", "HazardReach")
-)
+
+class _Case(NamedTuple):
+    env: str
+    name: str
+    words: str  # the algorithm and its flags
+
+
+_ROOMS = "seedbed/FourRooms-v0"
+_MAZE = "seedbed/PointMaze-v0"
+_HAZARD = "seedbed/HazardReach-v0"
 _AS_CPPO = (
     "--n-epochs 1 --policy-layers 64x64x64 --value-layers 64x64x64 --activation silu --layer-norm"
 )
 # The first case on an env is the peer of the others.
 _CASES = (
-    (_ROOMS, "ppo with cppo's networks and epochs", f"ppo {_AS_CPPO}"),
-    (_ROOMS, "cppo", "cppo"),
-    (_ROOMS, "cppo in plain torch", "cppo --fused false"),
-    (_MAZE, "ppo with cppo's networks and epochs", f"ppo {_AS_CPPO}"),
-    (_MAZE, "cppo", "cppo"),
-    (_HAZARD, "ppo", "ppo"),
-    (_HAZARD, "ppo-lagrangian", "ppo-lagrangian"),
+    _Case(_ROOMS, "ppo with cppo's networks and epochs", f"ppo {_AS_CPPO}"),
+    _Case(_ROOMS, "cppo", "cppo"),
+    _Case(_ROOMS, "cppo in plain torch", "cppo --fused false"),
+    _Case(_MAZE, "ppo with cppo's networks and epochs", f"ppo {_AS_CPPO}"),
+    _Case(_MAZE, "cppo", "cppo"),
+    _Case(_HAZARD, "ppo", "ppo"),
+    _Case(_HAZARD, "ppo-lagrangian", "ppo-lagrangian"),
 )
-_MINIBATCHES, _RUNS, _WIDTH = (256, 1024), 5, 32
+# The sizes at which the InfoNCE loss is timed alone.
+_MINIBATCHES = (256, 1024)
+_RUNS = 5
+_WIDTH = 32
+_LOSS_CALLS = 11
 
 
-def run_estimator_benchmark(
-    seeds: int, steps: int, repeats: int, say: Callable[[str], None]
-) -> dict[str, Any]:
-    trials: list[list[dict[str, Any]]] = [[] for _ in _CASES]
+class _Training(MedianTiming):
+    env: str
+    name: str
+
+
+class _LossSeconds(TypedDict):
+    size: int  # of the minibatch
+    fused: float
+    plain: float
+
+
+class _Report(TypedDict):
+    machine: Hardware
+    torch: str
+    sizes: dict[str, int]
+    training: list[_Training]
+    info_nce: list[_LossSeconds]
+
+
+def run(request: Request) -> Outcome:
+    report = _measure(**request.sizes)
+    return Outcome(_page(report, request.command), report)
+
+
+def _measure(seeds: int, steps: int, repeats: int) -> _Report:
+    sizes = ("--seeds", seeds, "--steps", steps, "--n-logs", 10)
+    rounds: dict[_Case, list[Timing]] = {case: [] for case in _CASES}
     for repeat in range(repeats):
-        for (env, name, words), found in zip(_CASES, trials, strict=True):
-            say(f"Round {repeat + 1}: {name} on {env}")
-            sizes = ("--seeds", seeds, "--steps", steps, "--n-logs", 10)
-            algorithm, *flags = words.split()
-            found.append(contestants.time_seedbed([algorithm, env, *flags, *sizes]))
+        for case in _CASES:
+            inform(f"Round {repeat + 1}: {case.name} on {case.env}")
+            algorithm, *flags = case.words.split()
+            rounds[case].append(contestants.time_seedbed([algorithm, case.env, *flags, *sizes]))
     return {
-        "machine": {"processor": contestants.processor(), "cores": usable_cores()},
+        "machine": contestants.hardware(),
         "torch": version("torch"),
         "sizes": {"seeds": seeds, "steps": steps, "repeats": repeats},
         "training": [
-            {"env": env, "name": name, **contestants.medians(found)}
-            for (env, name, _), found in zip(_CASES, trials, strict=True)
+            {"env": case.env, "name": case.name, **contestants.medians(timings)}
+            for case, timings in rounds.items()
         ],
         "info_nce": [
             {"size": size, "fused": _loss_seconds(size, True), "plain": _loss_seconds(size, False)}
@@ -59,20 +93,25 @@ def run_estimator_benchmark(
     }
 
 
-def estimator_speed_page(report: dict[str, Any], command: str) -> str:
-    machine, sizes, rows, peers = report["machine"], report["sizes"], [], dict[str, float]()
+def _page(report: _Report, command: str) -> str:
+    machine = report["machine"]
+    sizes = report["sizes"]
+    rows = []
+    peers: dict[str, float] = {}
     for case in report["training"]:
         rate = case["steps_per_second"]
         ratio = rate / peers.setdefault(case["env"], rate)
         rows.append((case["env"], case["name"], contestants.spell_rate(case), f"{ratio:.2f}"))
-    step = machine["cores"] / report["training"][1]["steps_per_second"]
+    cppo_on_rooms = report["training"][1]
+    step = machine["cores"] / cppo_on_rooms["steps_per_second"]
     losses = [
         (
-            x["size"],
-            *(f"{x[how] * 1e6:.1f}" for how in ("plain", "fused")),
-            f"{x['plain'] / x['fused']:.1f}",
+            loss["size"],
+            f"{loss['plain'] * 1e6:.1f}",
+            f"{loss['fused'] * 1e6:.1f}",
+            f"{loss['plain'] / loss['fused']:.1f}",
         )
-        for x in report["info_nce"]
+        for loss in report["info_nce"]
     ]
     caption = (
         f"Microseconds per sample for the loss and its gradient, on one core, for {_RUNS} runs "
@@ -94,20 +133,22 @@ def estimator_speed_page(report: dict[str, Any], command: str) -> str:
 
 
 def _loss_seconds(size: int, fused: bool) -> float:
-    """Per sample."""
+    """The time per sample of the InfoNCE loss and its gradient."""
     generator = torch.Generator().manual_seed(0)
     pair = [
         torch.randn(_RUNS, size, _WIDTH, generator=generator).requires_grad_() for _ in range(2)
     ]
-    valid, coef = torch.ones(_RUNS, size), torch.full((_RUNS, 1), 0.1)
+    valid = torch.ones(_RUNS, size)
+    coef = torch.full((_RUNS, 1), 0.1)
 
-    def gradient() -> Any:
+    def gradient() -> tuple[torch.Tensor, ...]:
         loss = info_nce(pair[0], pair[1], valid, coef, "norm", fused)
         return torch.autograd.grad(loss.sum(), pair)
 
-    call, seconds = Recorded(gradient) if fused else gradient, []
+    call = Recorded(gradient) if fused else gradient
+    seconds = []
     with one_thread():
-        for _ in range(11):
+        for _ in range(_LOSS_CALLS):
             began = time.perf_counter()
             call()
             seconds.append(time.perf_counter() - began)

@@ -1,6 +1,6 @@
 """The leaderboard's page: every single-agent algorithm on classic control."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -85,18 +85,22 @@ def _tables(arms: Sequence[Arm], scoring: Scoring) -> list[str]:
     labels = sorted(labels_of(arms), key=lambda label: -overall.get(label, -float("inf")))
     means = {(arm.label, arm.env): mean_interval(scoring.scores(arm)) for arm in arms}
     envs = list(dict.fromkeys(arm.env for arm in arms))
-    captions = (
+    iqm_caption = (
         "Interquartile mean of normalised scores [95% stratified bootstrap interval]. A random "
-        "policy scores 0, and a good one 1.",
-        f"Mean [95% t interval] over {len(arms[0].records)} seeds." + scoring.failures(arms),
+        "policy scores 0, and a good one 1."
     )
+    mean_caption = f"Mean [95% t interval] over {len(arms[0].records)} seeds."
     return [
-        Table(
-            ("Algorithm", *names),
-            [(x, *(cells.get((x, n), "") for n in names)) for x in labels],
-            caption,
-        ).markdown()
-        for names, cells, caption in zip(
-            (list(_GROUPS), envs), (iqms, means), captions, strict=True
-        )
+        _grid(labels, list(_GROUPS), iqms, iqm_caption),
+        _grid(labels, envs, means, mean_caption + scoring.failures(arms)),
     ]
+
+
+def _grid(
+    labels: Sequence[str],
+    columns: Sequence[str],
+    cells: Mapping[tuple[str, str], Interval],
+    caption: str,
+) -> str:
+    rows = [(label, *(cells.get((label, column), "") for column in columns)) for label in labels]
+    return Table(("Algorithm", *columns), rows, caption).markdown()

@@ -2,13 +2,13 @@
 
 import tempfile
 import time
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from seedbed.envs.messages import inform
 from seedbed.experiments.analysis.intervals import mean_interval
+from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.figures.learning_curves import draw_curves
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.readers.seedbed_runs import read_run_folder
@@ -27,40 +27,38 @@ TARGETS = {
 _HEADER = ("Env", "Algorithm", "Steps", "Evaluation return", "Worst seed", "Target", "Time")
 
 
-def learning_page(
-    seeds: int, steps: int | None, command: str, out: Path | None, say: Callable[[str], None]
-) -> str:
+def run(request: Request) -> Outcome:
     """Train every algorithm on every env. With `out`, also write the scores and curves there."""
-    rows, scores, arms = [], [], []
-    budget: dict[str, Any] = {"device": "cpu"} | ({"steps": steps} if steps else {})
+    sizes: dict[str, Any] = dict(request.sizes)  # keywords of `train`
+    rows = []
+    scores = []
+    arms = []
     for env, target in TARGETS.items():
         for algorithm in ("ppo", "a2c", "spo", "d-ppo"):
-            say(f"Training {algorithm} on {env}")
+            inform(f"Training {algorithm} on {env}")
             with tempfile.TemporaryDirectory() as scratch:
                 began = time.perf_counter()
-                result = train(algorithm, env, seeds=seeds, out=scratch, quiet=True, **budget)
+                result = train(algorithm, env, out=scratch, device="cpu", quiet=True, **sizes)
                 seconds = time.perf_counter() - began
                 arms += read_run_folder(RunFolder(result.path))
-            scores += [(env, algorithm, run["seed"], run["eval_return"]) for run in result.runs]
-            mean, failed = mean_interval(result.scores), np.isnan(result.scores).sum()
-            met = mean.estimate >= target and not failed
-            rows.append(
-                (
-                    *(env, algorithm, f"{arms[-1].settings['steps']:,}", mean),
-                    f"{failed} diverged" if failed else f"{result.scores.min():.1f}",
-                    f"{target}: {'met' if met else 'missed'}" if algorithm == "ppo" else "",
-                    f"{seconds:.0f} s",
-                )
-            )
+            scores += [(env, algorithm, each["seed"], each["eval_return"]) for each in result.runs]
+            mean = mean_interval(result.scores)
+            n_diverged = np.isnan(result.scores).sum()
+            worst = f"{n_diverged} diverged" if n_diverged else f"{result.scores.min():.1f}"
+            met = "met" if mean.estimate >= target and not n_diverged else "missed"
+            against_target = f"{target}: {met}" if algorithm == "ppo" else ""
+            steps = f"{arms[-1].settings['steps']:,}"
+            rows.append((env, algorithm, steps, mean, worst, against_target, f"{seconds:.0f} s"))
+    last_seed = request.sizes["seeds"] - 1
     caption = (
-        f"Mean [95% t interval] over seeds 0 to {seeds - 1} of the final greedy policy, on 20 "
+        f"Mean [95% t interval] over seeds 0 to {last_seed} of the final greedy policy, on 20 "
         "episodes each that training never saw. Time is for the whole call. The presets were "
         "chosen on other seeds and mostly for PPO, so this is no ranking of the algorithms."
     )
-    page = f"# Learning\n\n    {command}\n\n{Table(_HEADER, rows, caption).markdown()}"
-    if out:
-        draw_curves(arms).save(out / "learning.png")
+    page = f"# Learning\n\n    {request.command}\n\n{Table(_HEADER, rows, caption).markdown()}"
+    if request.out:
+        draw_curves(arms).save(request.out / "learning.png")
         table = Table(("env", "algorithm", "seed", "eval_return"), scores)
-        write_atomically(out / "learning-scores.csv", table.csv())
+        write_atomically(request.out / "learning-scores.csv", table.csv())
         page += "\n![Learning curves](learning.png)\n"
-    return page
+    return Outcome(page)

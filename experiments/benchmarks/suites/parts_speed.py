@@ -1,51 +1,80 @@
 """What a user's parts cost: while they are replayed, and once the fast path steps aside."""
 
-from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any
+from typing import NamedTuple, TypedDict
 
+from seedbed.envs.messages import inform
 from seedbed.experiments.benchmarks import contestants
+from seedbed.experiments.benchmarks.contestants import Hardware, MedianTiming, Timing
+from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.launch.machines import usable_cores
+
+
+class _Case(NamedTuple):
+    name: str
+    plain: str  # what runs as plain torch
+    algorithm: str
+    flags: tuple[str, ...] = ()
+
 
 _OWN = contestants.HERE / "own_parts.py"
-# A name, what runs as plain torch, and the words after `seedbed train`. The first is the peer.
+# The first is the peer of the others.
 _CASES = (
-    ("ppo", "nothing", ["ppo"]),
-    ("a user's objective", "nothing", [f"{_OWN}:SOFT_CLIP"]),
-    ("a term with a Python counter", "the update", [f"{_OWN}:COUNTING_TERM"]),
-    ("a user's network", "nothing", [f"{_OWN}:OWN_NETWORK"]),
-    ("a network with a Python counter", "the rollout and the update", [f"{_OWN}:COUNTING_NETWORK"]),
-    ("ppo with --fused false", "everything", ["ppo", "--fused", "false"]),
+    _Case("ppo", "nothing", "ppo"),
+    _Case("a user's objective", "nothing", f"{_OWN}:SOFT_CLIP"),
+    _Case("a term with a Python counter", "the update", f"{_OWN}:COUNTING_TERM"),
+    _Case("a user's network", "nothing", f"{_OWN}:OWN_NETWORK"),
+    _Case(
+        "a network with a Python counter", "the rollout and the update", f"{_OWN}:COUNTING_NETWORK"
+    ),
+    _Case("ppo with --fused false", "everything", "ppo", ("--fused", "false")),
 )
 
 
-def run_parts_benchmark(
-    seeds: int, steps: int, repeats: int, say: Callable[[str], None]
-) -> dict[str, Any]:
+class _Row(MedianTiming):
+    seeds: int
+    name: str
+    plain: str
+
+
+class _Report(TypedDict):
+    machine: Hardware
+    torch: str
+    sizes: dict[str, int]
+    cases: list[_Row]
+
+
+def run(request: Request) -> Outcome:
+    report = _measure(**request.sizes)
+    return Outcome(_page(report, request.command), report)
+
+
+def _measure(seeds: int, steps: int, repeats: int) -> _Report:
     """Cases take turns, so that a slow spell of the machine falls on all of them."""
-    trials: dict[tuple[int, str, str], list[dict[str, Any]]] = {}
+    rounds: dict[tuple[int, _Case], list[Timing]] = {
+        (count, case): [] for count in (seeds, 1) for case in _CASES
+    }
     for repeat in range(repeats):
-        for count in dict.fromkeys((seeds, 1)):
-            for name, plain, (algorithm, *flags) in _CASES:
-                say(f"Round {repeat + 1}: {name}, {count} seeds")
-                sizes = ["--seeds", count, "--steps", steps]
-                words = [algorithm, "CartPole-v1", "--preset", "cleanrl", *flags, *sizes]
-                trials.setdefault((count, name, plain), []).append(contestants.time_seedbed(words))
+        for (count, case), timings in rounds.items():
+            inform(f"Round {repeat + 1}: {case.name}, {count} seeds")
+            words = [case.algorithm, "CartPole-v1", "--preset", "cleanrl", *case.flags]
+            timings.append(contestants.time_seedbed([*words, "--seeds", count, "--steps", steps]))
     return {
-        "machine": {"processor": contestants.processor(), "cores": usable_cores()},
+        "machine": contestants.hardware(),
         "torch": version("torch"),
         "sizes": {"steps": steps, "repeats": repeats},
         "cases": [
-            {"seeds": count, "name": name, "plain": plain, **contestants.medians(found)}
-            for (count, name, plain), found in trials.items()
+            {"seeds": count, "name": case.name, "plain": case.plain, **contestants.medians(timings)}
+            for (count, case), timings in rounds.items()
         ],
     }
 
 
-def parts_speed_page(report: dict[str, Any], command: str) -> str:
-    machine, sizes = report["machine"], report["sizes"]
-    rows, peers = [], dict[int, float]()
+def _page(report: _Report, command: str) -> str:
+    machine = report["machine"]
+    sizes = report["sizes"]
+    rows = []
+    peers: dict[int, float] = {}
     for case in report["cases"]:
         rate = case["steps_per_second"]
         ratio = peers.setdefault(case["seeds"], rate) / rate

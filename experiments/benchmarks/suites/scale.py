@@ -1,64 +1,84 @@
 """How time and memory grow with envs and with seeds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from matplotlib.ticker import EngFormatter
 
+from seedbed.envs.messages import inform
 from seedbed.envs.registry import find_env
 from seedbed.experiments.benchmarks import contestants
+from seedbed.experiments.benchmarks.contestants import Hardware, Timing, spell_megabytes
+from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.catalog import ALGORITHMS
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.launch.machines import usable_cores
 from seedbed.experiments.launch.memory import WORKER_BYTES, bytes_per_run
 from seedbed.experiments.planning.plan import resolve
 
-Say = Callable[[str], None]
+ENVS = (1024, 32_768, 262_144, 1_048_576)
+SEEDS = (32, 1024)
+_N_STEPS = 16
+_STEPS_PER_SEED = 20_480
 
-ENVS, SEEDS = (1024, 32_768, 262_144, 1_048_576), (32, 1024)
-_N_STEPS, _STEPS_PER_SEED = 16, 20_480
+
+class _Case(Timing):
+    size: int  # the number of envs, or of seeds
 
 
-def run_scale_benchmark(steps: int, say: Say) -> dict[str, Any]:
+class _Report(TypedDict):
+    machine: Hardware
+    torch: str
+    envs: list[_Case]
+    one_core: _Case
+    seeds: list[_Case]
+
+
+def run(request: Request) -> Outcome:
+    report = _measure(request.sizes["steps"])
+    return Outcome(_page(report, request.command, request.out), report)
+
+
+def _measure(steps: int) -> _Report:
     """`steps` is the least that a case with many envs trains for; each has a rollout at least."""
     lone = ["ppo", "CartPole-v1", "--seeds", 1, "--n-steps", _N_STEPS]
-    contestants.time_seedbed([*lone, "--n-envs", ENVS[0], "--steps", 1])  # fills the caches
-
-    def case(size: int, words: Sequence[Any]) -> dict[str, Any]:
-        say(" ".join(map(str, ["seedbed train", *words])))
-        return {"size": size, **contestants.time_seedbed([*words, "--n-logs", 10])}
-
-    by_envs = [case(count, [*lone, "--n-envs", count, "--steps", steps]) for count in ENVS]
     many = ["ppo", "CartPole-v1", "--preset", "cleanrl", "--steps", min(steps, _STEPS_PER_SEED)]
+    contestants.time_seedbed([*lone, "--n-envs", ENVS[0], "--steps", 1])  # fills the caches
     return {
-        "machine": {"processor": contestants.processor(), "cores": usable_cores()},
+        "machine": contestants.hardware(),
         "torch": version("torch"),
-        "envs": by_envs,
-        "one_core": case(ENVS[0], [*lone, "--n-envs", ENVS[0], "--steps", steps, "--workers", 1]),
-        "seeds": [case(count, [*many, "--seeds", count]) for count in SEEDS],
+        "envs": [_time(count, [*lone, "--n-envs", count, "--steps", steps]) for count in ENVS],
+        "one_core": _time(ENVS[0], [*lone, "--n-envs", ENVS[0], "--steps", steps, "--workers", 1]),
+        "seeds": [_time(count, [*many, "--seeds", count]) for count in SEEDS],
     }
 
 
-def scale_page(report: dict[str, Any], command: str, out: Path | None) -> str:
-    def table(name: str, cases: list[dict[str, Any]], caption: str) -> Table:
-        rows = [
-            (
-                f"{case['size']:,}",
-                f"{1e6 / case['steps_per_second']:.2f}",
-                f"{cases[0]['steps_per_second'] / case['steps_per_second'] - 1:+.0%}",
-                f"{case['command_seconds']:.0f} s",
-                f"{case['all_processes_bytes'] / 2**20:,.0f}",
-                *[f"{_estimate(case['size']) / 2**20:,.0f}"] * (name == "Envs"),
-            )
-            for case in cases
-        ]
-        header = (name, "Microseconds per step", "Growth", "Whole command", "Peak MB")
-        return Table((*header, *["Estimated MB"] * (name == "Envs")), rows, caption)
+def _time(size: int, words: Sequence[object]) -> _Case:
+    inform(" ".join(map(str, ["seedbed train", *words])))
+    return {"size": size, **contestants.time_seedbed([*words, "--n-logs", 10])}
 
-    machine, first = report["machine"], report["envs"][0]
+
+def _row(case: _Case, smallest: _Case) -> tuple[str, ...]:
+    return (
+        f"{case['size']:,}",
+        f"{1e6 / case['steps_per_second']:.2f}",
+        f"{smallest['steps_per_second'] / case['steps_per_second'] - 1:+.0%}",
+        f"{case['command_seconds']:.0f} s",
+        spell_megabytes(case["all_processes_bytes"]),
+    )
+
+
+def _page(report: _Report, command: str, out: Path | None) -> str:
+    machine = report["machine"]
+    first = report["envs"][0]
+    columns = ("Microseconds per step", "Growth", "Whole command", "Peak MB")
+    by_envs = [
+        (*_row(case, first), spell_megabytes(_estimated_bytes(case["size"])))
+        for case in report["envs"]
+    ]
+    by_seeds = [_row(case, report["seeds"][0]) for case in report["seeds"]]
     gain = first["steps_per_second"] / report["one_core"]["steps_per_second"]
     of_envs = (
         f"One seed of PPO on CartPole, with {_N_STEPS} steps per rollout and the default preset's "
@@ -70,8 +90,8 @@ def scale_page(report: dict[str, Any], command: str, out: Path | None) -> str:
         f"# Time and memory at scale\n\n    {command}\n",
         f"On {machine['cores']} cores of an {machine['processor']}, with torch {report['torch']}. "
         "Each case ran once.\n",
-        table("Envs", report["envs"], of_envs).markdown(),
-        table("Seeds", report["seeds"], of_seeds).markdown(),
+        Table(("Envs", *columns, "Estimated MB"), by_envs, of_envs).markdown(),
+        Table(("Seeds", *columns), by_seeds, of_seeds).markdown(),
     ]
     if out:
         _draw(report["envs"]).save(out / "scale.png")
@@ -79,15 +99,16 @@ def scale_page(report: dict[str, Any], command: str, out: Path | None) -> str:
     return "\n".join(parts)
 
 
-def _estimate(n_envs: int) -> int:
-    source, given = find_env("CartPole-v1"), {"n_envs": n_envs, "n_steps": _N_STEPS}
-    return WORKER_BYTES + bytes_per_run(
-        resolve(ALGORITHMS["ppo"], source, "default", given), source
-    )
+def _estimated_bytes(n_envs: int) -> int:
+    source = find_env("CartPole-v1")
+    given = {"n_envs": n_envs, "n_steps": _N_STEPS}
+    settings = resolve(ALGORITHMS["ppo"], source, "default", given)
+    return WORKER_BYTES + bytes_per_run(settings, source)
 
 
-def _draw(cases: list[dict[str, Any]]) -> canvas.Drawing:
-    sizes, rows = [case["size"] for case in cases], []
+def _draw(cases: Sequence[_Case]) -> canvas.Drawing:
+    sizes = [case["size"] for case in cases]
+    rows = []
     curves = {
         "Microseconds per step": [1e6 / case["steps_per_second"] for case in cases],
         "Peak memory (MB)": [case["all_processes_bytes"] / 2**20 for case in cases],

@@ -1,10 +1,18 @@
 """The speed benchmark's figures as a Markdown page."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypedDict
 
-from seedbed.experiments.benchmarks.contestants import spell_rate
-from seedbed.experiments.benchmarks.suites.speed import REJAX, SB3
+from seedbed.experiments.benchmarks.contestants import (
+    Hardware,
+    MedianTiming,
+    spell_megabytes,
+    spell_rate,
+)
 from seedbed.experiments.figures.tables import Table
+
+SB3 = "Stable-Baselines3"
+REJAX = "rejax"
 
 _HEADER = (
     *("Library", "Algorithm", "Seeds x steps", "Steps/s (range)", "x SB3", "x rejax"),
@@ -33,16 +41,46 @@ _PEERS = """\
 """
 
 
-def speed_page(report: dict[str, Any], command: str) -> str:
+class Row(MedianTiming):
+    library: str
+    algorithm: str
+    seeds: int
+    steps: int
+    env: str
+    preset: str
+    ceiling_share: float
+
+
+class RatedHardware(Hardware):
+    flops: float  # the matmul ceiling of all cores together, per second
+
+
+class Task(TypedDict):
+    env: str
+    preset: str
+    bare_physics: float | None  # MuJoCo's env steps per second, with no learner
+
+
+class Report(TypedDict):
+    machine: RatedHardware
+    task: Task
+    torch: str
+    repeats: int
+    absent: list[str]  # the peers that are not installed
+    cases: list[Row]
+
+
+def speed_page(report: Report, command: str) -> str:
     machine, task, cases = report["machine"], report["task"], report["cases"]
     versions = {case["library"].split(",")[0]: case["version"] for case in cases}
+    versions["torch"] = report["torch"]
     lines = [
         f"# Speed on {task['env']}\n",
         f"    {command}\n",
         f"With `--preset {task['preset']}`, on {machine['cores']} cores of an "
         f"{machine['processor']} ({machine['flops'] / 1e9:.0f} GFLOP/s together), with no GPU.",
         f"Each figure is the median of {report['repeats']} rounds. Versions: "
-        + ", ".join(f"{k} {v}" for k, v in (versions | {"torch": report["torch"]}).items())
+        + ", ".join(f"{name} {number}" for name, number in versions.items())
         + ".\n",
         Table(_HEADER, [_row(case, cases) for case in cases]).markdown(),
         *(f"{name} is absent; to measure it, {_HOW_TO_ADD[name]}.\n" for name in report["absent"]),
@@ -51,7 +89,7 @@ def speed_page(report: dict[str, Any], command: str) -> str:
     return "\n".join(lines)
 
 
-def _physics(bare: float, ours: dict[str, Any]) -> str:
+def _physics(bare: float, ours: Row) -> str:
     return (
         f"- MuJoCo alone, in long open-loop rollouts of random actions on all cores, makes "
         f"{bare / 1e3:,.1f}k env steps/s.\n  Training reaches "
@@ -59,7 +97,7 @@ def _physics(bare: float, ours: dict[str, Any]) -> str:
     )
 
 
-def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> tuple[str, ...]:
+def _row(case: Row, cases: Sequence[Row]) -> tuple[str, ...]:
     def ratio(library: str) -> str:
         for peer in cases:
             if peer["library"] == library and _group(peer) == _group(case):
@@ -76,9 +114,10 @@ def _row(case: dict[str, Any], cases: list[dict[str, Any]]) -> tuple[str, ...]:
         ratio(REJAX),
         f"{case['ceiling_share']:.1%}",
         f"{case['command_seconds']:.1f} s",
-        " / ".join(f"{size / 2**20:,.0f}" for size in memory),
+        " / ".join(map(spell_megabytes, memory)),
     )
 
 
-def _group(case: dict[str, Any]) -> tuple[bool, bool]:
+def _group(case: Row) -> tuple[bool, bool]:
+    """A case is set against a peer's of the same group: A2C or not, and one seed or many."""
     return case["algorithm"] == "a2c", case["seeds"] == 1

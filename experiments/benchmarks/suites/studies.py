@@ -10,66 +10,80 @@ import numpy as np
 from seedbed.experiments.analysis.arms import Arm, Record, labels_of, short_name
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.analysis.scores import Metric
-from seedbed.experiments.benchmarks.suites.leaderboard import leaderboard_page
+from seedbed.experiments.benchmarks.suites.leaderboard import leaderboard_page, page_from_baselines
+from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.benchmarks.suites.team_learning import GAME, team_tables
 from seedbed.experiments.figures.learning_curves import draw_curves
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.launch.machines import Machine
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
-from seedbed.experiments.storage.files import write_atomically
+from seedbed.experiments.storage.files import check_writable, write_atomically
 from seedbed.experiments.studies.runner import run_study
 from seedbed.experiments.studies.study import plan_study
 from seedbed.experiments.studies.toml_file import read_toml
 
 # CleanRL's documentation of ppo_continuous_action.py: the mean and sd of 3 seeds, on the v4 tasks.
 CLEANRL = {"Hopper-v5": (2383, 272), "Walker2d-v5": (2288, 572), "HalfCheetah-v5": (1443, 46)}
+# For each search, what it was for and the metric that ranks its trials.
 _SEARCHES = {
     "goals-tuning": ("the goal tasks' presets", "final:episode_success"),
     "leaderboard-tuning": ("the leaderboard", "auc"),
 }
 
 
-def study_page(
-    suite: str, sizes: dict[str, int], command: str, runs: Path, out: Path | None
-) -> str:
-    file = Path(__file__).parents[1] / f"{suite}.toml"
-    declared, text = read_toml(file)
-    root = runs / "bench" / "-".join([suite, *(f"{k}={v}" for k, v in sizes.items())])
-    run_study(plan_study(file, text, declared, sizes), root, command, Machine(device="cpu"))
+def run(request: Request) -> Outcome:
+    if request.from_baselines:
+        return Outcome(page_from_baselines(request.out))
+    check_writable(request.runs)
+    root = _train(request)
     arms = [replace(arm, env=short_name(arm.env)) for arm in read_study_folder(root)]
+    if request.suite == "leaderboard":
+        return Outcome(leaderboard_page(arms, request.command, request.out))
+
+    title, *tables = _title_and_tables(request.suite, arms, root)
+    page = f"# {title}\n\n    {request.command}\n\n"
+    page += "\n".join(table.markdown() for table in tables)
+    if request.out and request.suite not in _SEARCHES:
+        _save_curves_and_scores(request.suite, arms, request.out)
+        page += f"\n![Learning curves]({request.suite}.png)\n"
+    return Outcome(page)
+
+
+def _train(request: Request) -> Path:
+    """Train what the suite's study lacks, and return its folder."""
+    file = Path(__file__).parents[1] / f"{request.suite}.toml"
+    declared, text = read_toml(file)
+    sizes = [f"{name}={value}" for name, value in request.sizes.items()]
+    root = request.runs / "bench" / "-".join([request.suite, *sizes])
+    study = plan_study(file, text, declared, request.sizes)
+    run_study(study, root, request.command, Machine(device="cpu"))
+    return root
+
+
+def _title_and_tables(
+    suite: str, arms: Sequence[Arm], root: Path
+) -> tuple[str, *tuple[Table, ...]]:
     if suite in _SEARCHES:
-        title, table = _SEARCHES[suite][0], _trials(arms, Metric(_SEARCHES[suite][1]))
-        return f"# The search behind {title}\n\n    {command}\n\n{table.markdown()}"
-    if suite == "leaderboard":
-        return leaderboard_page(arms, command, out)
+        subject, metric = _SEARCHES[suite]
+        return f"The search behind {subject}", _trials(arms, Metric(metric))
     if suite == "teams":
-        title, tables = "Learning in teams", team_tables(arms, root)
-    else:
-        pages = {"mujoco": _against_cleanrl, "features": _with_and_without, "goals": _successes}
-        title, *tables = pages[suite](arms)
-    page = f"# {title}\n\n    {command}\n\n" + "\n".join(table.markdown() for table in tables)
-    if out:
-        # The mean return of a zero-sum game is always 0.
-        drawn = [arm for arm in arms if arm.env != GAME and arm.settings["steps"] > 1]
-        draw_curves(drawn, "episode_success" if suite == "goals" else None).save(
-            out / f"{suite}.png"
-        )
-        rows = [
-            (
-                arm.env,
-                arm.label,
-                run.name,
-                run.status,
-                last_episodes(run),
-                run.scores.get("eval_return"),
-            )
-            for arm in arms
-            for run in arm.records
-        ]
-        header = ("env", "arm", "seed", "status", "last_100_episodes", "eval_return")
-        write_atomically(out / f"{suite}-scores.csv", Table(header, rows).csv())
-        page += f"\n![Learning curves]({suite}.png)\n"
-    return page
+        return "Learning in teams", *team_tables(arms, root)
+    pages = {"mujoco": _against_cleanrl, "features": _with_and_without, "goals": _successes}
+    return pages[suite](arms)
+
+
+def _save_curves_and_scores(suite: str, arms: Sequence[Arm], out: Path) -> None:
+    # The mean return of a zero-sum game is always 0.
+    drawn = [arm for arm in arms if arm.env != GAME and arm.settings["steps"] > 1]
+    metric = "episode_success" if suite == "goals" else None
+    draw_curves(drawn, metric).save(out / f"{suite}.png")
+    rows = []
+    for arm in arms:
+        for record in arm.records:
+            scores = (last_episodes(record), record.scores.get("eval_return"))
+            rows.append((arm.env, arm.label, record.name, record.status, *scores))
+    header = ("env", "arm", "seed", "status", "last_100_episodes", "eval_return")
+    write_atomically(out / f"{suite}-scores.csv", Table(header, rows).csv())
 
 
 def last_episodes(record: Record, count: int = 100) -> float:
@@ -82,7 +96,8 @@ def last_episodes(record: Record, count: int = 100) -> float:
 def _against_cleanrl(arms: Sequence[Arm]) -> tuple[str, Table]:
     rows = []
     for arm in arms:
-        ours, (mean, sd) = mean_interval(list(map(last_episodes, arm.records))), CLEANRL[arm.env]
+        ours = mean_interval([last_episodes(record) for record in arm.records])
+        mean, sd = CLEANRL[arm.env]
         outcome = "above" if ours.low > mean else "below" if ours.high < mean else "level"
         greedy = mean_interval(Metric("eval_return").scores(arm))
         finished = f"{arm.count('finished')} of {len(arm.records)}"

@@ -1,8 +1,7 @@
 """The tables of the team learning benchmark, which evaluate its runs again in several ways."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,28 +14,33 @@ from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.storage.study_folder import read_index
 from seedbed.experiments.training.resuming import env_of
 
-GAME, N_GAMES = "tictactoe_v3", 1000
+GAME = "tictactoe_v3"
+N_GAMES = 1000
 
 
 def team_tables(arms: Sequence[Arm], root: Path) -> list[Table]:
     """`arms` are those of the study in `root`."""
-    learning, transfer, games = [], [], []
-    for arm, cell in zip(arms, read_index(root)[1], strict=True):
+    learning = []
+    transfer = []
+    games = []
+    _, cells = read_index(root)
+    for arm, cell in zip(arms, cells, strict=True):
         folder = RunFolder(root.absolute() / cell.folder)
         sizes = (arm.env, arm.label, f"{len(arm.records)} x {arm.settings['steps']:,}")
         if arm.env == GAME:
             for side, other in (("first", "player_2"), ("second", "player_1")):
-                runs = _again(folder, [other], n_eval_episodes=N_GAMES)
+                runs = _evaluate(folder, [other], n_eval_episodes=N_GAMES)
                 won, lost = (100 * _column(runs, key) for key in ("won", "lost"))
                 games.append(
                     (*sizes, side, mean_interval(won), mean_interval(lost), f"{lost.max():.1f}")
                 )
             continue
-        greedy, at_random = Metric("eval_return").scores(arm), _column(_again(folder, ["all"]))
+        greedy = Metric("eval_return").scores(arm)
+        at_random = _column(_evaluate(folder, ["all"]))
         training = Metric("train_return").scores(arm)
         learning.append((*sizes, *map(mean_interval, (at_random, training, greedy))))
         if arm.facts["backend"] == "native":
-            real = _column(_again(folder, backend="pettingzoo"))
+            real = _column(_evaluate(folder, backend="pettingzoo"))
             transfer.append((*sizes, *map(mean_interval, (greedy, real, real - greedy))))
 
     first = ("Env", "Algorithm", "Seeds x steps")
@@ -62,12 +66,13 @@ def team_tables(arms: Sequence[Arm], root: Path) -> list[Table]:
     ]
 
 
-def _again(
-    folder: RunFolder, random: Sequence[str] = (), backend: str | None = None, **changes: Any
-) -> list[dict[str, Any]]:
+def _evaluate(
+    folder: RunFolder, random: Sequence[str] = (), backend: str | None = None, **changes: int
+) -> Sequence[Mapping[str, object]]:
+    """Each run's scores, with the agents in `random` acting at random."""
     with env_of(folder, None, None, backend, "cpu") as env:
         return evaluate_folder(folder, env, changes, "cpu", random)[0]["runs"]
 
 
-def _column(runs: Sequence[dict[str, Any]], key: str = "eval_return") -> np.ndarray:
+def _column(runs: Sequence[Mapping[str, object]], key: str = "eval_return") -> np.ndarray:
     return np.array([run.get(key) for run in runs], float)

@@ -1,23 +1,28 @@
 """The speed of teams: simple_spread beside mpe2 and VMAS, and MAPPO on it beside BenchMARL."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 from seedbed.envs.errors import UsageError, missing_extra
+from seedbed.envs.messages import inform
 from seedbed.envs.registry import find_env
 from seedbed.experiments.benchmarks import contestants
+from seedbed.experiments.benchmarks.contestants import Hardware, MedianTiming, Timing
+from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.catalog import MAPPO
 from seedbed.experiments.figures.tables import Table
 from seedbed.experiments.launch.machines import usable_cores
 from seedbed.experiments.planning.plan import resolve
 
-N_ENVS, LENGTH = 4096, 25
+N_ENVS = 4096  # when a simulator is timed alone
+LENGTH = 25  # of an episode
 _EQUAL = {"critic_input": "concatenated", "agent_ids": False}  # as BenchMARL's MAPPO has it
 _ON_VMAS = ("vmas/simple_spread", "--env-kwargs", "continuous_actions=False", f"max_steps={LENGTH}")
 _PEER = "BenchMARL on VMAS"
@@ -30,51 +35,87 @@ _METHOD = """\
 """  # noqa: E501
 
 
-def run_team_benchmark(
-    seeds: int, steps: int, repeats: int, python: str | None, say: Callable[[str], None]
-) -> dict[str, Any]:
+class _Training(MedianTiming):
+    seeds: int
+    steps: int
+
+
+class _Report(TypedDict):
+    machine: Hardware
+    versions: dict[str, str]
+    repeats: int
+    settings: dict[str, object]
+    simulators: dict[str, float]  # env steps per second, with no learner
+    training: dict[str, _Training]
+
+
+class _Case(NamedTuple):
+    seeds: int
+    steps: int
+    time: Callable[[], Timing]
+
+
+def run(request: Request) -> Outcome:
+    report = _measure(request.benchmarl_python, **request.sizes)
+    command = request.command
+    if request.benchmarl_python:
+        command += " --benchmarl-python PATH"
+    return Outcome(team_speed_page(report, command), report)
+
+
+def _measure(python: str | None, seeds: int, steps: int, repeats: int) -> _Report:
     """`python` is that of an environment with BenchMARL."""
     for module, extra in (("mpe2", "pettingzoo"), ("vmas", "vmas")):
         if not find_spec(module):
             raise missing_extra("This benchmark", extra)
     peer = str(Path(python or sys.executable).absolute())
-    if not (present := contestants.has_module(peer, "benchmarl")) and python:
+    has_peer = contestants.has_module(peer, "benchmarl")
+    if python and not has_peer:
         raise UsageError(f"{python} is not a Python that has BenchMARL installed.")
 
-    short, cores = max(steps // 5, 1), min(usable_cores(), seeds)
+    short = max(steps // 5, 1)
     settings = resolve(MAPPO, find_env("simple_spread_v4"), "default", _EQUAL | {"steps": short})
-    job = {"settings": asdict(settings), "max_steps": LENGTH}
-    words = [word for k, v in _EQUAL.items() for word in (f"--{k.replace('_', '-')}", v)]
-    words += ["--seeds", seeds, "--steps", steps]
-    cases: dict[str, Callable[[], dict[str, Any]]] = {
-        "seedbed, native": lambda: contestants.time_seedbed(["mappo", "simple_spread_v4", *words]),
-        "seedbed on VMAS": lambda: contestants.time_seedbed(["mappo", *_ON_VMAS, *words]),
+    cases = {
+        "seedbed, native": _our_case(["simple_spread_v4"], seeds, steps),
+        "seedbed on VMAS": _our_case(_ON_VMAS, seeds, steps),
     }
-    if present:
+    if has_peer:
+        cores = min(usable_cores(), seeds)
+        job = {"settings": asdict(settings), "max_steps": LENGTH}
         jobs = [job | {"seeds": [seed]} for seed in range(cores)]
-        cases[_PEER] = lambda: contestants.time_peer(peer, "peer_benchmarl.py", jobs)
+        time_peer = partial(contestants.time_peer, peer, "peer_benchmarl.py", jobs)
+        cases[_PEER] = _Case(cores, short, time_peer)
 
     bare: dict[str, list[float]] = {"native": [], "vmas": [], "mpe2": []}
-    trials: dict[str, list[dict[str, Any]]] = {name: [] for name in cases}
+    rounds: dict[str, list[Timing]] = {name: [] for name in cases}
     for repeat in range(repeats):
         for name, rates in bare.items():
             rates.append(contestants.rate_of("bare_spread.py", name, str(N_ENVS)))
-        for name, run in cases.items():
-            say(f"Round {repeat + 1}: {name}")
-            trials[name].append(run())
-    sizes = {name: {"seeds": seeds, "steps": steps} for name in cases}
-    sizes[_PEER] = {"seeds": cores, "steps": short}
+        for name, case in cases.items():
+            inform(f"Round {repeat + 1}: {name}")
+            rounds[name].append(case.time())
     return {
-        "machine": {"processor": contestants.processor(), "cores": usable_cores()},
+        "machine": contestants.hardware(),
         "versions": {name: version(name) for name in ("torch", "mpe2", "vmas")},
         "repeats": repeats,
         "settings": asdict(settings),
         "simulators": {name: median(rates) for name, rates in bare.items()},
-        "training": {name: sizes[name] | contestants.medians(trials[name]) for name in cases},
+        "training": {
+            name: {"seeds": case.seeds, "steps": case.steps, **contestants.medians(rounds[name])}
+            for name, case in cases.items()
+        },
     }
 
 
-def team_speed_page(report: dict[str, Any], command: str) -> str:
+def _our_case(env_words: Sequence[str], seeds: int, steps: int) -> _Case:
+    words: list[object] = ["mappo", *env_words]
+    for name, value in _EQUAL.items():
+        words += [f"--{name.replace('_', '-')}", value]
+    words += ["--seeds", seeds, "--steps", steps]
+    return _Case(seeds, steps, partial(contestants.time_seedbed, words))
+
+
+def team_speed_page(report: _Report, command: str) -> str:
     bare, training, machine = report["simulators"], report["training"], report["machine"]
     peer = training.get(_PEER)
     versions = report["versions"] | ({"BenchMARL": peer["version"]} if peer else {})
@@ -87,7 +128,7 @@ def team_speed_page(report: dict[str, Any], command: str) -> str:
             f"{case['seeds']} x {case['steps']:,}",
             contestants.spell_rate(case),
             f"{case['steps_per_second'] / peer['steps_per_second']:.3g}" if peer else "",
-            f"{case['largest_process_bytes'] / 2**20:,.0f}",
+            contestants.spell_megabytes(case["largest_process_bytes"]),
         )
         for name, case in training.items()
     ]
@@ -105,7 +146,8 @@ def team_speed_page(report: dict[str, Any], command: str) -> str:
         f"Versions: {', '.join(f'{name} {number}' for name, number in versions.items())}.\n",
         Table(("Simulator", "Env steps/s", "Native is faster by"), simulators, caption).markdown(),
         Table(header, rows).markdown(),
-        *[absent] * (not peer),
-        _METHOD.format(**report["settings"]),
     ]
+    if not peer:
+        lines.append(absent)
+    lines.append(_METHOD.format(**report["settings"]))
     return "\n".join(lines)

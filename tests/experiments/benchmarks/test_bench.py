@@ -1,18 +1,43 @@
 """The benchmarks run and add up. Speed itself is never asserted."""
 
 import json
+import re
 import sys
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from helpers import cli
 from seedbed.agents.settings.core import Settings
+from seedbed.experiments.benchmarks import suites
 from seedbed.experiments.benchmarks.ceiling import flops_per_step
 from seedbed.experiments.benchmarks.measure import measure
 from seedbed.experiments.benchmarks.suites import speed
 from seedbed.experiments.benchmarks.suites.team_speed import team_speed_page
+from seedbed.experiments.commands import bench
+
+
+def timing(rate):
+    memory = {"largest_process_bytes": 2**20, "all_processes_bytes": 2**21}
+    return {"steps_per_second": rate, "command_seconds": 1.0, **memory, "version": ""}
+
+
+def test_every_suite_is_in_the_help_and_can_be_run():
+    listed = re.findall(r"^  ([a-z-]+)   ", bench.__doc__, re.MULTILINE)
+    assert listed == list(bench.SUITES)
+    for suite in bench.SUITES.values():
+        assert callable(import_module(f"{suites.__name__}.{suite.module}").run)
+
+
+def test_the_sb3_peer_is_not_timed_with_seedbeds_imports():
+    code = "import runpy, sys; runpy.run_path(sys.argv[1]); print(*sys.modules)"
+    script = speed.contestants.HERE / "peer_sb3.py"
+    [output] = measure([[sys.executable, "-P", "-c", code, str(script)]]).outputs
+    packages = {"seedbed", "seedbed.experiments", "seedbed.experiments.studies"}
+    ours = {name for name in output.split() if name.startswith("seedbed")}
+    assert ours - packages == {"seedbed.experiments.studies.sb3_model"}
 
 
 def test_flops_of_cleanrls_cartpole():
@@ -64,10 +89,7 @@ def test_the_team_page_gives_both_kinds_of_ratio():
 def test_a_users_part_is_set_against_ppo_with_as_many_seeds(capsys, monkeypatch):
     def pretend(words):
         slower = 4 if "COUNTING_TERM" in words[0] else 1
-        return {
-            "steps_per_second": 1000 * words[words.index("--seeds") + 1] / slower,
-            "version": "",
-        }
+        return timing(1000 * words[words.index("--seeds") + 1] / slower)
 
     monkeypatch.setattr(speed.contestants, "time_seedbed", pretend)
     rows = cli(capsys, "bench", "parts-speed", "--repeats", 1)[1].splitlines()

@@ -11,6 +11,7 @@ from seedbed.agents.settings.core import SETTINGS, read_settings
 from seedbed.agents.settings.kinds import spell
 from seedbed.envs.registry import find_env
 from seedbed.experiments.cli import COMMANDS
+from seedbed.experiments.commands.parser import Parser
 from seedbed.experiments.planning.plan import resolve
 
 
@@ -125,3 +126,10 @@ def test_list_names_what_train_takes(capsys):
 
 def test_every_public_name_exists():
     assert all(getattr(seedbed, name) for name in seedbed.__all__)
+
+
+def test_a_flag_that_a_help_text_only_mentions_is_not_known():
+    parser = Parser(description="Unlike --elsewhere, this takes few options.")
+    parser.add_argument("--first", "-f", help="see --another")
+    parser.record(parser.add_argument_group("more").add_argument("--second"))
+    assert parser.flags == ["--first", "--second", "--help"]

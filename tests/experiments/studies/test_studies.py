@@ -157,7 +157,7 @@ def test_later_layers_win():
 
 @pytest.mark.parametrize("steps", ["1_000_000", "1e6", '"1e6"', '"1000k"', "1000k", "1M # million"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_g1_windows_files_and_typed_numbers_just_work(steps, encoding):
+def test_windows_files_and_typed_numbers_just_work(steps, encoding):
     lines = ["# Läufe 5k", 'algorithms = "ppo"', 'envs = ["CartPole-v1"]', f"steps = {steps}"]
     lines += ['learning_rate = "3e-4"', "normalize_obs = True", "policy_layers = 32x32"]
     [settings] = cells("\r\n".join(lines).encode(encoding)).values()

@@ -1,0 +1,31 @@
+"""The parser of a command's words."""
+
+from argparse import Action, ArgumentParser
+from typing import Any, NoReturn
+
+from seedbed.envs.errors import UsageError
+
+
+class Parser(ArgumentParser):
+    """Knows its own flags, so that a misspelt one gets a suggestion. A mistake is a UsageError."""
+
+    def __init__(self, **options: Any) -> None:
+        self._flags: list[str] = []
+        super().__init__(**options)
+
+    @property
+    def flags(self) -> list[str]:
+        """In the order in which they were added, but with --help last."""
+        return sorted(self._flags, key=lambda flag: flag == "--help")
+
+    def add_argument(self, *names: str, **options: Any) -> Action:
+        action = super().add_argument(*names, **options)
+        self.record(action)
+        return action
+
+    def record(self, action: Action) -> None:
+        """Note an option's flags. One that is added to an argument group needs this call."""
+        self._flags += [flag for flag in action.option_strings if flag.startswith("--")]
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")

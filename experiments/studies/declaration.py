@@ -1,0 +1,248 @@
+"""Read and check the tables of a study's file. docs/studies.md describes them."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.settings.core import ELSEWHERE, read_settings
+from seedbed.envs.arguments import refuse_env_arguments
+from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.registry import find_env
+from seedbed.envs.source import EnvSource
+from seedbed.experiments.planning import plan
+from seedbed.experiments.storage.study_folder import SB3, SEEDBED
+from seedbed.experiments.studies.bare_words import in_python
+from seedbed.experiments.studies.known_settings import Schema, joint_schema, names_in, takes_no_list
+from seedbed.experiments.studies.pairs import read_env_kwargs
+from seedbed.experiments.studies.toml_file import TomlTable, check_keys, check_names, take, within
+
+MAX_CELLS = 5000  # each is checked before any is trained, and gets a run folder
+_MAX_NAME = 1000  # characters of an arm's name, which each swept value repeats
+_DEFAULT_SEEDS = 10
+
+# Beside these keys, each of the three kinds of table takes any setting.
+KEYS = (
+    *("algorithms", "arms", "envs", "per_env", "seeds", "first_seed"),
+    *("preset", "backend", "env_kwargs", "settings", "sweep"),
+)
+_ARM_KEYS = ("algorithm", "library", "preset", "first_seed", "env_kwargs", "per_env", "start_from")
+_ENV_KEYS = ("env_kwargs", "backend", "seeds", "arms")
+
+
+@dataclass(frozen=True)
+class DeclaredEnv:
+    """What holds for all arms on one env: its [per_env] table on top of the study's keys."""
+
+    name: str
+    source: EnvSource
+    backend: str
+    kwargs: dict[str, object]
+    seeds: Sequence[int]
+    settings: dict[str, object]
+
+
+@dataclass(frozen=True)
+class DeclaredArm:
+    """One arm on one env."""
+
+    name: str
+    env: DeclaredEnv
+    algorithm: Algorithm
+    algorithm_source: str  # a name or an import path
+    library: str
+    preset: str
+    env_kwargs: dict[str, object]
+    seeds: Sequence[int]
+    settings: dict[str, object]  # the arm's own, without the env's
+    start_from: str | None  # another arm
+
+
+class Declaration:
+    """A study's file, with its keys and its size checked. Paths start at the current folder."""
+
+    def __init__(self, declared: Mapping[str, object]) -> None:
+        self._top = dict(declared)  # `take` removes each key that has been read
+        self._schema = study_schema(declared)
+        self.setting_names = names_in(self._schema)
+        _refuse_env_arguments(declared, self.setting_names)
+        meant = ELSEWHERE | {"seed": "seeds", "env": "envs"}
+        check_keys(declared, (*KEYS, "working_folder", *self.setting_names), meant)
+
+        self._arms = _take_arms(self._top, self.setting_names)
+        self._envs, self.arms_by_env = _take_envs(self._top, self.setting_names, self._arms)
+        self.sweep = plan.read_sweep(take(self._top, "sweep", dict, {}), self._schema)
+        self.shared_settings = self._take_shared_settings()
+        self._check_size()
+
+    def env(self, name: str, seeds: int | None = None) -> DeclaredEnv:
+        """`seeds` is a number of seeds to take in place of the file's."""
+        table = dict(self._envs[name])
+        backend = take(table, "backend", str, self._top.get("backend", "auto"))
+        kwargs = take_env_kwargs(dict(self._top)) | take_env_kwargs(table)
+        declared_seeds = table.pop("seeds", self._top.get("seeds", _DEFAULT_SEEDS))
+        env_seeds = plan.read_seeds(seeds or declared_seeds, self._top.get("first_seed", 0))
+        source = find_env(name, kwargs, backend)
+        settings = self.shared_settings | self._read_settings(table)
+        if both := settings.keys() & self.sweep.keys():
+            raise UsageError(f"{min(both)} is both set and swept; choose one.")
+        return DeclaredEnv(name, source, backend, kwargs, env_seeds, settings)
+
+    def arm(self, name: str, env: DeclaredEnv) -> DeclaredArm:
+        table = dict(self._arms[name])
+        per_env = take(table, "per_env", dict, {})
+        check_names("env under the arm's per_env:", per_env, self._envs)
+        settings_on_env = self._read_settings(take(per_env, env.name, dict, {}))
+        start_from = take(table, "start_from", str, "") or None
+        env_kwargs = env.kwargs | take_env_kwargs(table)
+        algorithm_source = take(table, "algorithm", str, name)
+        library = _take_library(table)
+        preset = take(table, "preset", str, self._top.get("preset", "default"))
+        seeds = env.seeds
+        if "first_seed" in table:
+            seeds = plan.read_seeds(len(env.seeds), table.pop("first_seed"))
+        return DeclaredArm(
+            name=name,
+            env=env,
+            algorithm=plan.find_algorithm(algorithm_source),
+            algorithm_source=algorithm_source,
+            library=library,
+            preset=preset,
+            env_kwargs=env_kwargs,
+            seeds=seeds,
+            settings=self._read_settings(table) | settings_on_env,
+            start_from=start_from,
+        )
+
+    def _take_shared_settings(self) -> dict[str, object]:
+        listed = take(self._top, "settings", dict, {})
+        if twice := listed.keys() & self._top.keys():
+            raise UsageError(f"{min(twice)} is given both at the top and under [settings].")
+        at_top = {key: value for key, value in self._top.items() if key in self.setting_names}
+        return self._read_settings(listed | at_top)
+
+    def _read_settings(self, values: Mapping[str, object]) -> dict[str, object]:
+        for name, value in values.items():
+            if isinstance(value, list) and takes_no_list(name):
+                raise UsageError(
+                    f"{name} has a list of values. To try each, move it under [sweep]."
+                )
+        return read_settings(values, self._schema)
+
+    def _check_size(self) -> None:
+        shared_seeds = plan.read_seeds(
+            self._top.get("seeds", _DEFAULT_SEEDS), self._top.get("first_seed", 0)
+        )
+        n_points = math.prod(map(len, self.sweep.values()))
+        n_cells = n_runs = 0
+        for name, table in self._envs.items():
+            seeds = plan.read_seeds(table["seeds"]) if "seeds" in table else shared_seeds
+            cells_on_env = len(self.arms_by_env[name]) * n_points
+            n_cells += cells_on_env
+            n_runs += cells_on_env * len(seeds)
+        if n_runs > plan.MAX_RUNS:
+            raise UsageError(f"The study has more than the limit of {plan.MAX_RUNS:,} runs.")
+        if n_cells > MAX_CELLS:
+            raise UsageError(
+                f"The study has {n_cells:,} combinations of arm, env and swept values, and the "
+                f"limit is {MAX_CELLS:,}. Split it, or search with `seedbed tune`."
+            )
+        if not n_cells:
+            raise UsageError("[per_env] leaves no arm to train on any env.")
+
+
+def study_schema(declared: Mapping[str, object]) -> Schema:
+    """The settings of all the algorithms that a study names."""
+    top = dict(declared)
+    listed = take(top, "algorithms", list, [])
+    arms: TomlTable = take(top, "arms", dict, {})
+    if len(arms) > MAX_CELLS:
+        raise UsageError(f"The study has {len(arms):,} arms, and the limit is {MAX_CELLS:,}.")
+    of_arms = [arm.get("algorithm", name) for name, arm in arms.items() if isinstance(arm, dict)]
+    algorithms = []
+    for source in (*listed, *of_arms):
+        with suppress(UsageError):  # planning the arm says it again, with the arm's name
+            algorithms.append(plan.find_algorithm(source))
+    return joint_schema(algorithms)
+
+
+def take_env_kwargs(table: TomlTable) -> dict[str, object]:
+    """A table; or a list of NAME=VALUE as for --env-kwargs, which can hold what TOML cannot."""
+    if isinstance(table.get("env_kwargs"), list):
+        return read_env_kwargs(map(str, take(table, "env_kwargs", list)))
+    return {name: in_python(value) for name, value in take(table, "env_kwargs", dict, {}).items()}
+
+
+def _take_library(arm: TomlTable) -> str:
+    library = arm.pop("library", SEEDBED)
+    if library not in (SEEDBED, SB3):
+        raise unknown("library", library, (SEEDBED, SB3))
+    return str(library)
+
+
+def _take_arms(top: TomlTable, settings: Sequence[str]) -> dict[str, TomlTable]:
+    """Each arm's table. An entry of `algorithms` is an arm with nothing but that algorithm."""
+    named: list[tuple[str, TomlTable]] = []
+    for source in take(top, "algorithms", list, []):
+        named.append((plan.find_algorithm(source).name, {"algorithm": source}))
+    tables = take(top, "arms", dict, {})
+    for name in list(tables):
+        if len(name) > _MAX_NAME:
+            raise UsageError(f"The limit for the name of an arm is {_MAX_NAME:,} characters.")
+        table = take(tables, name, dict)
+        with within(f"[arms.{name}]"):
+            check_keys(table, (*_ARM_KEYS, *settings), ELSEWHERE)
+        named.append((name, table))
+    if not named:
+        raise UsageError('Name what to train, as in: algorithms = ["ppo", "spo"]')
+    if len(dict(named)) < len(named):
+        raise UsageError("An algorithm or arm is named twice.")
+    return dict(named)
+
+
+def _take_envs(
+    top: TomlTable, settings: Sequence[str], arms: Collection[str]
+) -> tuple[dict[str, TomlTable], dict[str, list[str]]]:
+    """By env, its [per_env] table, and the arms that run on it."""
+    names = take(top, "envs", list)
+    per_env = take(top, "per_env", dict, {})
+    if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        raise UsageError('envs must name each env once, as in: envs = ["CartPole-v1"]')
+    check_names("env under [per_env]:", per_env, names)
+    tables = {name: take(per_env, name, dict, {}) for name in names}
+    arms_by_env = {}
+    for name, table in tables.items():
+        with within(f"[per_env.{name}]"):
+            check_keys(table, (*_ENV_KEYS, *settings), ELSEWHERE)
+            chosen = take(table, "arms", list, list(arms), most=MAX_CELLS)
+            check_names("arm", chosen, arms)
+        arms_by_env[name] = list(dict.fromkeys(chosen))
+    return tables, arms_by_env
+
+
+def _refuse_env_arguments(top: Mapping[str, object], settings: Sequence[str]) -> None:
+    """Name an env's argument that stands in any table of settings. Types are checked later."""
+    arms = _subtables(top, "arms")
+    tables = [top, _table(top, "settings"), *arms, *_subtables(top, "per_env")]
+    for arm in arms:
+        tables += _subtables(arm, "per_env")
+    given = [name for table in tables for name in _table(table, "env_kwargs")]
+    known = {*KEYS, *_ARM_KEYS, *_ENV_KEYS, *settings}
+    fixed = [name for table in tables for name in table if name not in known]
+    sweep = _table(top, "sweep")
+    swept_kwargs = list(_table(sweep, "env_kwargs"))
+    swept = [name for name in sweep if name not in known] + swept_kwargs
+    for env in take(dict(top), "envs", list, []):
+        refuse_env_arguments(fixed, env, given)
+        refuse_env_arguments(swept, env, given + swept_kwargs, varied=True)
+
+
+def _table(parent: Mapping[str, object], key: str) -> TomlTable:
+    """Empty if the key is missing or holds something else."""
+    found = parent.get(key)
+    return found if isinstance(found, dict) else {}
+
+
+def _subtables(parent: Mapping[str, object], key: str) -> list[TomlTable]:
+    return [found for found in _table(parent, key).values() if isinstance(found, dict)]
