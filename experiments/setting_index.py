@@ -14,6 +14,7 @@ from pathlib import Path
 from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.declaring import Declaration, declarations
 from seedbed.agents.settings.kinds import SWITCH, spell
+from seedbed.agents.settings.schema import groups_in
 
 FILE = Path(__file__).with_suffix(".json")
 
@@ -40,7 +41,7 @@ def index_text() -> str:
 
     entries: dict[str, IndexedSetting] = {}
     for algorithm in ALGORITHMS.values():
-        for group in _groups_in(schema_of(algorithm)):
+        for group in (Settings, *groups_in(schema_of(algorithm))):
             title = (group.__doc__ or "").partition("\n")[0]
             for name, declared in declarations(group).items():
                 entries.setdefault(name, _entry(name, title, declared))
@@ -49,11 +50,6 @@ def index_text() -> str:
             entries.setdefault(name, _entry(name, owners, declarations(schema_of(algorithm))[name]))
     lines = (json.dumps(asdict(entry)) for entry in entries.values())
     return "[\n" + ",\n".join(lines) + "\n]\n"
-
-
-def _groups_in(schema: type[Settings]) -> list[type]:
-    groups = [base for base in reversed(schema.__mro__[:-1]) if not issubclass(base, Settings)]
-    return [Settings, *groups]
 
 
 def _entry(name: str, group: str, declared: Declaration) -> IndexedSetting:

@@ -33,7 +33,7 @@ from seedbed.marl.turns import join_turns
 
 @dataclass(frozen=True)
 class TeamCriticSettings:
-    """A team's critic of values"""
+    """Critics of teams"""
 
     critic_input: str = shared(
         "local",

@@ -72,7 +72,7 @@ def clip_objective(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tens
 
 @dataclass(frozen=True)
 class PPOSettings:
-    """PPO and its variants"""
+    """PPO's family"""
 
     clip_range: float = per_run(
         0.2, POSITIVE, "how far the ratio may move from 1", on_request=True, schedule="clip_schedule"

@@ -31,7 +31,7 @@ _LAST = 2**62  # the bit of a random key that puts a sample behind all others
 
 @dataclass(frozen=True)
 class EpochSettings:
-    """Learning from each rollout in epochs"""
+    """PPO's family, pqn"""
 
     n_epochs: int = shared(10, COUNT, "passes over each rollout")
 

@@ -81,7 +81,7 @@ def beyond_one_choice(settings: dict[str, Value], spaces: Spaces) -> bool:
 
 @dataclass(frozen=True)
 class GaussianSettings:
-    """Box actions"""
+    """Gaussian policies"""
 
     rescale_actions: bool = shared(True, SWITCH, "map -1..1 onto the bounds of a Box action")
     log_std_init: float = per_run(

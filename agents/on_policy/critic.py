@@ -98,7 +98,7 @@ def value_estimator(rule: AdvantageRule) -> Callable[[Setup], Estimator]:
 
 @dataclass(frozen=True)
 class CriticSettings:
-    """Any critic of PPO's family"""
+    """Critics of PPO's family"""
 
     value_layers: tuple[int, ...] = shared((64, 64), WIDTHS, "hidden layers of the critic")
     vf_coef: float = per_run(0.5, NON_NEGATIVE, "weight of the critic's mean squared error")
@@ -106,7 +106,7 @@ class CriticSettings:
 
 @dataclass(frozen=True)
 class ValueSettings(RewardSettings):
-    """A critic of values"""
+    """Critics of values"""
 
     gae_lambda: float = per_run(0.95, FRACTION, "GAE's trade of bias against variance")
     bootstrap_timeouts: bool = shared(True, SWITCH, "false treats a time limit as death")

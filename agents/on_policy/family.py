@@ -15,7 +15,7 @@ from seedbed.envs.spaces import Spaces
 
 @dataclass(frozen=True)
 class RescalingSettings:
-    """Carrying PPO's settings over to another number of envs"""
+    """Rescaling PPO's family"""
 
     rescale_to: int | None = shared(
         None, COUNT.or_none(), "take the other settings, and rescale them to this many envs"

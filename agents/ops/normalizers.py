@@ -80,7 +80,7 @@ class ObservationClipping(nn.Module):
 
 @dataclass(frozen=True)
 class RewardSettings:
-    """Rewards"""
+    """Learning from rewards"""
 
     reward_scale: float | None = per_run(
         None, POSITIVE.or_none(), "a fixed factor on the rewards that are learnt from"

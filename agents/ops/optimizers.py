@@ -18,7 +18,7 @@ from seedbed.envs.errors import UsageError
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    """The optimiser"""
+    """Optimisers"""
 
     learning_rate: float = per_run(3e-4, NON_NEGATIVE, "step size", schedule="lr_schedule")
     lr_schedule: str = shared("linear", SCHEDULE, "linear takes learning_rate down to 0")

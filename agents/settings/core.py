@@ -35,7 +35,7 @@ def _with_shared_weights(settings: dict[str, Value], spaces: "Spaces") -> bool:
 
 @dataclass(frozen=True)
 class Settings:
-    """Settings of every algorithm
+    """All algorithms
 
     A run's settings are an instance of a subclass, which adds the groups that its algorithm's parts
     declare. `schema.py` makes that subclass.

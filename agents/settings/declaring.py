@@ -4,13 +4,15 @@ A group of settings is a frozen dataclass beside the part that reads it:
 
     @dataclass(frozen=True)
     class DropoutSettings:
+        '''d-ppo'''
+
         drop_ratio: float = per_run(0.2, BELOW_ONE, "share of samples that d-ppo drops per epoch")
 
     @declares(DropoutSettings)
     class Dropout(Sampler): ...
 
-That one definition makes a flag, a Python keyword and a key in files. An algorithm has the
-settings that its parts declare, and refuses any other.
+Its docstring is its heading in --help. That one definition makes a flag, a Python keyword and a key
+in files. An algorithm has the settings that its parts declare, and refuses any other.
 """
 
 from collections.abc import Callable

@@ -57,6 +57,11 @@ def type_of(setting: Setting) -> type:
     return float
 
 
+def unlimited(kind: type) -> Setting:
+    """A setting that takes any value of that kind, for reading values without their algorithm."""
+    return Setting(kind(), kind=kind)
+
+
 def compose(groups: Iterable[type], own: Mapping[str, OwnValue | Setting]) -> type[Settings]:
     """A subclass of `Settings` that has the groups' settings and `own` as further fields."""
     schema = _with_groups(tuple(dict.fromkeys(groups)))
@@ -66,9 +71,16 @@ def compose(groups: Iterable[type], own: Mapping[str, OwnValue | Setting]) -> ty
     return _subclass([schema], more)
 
 
+def groups_in(schema: type[Settings]) -> list[type]:
+    """The groups that `compose` has made it of."""
+    return [base for base in reversed(schema.__mro__[:-1]) if not issubclass(base, Settings)]
+
+
 @cache
 def _with_groups(groups: tuple[type, ...]) -> type[Settings]:
-    return _subclass([*reversed(groups), Settings], [])  # a dataclass lists its last base first
+    # A group that another one extends comes with that one.
+    bases = [x for x in groups if not any(issubclass(y, x) for y in groups if y is not x)]
+    return _subclass([*reversed(bases), Settings], [])  # a dataclass lists its last base first
 
 
 def _subclass(bases: Sequence[type], more: list[tuple[str, type, object]]) -> type[Settings]:

@@ -2,12 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
-from seedbed.agents.settings.core import PER_RUN, SETTINGS
+from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.kinds import spell
 from seedbed.envs.errors import unknown
 from seedbed.envs.mujoco import BATCHED
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.planning.presets import PRESETS, TUNED
+from seedbed.agents.settings.presets import PRESETS
+from seedbed.agents.on_policy.presets import TUNED
+from seedbed.experiments.setting_index import setting_index
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,9 +27,12 @@ def run(arguments: Namespace) -> None:
 
 
 def _algorithms() -> Table:
-    from seedbed.experiments.catalog import ALGORITHMS, SUMMARIES
+    from seedbed.experiments.catalog import ALGORITHMS
 
-    rows = [(name, SUMMARIES[name], ", ".join(x.settings)) for name, x in ALGORITHMS.items()]
+    rows = [
+        (name, algorithm.summary, ", ".join(algorithm.settings))
+        for name, algorithm in ALGORITHMS.items()
+    ]
     return Table(("Algorithm", "", "Own settings"), rows)
 
 
@@ -36,7 +41,7 @@ def _envs() -> Table:
 
     rows = [(name, f"{TUNED[name]['steps']:,}") for name in NATIVE]
     for name in BATCHED:
-        steps = TUNED.get(name, {}).get("steps", SETTINGS["steps"].default)
+        steps = TUNED.get(name, {}).get("steps", Settings.steps)
         rows.append((f"{name} (batched MuJoCo)", f"{steps:,}"))
     caption = (
         "Any other Gymnasium or PettingZoo env works too: by id, as file.py:name or as "
@@ -56,16 +61,17 @@ def _baselines() -> Table:
     for cell in stored_cells():
         envs.setdefault(PREFIX + cell["label"], []).append(cell["env"])
     caption = "plot, compare and report take these in place of a folder, and baseline:all too."
-    return Table(("Baseline", "Envs"), [(k, ", ".join(v)) for k, v in envs.items()], caption)
+    rows = [(baseline, ", ".join(names)) for baseline, names in envs.items()]
+    return Table(("Baseline", "Envs"), rows, caption)
 
 
 def settings_table() -> Table:
     rows = [
-        (name, spell(setting.default), "yes" * (name in PER_RUN), setting.metadata["help"])
-        for name, setting in SETTINGS.items()
+        (name, setting.default, "yes" if setting.is_per_run else "", setting.group, setting.help)
+        for name, setting in setting_index().items()
     ]
     caption = "Presets change some defaults. A sweep over a per-run setting trains as one batch."
-    return Table(("Setting", "Default", "Per run", "Meaning"), rows, caption)
+    return Table(("Setting", "Default", "Per run", "For", "Meaning"), rows, caption)
 
 
 _TOPICS = {

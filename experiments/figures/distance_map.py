@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from scipy.sparse.csgraph import shortest_path
 from scipy.stats import spearmanr
 
-from seedbed.agents.algorithms.cppo import ContrastiveEstimator
+from seedbed.agents.algorithms.cppo import CONTRASTIVE_PPO, ContrastiveEstimator
+from seedbed.agents.saving import keys
 from seedbed.agents.experience.policy_groups import policy_groups
-from seedbed.agents.on_policy.terms import Setup
-from seedbed.agents.saving.checkpoints import joined, read_checkpoint
+from seedbed.agents.learner import Setup
+from seedbed.agents.saving.checkpoints import read_checkpoint
 from seedbed.agents.saving.trained_policy import load_policies
 from seedbed.envs.errors import UsageError
 from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
@@ -66,12 +67,14 @@ def _learnt_distances(
     folder: RunFolder, runs: list[dict], maze: Maze, targets: np.ndarray
 ) -> np.ndarray:
     """[run, target, cell]"""
-    settings, spaces = replace(folder.settings(runs[0]), fused=False), folder.spaces()
+    settings = replace(folder.settings(runs[0]), fused=False)
+    spaces = folder.spaces()
     states = [read_checkpoint(checkpoint_path(folder.path, run["run"])) for run in runs]
-    [policy], [squad] = load_policies(states, spaces, settings), policy_groups(spaces, settings)
-    critic = ContrastiveEstimator(Setup(squad, settings, range(len(runs)), policy))
+    [group] = policy_groups(spaces, settings)
+    [policy] = load_policies(states, spaces, settings, CONTRASTIVE_PPO.architecture)
+    critic = ContrastiveEstimator(Setup(group, settings, range(len(runs)), policy))
     critic.to(getattr(torch, settings.precision))
-    critic.load_state_dict(joined(states, "learners.0.estimator."))
+    critic.load_state_dict(keys.part_of(keys.as_batch(states), keys.of_learner(0, keys.ESTIMATOR)))
 
     # So many starts meet every cell, and sorting puts them in the map's order.
     starts = find_env(folder.manifest["env"]).make([0], 10_000, "map").reset().obs[0, :, 0]
