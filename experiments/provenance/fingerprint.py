@@ -24,8 +24,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
+from seedbed.agents.algorithm import Algorithm
+from seedbed.agents.settings.core import Setting
 from seedbed.envs.user_code.files import digest, file_of, is_users, registration_of
 from seedbed.envs.user_code.imported_text import code_within
+from seedbed.experiments.provenance.public_names import (
+    chosen_fields,
+    chosen_values,
+    internal_fields,
+    public_name,
+)
 
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
@@ -80,13 +88,16 @@ class Fingerprint:
     def _hash(self, value: object) -> str:
         if isinstance(value, _PLAIN):
             return repr(value)
+        name = public_name(value)
+        if name:
+            return name
         if id(value) in self._hashed:
             return self._hashed[id(value)].digest
         if self._depth >= _MAX_DEPTH:
             return "too deep"
         self._hashed[id(value)] = _Hashed(value, "itself")  # in case that it contains itself
         self._depth += 1
-        parts = [type(value).__qualname__, *map(self._hash, self._parts(value))]
+        parts = [_type_name(value), *map(self._hash, self._parts(value))]
         self._depth -= 1
         hashed = hashlib.sha256(repr(parts).encode()).hexdigest()
         self._hashed[id(value)] = _Hashed(value, hashed)
@@ -116,6 +127,12 @@ class Fingerprint:
             if text:
                 return [digest(text.encode())]
         match value:
+            case Algorithm() if not _is_users_class(type(value)):
+                internal = internal_fields(value)
+                own = {name: x for name, x in internal.items() if _holds_users_code(x)}
+                return [chosen_fields(value), own]
+            case Setting() if not _is_users_class(type(value)):
+                return [chosen_values(value)]
             case ModuleType():
                 if file_of(value):
                     self.namespaces[id(vars(value))] = vars(value)
@@ -286,6 +303,49 @@ class Fingerprint:
 def registered_values(spec: "EnvSpec") -> list[object]:
     """What decides which env a Gymnasium id makes."""
     return [spec.entry_point, spec.kwargs, spec.max_episode_steps, spec.additional_wrappers]
+
+
+def _type_name(value: object) -> str:
+    """Which of seedbed's classes an algorithm has is an internal matter."""
+    return "Algorithm" if isinstance(value, Algorithm) else type(value).__qualname__
+
+
+def _holds_users_code(part: object) -> bool:
+    """Whether a function or class of the user's is the part, or is anywhere inside it."""
+    waiting = [part]
+    seen: dict[int, object] = {}
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, _PLAIN) or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if _is_users_code(value):
+            return True
+        waiting.extend(_held_by(value))
+    return False
+
+
+def _is_users_code(value: object) -> bool:
+    if isinstance(value, FunctionType):
+        return is_users(value.__code__.co_filename)
+    return _is_users_class(value if isinstance(value, type) else type(value))
+
+
+def _held_by(value: object) -> Iterable[object]:
+    match value:
+        case type() | ModuleType():
+            return []
+        case FunctionType():
+            return map(_content_of, value.__closure__ or ())
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case partial():
+            return [value.func, value.args, value.keywords]
+        case Mapping():
+            return value.values()
+        case list() | tuple() | set() | frozenset():
+            return value
+    return getattr(value, "__dict__", {}).values()
 
 
 def _is_users_class(kind: type) -> bool:
