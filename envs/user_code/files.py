@@ -14,14 +14,14 @@ import pkgutil
 import sys
 import sysconfig
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 Modules = dict[Path, str]  # files, each with the name that it is imported under
 
@@ -43,6 +43,7 @@ class SeenFiles:
     edited: set[Path] = field(default_factory=set)  # files whose text has changed since first read
 
     def learn(self, other: "SeenFiles") -> None:
+        """Add what another process has seen. A text that this one has already read stays."""
         self.texts = other.texts | self.texts
         for importer, imported in other.imports.items():
             self.imports[importer] |= imported
@@ -83,6 +84,7 @@ def text_on_disk(file: Path) -> bytes:
 
 
 def text_of(file: Path) -> bytes:
+    """The kept text, which is read from disk only the first time."""
     if file not in SEEN_FILES.texts:
         SEEN_FILES.texts[file] = text_on_disk(file)
     return SEEN_FILES.texts[file]
@@ -109,7 +111,8 @@ def locate(name: str, installed_too: bool = False) -> Modules:
     is_kept = is_imported_by_user(sys.modules.get(top))  # even if the path now leads elsewhere
     specs = [sys.modules[top].__spec__ if is_kept else _find_spec(top, None)]
     for part in parts:
-        if (package := specs[-1]) is None:
+        package = specs[-1]
+        if package is None:
             break
         finders = map(pkgutil.get_importer, package.submodule_search_locations or ())
         found = (finder.find_spec(f"{package.name}.{part}") for finder in finders if finder)
@@ -140,14 +143,11 @@ def modules_of_env_id(env_id: str) -> list[str]:
 
 def reached_from(roots: Modules) -> Modules:
     """The roots, and the user's files that they import: directly or not, at once or later."""
-    reached, waiting = dict(roots), list(roots.items())
+    reached = dict(roots)
+    waiting = list(roots.items())
     while waiting:
         file, name = waiting.pop()
-        imported: Modules = {}
-        for seen, module in SEEN_FILES.imports.get(file, {}).items():
-            imported |= locate(module) or ({seen: module} if seen.exists() else {})
-        for wanted in _named_in(file, name) if is_users(str(file)) else ():
-            imported |= locate(wanted)
+        imported = _imported_by(file, name)
         new = {other: module for other, module in imported.items() if other not in reached}
         reached |= new
         waiting += new.items()
@@ -182,20 +182,38 @@ def reloaded_under(file: Path, name: str) -> list[Path]:
     ]
 
 
+def _imported_by(file: Path, name: str) -> Modules:
+    """The user's files that this one was seen to import, and those that its text names."""
+    imported: Modules = {}
+    for seen, module in SEEN_FILES.imports.get(file, {}).items():
+        if located := locate(module):
+            imported |= located
+        elif seen.exists():
+            imported[seen] = module
+    if is_users(str(file)) and file.suffix == ".py":
+        for module in _named_in(file, name):
+            imported |= locate(module)
+    return imported
+
+
 def _named_in(file: Path, name: str) -> Iterator[str]:
     """Every module that the file may import. `from a import b` may or may not import `a.b`."""
     package = name if file.stem == "__init__" else name.rpartition(".")[0]
-    modules, env_ids = _scan(text_of(file)) if file.suffix == ".py" else ((), ())
-    for module in modules:
+    mentions = _scan(text_of(file))
+    for module in mentions.modules:
         with suppress(ImportError):  # a relative import outside a package
             yield importlib.util.resolve_name(module, package)
-    for env_id in env_ids:
+    for env_id in mentions.env_ids:
         yield from modules_of_env_id(env_id)
 
 
+class _Mentions(NamedTuple):
+    modules: list[str]  # that a text may import, also in a function
+    env_ids: list[str]  # that it makes
+
+
 @lru_cache(maxsize=1024)
-def _scan(text: bytes) -> tuple[list[str], list[str]]:
-    """The modules that the text may import, also in a function, and the env ids that it makes."""
+def _scan(text: bytes) -> _Mentions:
     modules: list[str] = []
     env_ids: list[str] = []
     try:
@@ -217,11 +235,14 @@ def _scan(text: bytes) -> tuple[list[str], list[str]]:
                     modules.append(first)
                 elif called in ("make", "make_vec"):
                     env_ids.append(first)
-    return modules, env_ids
+    return _Mentions(modules, env_ids)
 
 
 def _nodes_of_library(tree: ast.Module) -> list[ast.AST]:
-    """All but what runs only in a script or a type checker, and a `main` that only that calls."""
+    """The nodes that can run when the file is imported.
+
+    That leaves out the blocks for a script or a type checker, and a `main` that nothing else calls.
+    """
     never = ("__name__ == '__main__'", "'__main__' == __name__", "TYPE_CHECKING")
     for node in tree.body:
         if isinstance(node, ast.If) and ast.unparse(node.test).removeprefix("typing.") in never:
@@ -250,9 +271,11 @@ class Loader(importlib.machinery.SourceFileLoader):
 
 
 class _Watcher:
-    """Gives the user's modules that loader, and notes which file imported them."""
+    """Gives the user's modules a `Loader`, and notes which file imported them."""
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         spec = _find_spec(name, path)
         if spec and spec.origin and spec.has_location and is_users(spec.origin):
             if type(spec.loader) is importlib.machinery.SourceFileLoader:
@@ -264,14 +287,16 @@ class _Watcher:
 
 @contextmanager
 def watching_imports() -> Iterator[None]:
-    sys.meta_path.insert(0, watcher := _Watcher())
+    """Within the block, the user's modules run from their kept text, and `SEEN_FILES` grows."""
+    watcher = _Watcher()
+    sys.meta_path.insert(0, watcher)
     try:
         yield
     finally:
         sys.meta_path.remove(watcher)
 
 
-def _find_spec(name: str, path: Any) -> ModuleSpec | None:
+def _find_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
     finders = [finder for finder in sys.meta_path if not isinstance(finder, _Watcher)]
     found = (finder.find_spec(name, path) for finder in finders if hasattr(finder, "find_spec"))
     return next(filter(None, found), None)
@@ -280,7 +305,8 @@ def _find_spec(name: str, path: Any) -> ModuleSpec | None:
 def _importer() -> Path | None:
     """The user's file that is running. None if seedbed itself asked for the import."""
     frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    while frame and frame.f_back:
+        frame = frame.f_back
         # Code that was sent to a worker has lost its file's name, which its globals still hold.
         file = frame.f_globals.get("__file__") or frame.f_code.co_filename
         if is_seedbeds(file) and file != __file__:

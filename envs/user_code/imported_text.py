@@ -11,14 +11,22 @@ from collections.abc import Iterator, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from seedbed.envs.user_code.files import Loader, text_on_disk
 
-# By the id of a module's spec, which is kept so that the id stays its own. Reloading makes another.
-_INFERRED: dict[int, tuple[object, bytes]] = {}
+_START_TIME_MARGIN = 2  # seconds; the system's record of when a process began can be off by one
+
+
+class _Inferred(NamedTuple):
+    spec: object  # kept alive, so that no other object gets its id
+    text: bytes
+
+
+# By the id of a module's spec. Reloading the module makes another spec.
+_INFERRED: dict[int, _Inferred] = {}
 
 
 def text_run_by(namespace: Mapping[str, Any]) -> bytes | None:
@@ -27,27 +35,29 @@ def text_run_by(namespace: Mapping[str, Any]) -> bytes | None:
     A file that was saved while this process ran counts as unedited if it defines the module's
     functions and constants.
     """
-    spec, file = namespace.get("__spec__"), Path(namespace["__file__"])
+    spec = namespace.get("__spec__")
+    file = Path(namespace["__file__"])
     loader = getattr(spec, "loader", None)
     if isinstance(loader, Loader):
         return loader.text
     if id(spec) in _INFERRED:
-        return _INFERRED[id(spec)][1]
+        return _INFERRED[id(spec)].text
     text = text_on_disk(file)
     if type(loader) is not SourceFileLoader:  # such as a compiled extension, which cannot reload
         return text
     if _is_older_than_process(file) or _matches_module(text, namespace):
-        _INFERRED[id(spec)] = (spec, text)
+        _INFERRED[id(spec)] = _Inferred(spec, text)
         return text
     return None
 
 
 def _is_older_than_process(file: Path) -> bool:
-    # The system's record of when a process began can be off by a second.
-    return file.exists() and file.stat().st_mtime < psutil.Process().create_time() - 2
+    began = psutil.Process().create_time() - _START_TIME_MARGIN
+    return file.exists() and file.stat().st_mtime < began
 
 
 def _matches_module(text: bytes, namespace: Mapping[str, Any]) -> bool:
+    """Whether the text defines the functions, methods and constants that the module holds."""
     file = namespace["__file__"]
     try:
         compiled = set(code_within(compile(text, file, "exec", dont_inherit=True)))
@@ -61,7 +71,7 @@ def _matches_module(text: bytes, namespace: Mapping[str, Any]) -> bool:
     return not has_changed_constants(text, namespace)
 
 
-def has_changed_constants(text: bytes, namespace: Mapping[str, Any]) -> bool:
+def has_changed_constants(text: bytes, namespace: Mapping[str, object]) -> bool:
     """Whether a name that the text sets once, to a literal, has another value in the module."""
     try:
         tree = ast.parse(text)

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.messages import note
 from seedbed.envs.user_code.files import (
     SEEN_FILES,
     Loader,
@@ -39,16 +40,24 @@ _ADDED_FOLDERS: set[str] = set()  # to sys.path
 _is_training = False
 
 
+class _Place(NamedTuple):
+    file: Path
+    line: int
+
+
 def is_import_path(text: str) -> bool:
+    """Whether it names a file or an object in a module, and so is no id such as `module:Env-v0`."""
     return text.endswith(".py") or (":" in text and text.rpartition(":")[2].isidentifier())
 
 
 def absolute(path: str) -> str:
+    """The import path in a form that holds in any working folder."""
     where, _, name = path.rpartition(":")
     return f"{Path(where).resolve()}:{name}" if where.endswith(".py") else path
 
 
 def load_object(path: str) -> Any:
+    """Import the file or module, again if it has been edited, and take the named object from it."""
     where, _, name = path.rpartition(":")
     if path.endswith(".py"):
         raise UsageError(f"Say what to take from the file, as in {path}:NAME.")
@@ -101,8 +110,8 @@ def importing() -> Iterator[None]:
     except (Exception, SystemExit) as error:
         # seedbed may have taken the import's error for another mistake.
         for suspect in (error, error.__context__ if isinstance(error, UsageError) else None):
-            if suspect and (places := _places_in_import(suspect)):
-                raise UsageError(_describe(suspect, *places[-1])) from suspect
+            if suspect and (place := _place_in_import(suspect)):
+                raise UsageError(_describe(suspect, place)) from suspect
         raise
 
 
@@ -110,7 +119,8 @@ def importing() -> Iterator[None]:
 def training() -> Iterator[None]:
     """Within the block, an edit of a file does not reach the code that runs."""
     global _is_training
-    before, _is_training = _is_training, True
+    before = _is_training
+    _is_training = True
     try:
         with watching_imports():
             yield
@@ -121,9 +131,10 @@ def training() -> Iterator[None]:
 @contextmanager
 def by_value(files: Iterable[Path]) -> Iterator[None]:
     """Within the block, pickles hold the code of these files' modules and not just their names."""
-    files, before = set(files), cloudpickle.list_registry_pickle_by_value()
+    files = set(files)
+    unregistered = sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
     own = [module for module in list(sys.modules.values()) if files and file_of(module) in files]
-    own = [m for m in dict.fromkeys(own) if m.__name__ in sys.modules.keys() - before]
+    own = [module for module in dict.fromkeys(own) if module.__name__ in unregistered]
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -144,14 +155,16 @@ def _load_file(file: Path) -> ModuleType:
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path, loader=Loader(name, str(path)))
         assert spec and spec.loader
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module
         try:
             with importing():
                 spec.loader.exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise
-        sys.modules[name] = sys.modules.pop(name)  # after those that it imported, as Python has it
+        # As Python does, put it after the modules that it imported. `imported_after` reads that.
+        sys.modules[name] = sys.modules.pop(name)
         cloudpickle.register_pickle_by_value(module)  # workers cannot import it by that name
     return sys.modules[name]
 
@@ -191,10 +204,9 @@ def _refresh(roots: Modules) -> None:
         # The module of a `file.py:NAME` is out of the user's reach, so it holds nothing of theirs.
         public = [other for other in dropped if not other.startswith(PRIVATE)]
         if public and loaded == file:
-            print(
-                f"Note: {causes[0].name} was edited, so these modules are imported again, without "
-                f"any change that was made to them in memory: {', '.join(public)}.",
-                file=sys.stderr,
+            note(
+                f"{causes[0].name} was edited, so these modules are imported again, without "
+                f"any change that was made to them in memory: {', '.join(public)}."
             )
 
 
@@ -205,30 +217,33 @@ def _dependents(first: str, outdated: set[Path]) -> set[str]:
     """
     loaded = {name: file_of(module) for name, module in list(sys.modules.items())}
     later = imported_after(first)
-    reach = {
-        name: reached_from({file: name}).keys() | {file}
-        for name, file in loaded.items()
-        if file and file in SEEN_FILES.texts.keys() | outdated and name != "__main__"
-        if name in later or not is_imported_by_user(sys.modules[name])
-    }
-    needed = {name.partition(".")[0] for name, files in reach.items() if outdated & files}
+    known_files = SEEN_FILES.texts.keys() | outdated
+    needed = set()  # top-level packages
+    for name, file in loaded.items():
+        if file is None or file not in known_files or name == "__main__":
+            continue
+        if name not in later and is_imported_by_user(sys.modules[name]):
+            continue
+        if outdated & reached_from({file: name}).keys():
+            needed.add(name.partition(".")[0])
     names = {name for name in loaded if name.partition(".")[0] in needed}
-    others = {file for name in names if (file := loaded[name])} - outdated
+    others = {file for name, file in loaded.items() if file and name in names} - outdated
     return _dependents(first, outdated | others) if others else names
 
 
-def _places_in_import(error: BaseException) -> list[tuple[Path, int]]:
-    """The user's files and lines that led to the error. Empty unless one was being imported."""
-    frames = [(f.filename, f.lineno, f.name) for f in traceback.extract_tb(error.__traceback__)]
+def _place_in_import(error: BaseException) -> _Place | None:
+    """The user's last line that led to the error. None unless their file was being imported."""
+    frames = list(traceback.extract_tb(error.__traceback__))
     if isinstance(error, SyntaxError) and error.filename:
-        frames.append((error.filename, error.lineno, "<module>"))
-    own = [frame for frame in frames if is_users(frame[0]) and Path(frame[0]).is_file()]
-    if not any(function == "<module>" for *_, function in own):
-        return []
-    return [(Path(file).resolve(), line or 1) for file, line, _ in own]
+        frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>", line=""))
+    own = [frame for frame in frames if is_users(frame.filename) and Path(frame.filename).is_file()]
+    if not any(frame.name == "<module>" for frame in own):
+        return None
+    return _Place(Path(own[-1].filename).resolve(), own[-1].lineno or 1)
 
 
-def _describe(error: BaseException, file: Path, number: int) -> str:
+def _describe(error: BaseException, place: _Place) -> str:
+    file, number = place
     text = error.msg if isinstance(error, SyntaxError) else str(error)
     cause = f"{type(error).__name__}: {text}" if text else type(error).__name__
     if isinstance(error, SystemExit):
@@ -249,7 +264,8 @@ def _allow_imports_from(folder: Path, needed: Callable[[], Modules]) -> None:
     added = [entry for entry in sys.path if entry in _ADDED_FOLDERS]
     if _is_training or str(folder) not in added[1:]:
         return
-    path, before = list(sys.path), needed()
+    path = list(sys.path)
+    before = needed()
     sys.path.remove(str(folder))
     sys.path.insert(sys.path.index(added[0]), str(folder))
     if needed() == before:
