@@ -9,16 +9,19 @@ from seedbed.envs.builtin import NATIVE, native_arguments, usual_name
 from seedbed.envs.errors import UsageError
 from seedbed.envs.user_code.loading import is_import_path, load_object
 
+_CHOSEN_BY_SEEDBED = {"num_envs", "device", "seed"}
+
 
 def refuse_env_arguments(
-    names: Iterable[str], env: Any, given: Iterable[str] = (), varied: bool = False
+    names: Iterable[str], env: object, given: Iterable[str] = (), varied: bool = False
 ) -> None:
     """Raise if the env takes one of `names`, none of which is a setting.
 
     `given` names the arguments that the env is being given. `varied` says that the user wants to
     try several values.
     """
-    if not (names := list(names)):
+    names = list(names)
+    if not names:
         return
     taken = {*given, *argument_names(env)}
     for name in names:
@@ -39,8 +42,8 @@ def refuse_env_arguments(
         raise UsageError(f"{name} is an argument of the env {env_name}, not a setting. {remedy}")
 
 
-def argument_names(env: Any) -> set[str]:
-    """As far as signatures tell. `env` is an id, an import path or a factory."""
+def argument_names(env: object) -> set[str]:
+    """The arguments of an id, an import path or a factory, as far as signatures tell."""
     names: set[str] = set()
     with suppress(Exception):  # an env that cannot be loaded gets a message of its own later
         if not isinstance(env, str):
@@ -56,9 +59,9 @@ def argument_names(env: Any) -> set[str]:
 def _registered_arguments(env: str) -> set[str]:
     from gymnasium.envs.registration import load_env_creator, registry
 
-    from seedbed.envs.originals import registered
+    from seedbed.envs.originals import find_registered
 
-    registered(env)  # imports the package that registers the id
+    find_registered(env)  # imports the package that registers the id
     spec = registry.get(env.rpartition(":")[2])
     if spec is None:  # an env of PettingZoo's or of VMAS's, whose factories hide their arguments
         return set()
@@ -69,12 +72,13 @@ def _registered_arguments(env: str) -> set[str]:
 
 def _parameters(factory: Any) -> set[str]:
     """A class that takes **kwargs is taken to pass them on to its parent."""
-    is_class = inspect.isclass(factory)
-    functions = [vars(c).get("__init__") for c in factory.__mro__] if is_class else [factory]
+    functions = [factory]
+    if inspect.isclass(factory):
+        functions = [vars(base)["__init__"] for base in factory.__mro__ if "__init__" in vars(base)]
     names = set()
-    for function in filter(None, functions):
+    for function in functions:
         parameters = inspect.signature(function).parameters.values()
         names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         if all(p.kind != p.VAR_KEYWORD for p in parameters):
             break
-    return names - {"self", "num_envs", "device", "seed"}  # seedbed itself chooses the last three
+    return names - {"self"} - _CHOSEN_BY_SEEDBED

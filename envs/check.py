@@ -1,6 +1,7 @@
 """Play an env at random, and find what would silently ruin training."""
 
 import copy
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -15,18 +16,23 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from seedbed.envs.adapters.gymnasium_spaces import five_values, flatten_mask, mask_of
 from seedbed.envs.adapters.pettingzoo_env import PettingZooEnv
+from seedbed.envs.contract import Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.random_play import random_actions, random_reply
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import unbatch
 
 _N_ENVS = 4
-_REPEATED_STEPS = 50
+_REPEATED_STEPS = 50  # that are played twice, to see whether the seed decides them
+_MAX_SHOWN = 200  # characters of an observation
 
 
 @dataclass
 class Findings:
-    """A problem ruins training, here or elsewhere. Each kind is reported once, where first seen."""
+    """A problem ruins training. A warning is of something that could ruin it in another library.
+
+    Both are texts by their kind. Each kind is reported once, where it was first seen.
+    """
 
     problems: dict[str, str] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)
@@ -37,13 +43,13 @@ class Findings:
     steps_per_second: float = 0.0
 
 
-def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Findings:
+def check_env(source: EnvSource, factory: Callable[[], gymnasium.Env], steps: int) -> Findings:
     """`steps` is per env. The checks go through the adapter that training would use."""
     found = Findings(notes=list(source.notes))
     if source.one_at_a_time and source.n_envs:
         found.n_envs = source.n_envs
     elif source.n_envs:  # whole instances, so that none of their envs is dropped
-        found.n_envs = source.n_envs * -(-_N_ENVS // source.n_envs)
+        found.n_envs = source.n_envs * math.ceil(_N_ENVS / source.n_envs)
     try:
         _play(source, steps, found)
     except UsageError as error:
@@ -51,7 +57,8 @@ def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Find
             [str(error), *getattr(error, "__notes__", [])]
         )
         return found
-    first, again = _trace(source, found.n_envs), _trace(source, found.n_envs)
+    first = _trace(source, found.n_envs)
+    again = _trace(source, found.n_envs)
     if not np.array_equal(first, again, equal_nan=True):
         found.problems["ignored seed"] = (
             "The same seed and actions gave different episodes, so no result can be repeated. "
@@ -64,37 +71,48 @@ def check_env(source: EnvSource, factory: Callable[[], Any], steps: int) -> Find
     return found
 
 
+class _Returns:
+    """The returns of one run's episodes, each a mean over the agents that took part in it."""
+
+    def __init__(self, step: Step) -> None:
+        self.by_env: list[list[float]] = [[] for _ in step.reward[0]]
+        self._earned = torch.zeros_like(step.reward[0]).double()  # [env, agent]
+        self._took_part = torch.zeros_like(step.terminated[0])
+
+    def add(self, step: Step) -> None:
+        ended = (step.terminated | step.truncated)[0]
+        self._earned += step.score[0]
+        self._took_part |= ended
+        over = ended if step.over is None else step.over[0]
+        for env in over[:, 0].nonzero().flatten().tolist():
+            self.by_env[env].append(float(self._earned[env][self._took_part[env]].mean()))
+            self._earned[env] = 0
+            self._took_part[env] = False
+
+
 def _play(source: EnvSource, steps: int, found: Findings) -> None:
-    rng, seconds = np.random.default_rng(0), 0.0
-    episodes: list[list[float]] = [[] for _ in range(found.n_envs)]
+    rng = np.random.default_rng(0)
+    seconds = 0.0
     with closing(source.make([0], found.n_envs, "check")) as env:
         if isinstance(env, PettingZooEnv):
             env.on_observation = partial(_check_bounds, found)
         step = env.reset()
-        earned, took_part = torch.zeros_like(step.reward[0]).double(), step.terminated[0] & False
+        returns = _Returns(step)
         for number in range(1, steps + 1):
-            action, began = random_reply(source.spaces, step, [rng]), time.perf_counter()
-            finite_start = step.obs.isfinite().all()
+            action = random_reply(source.spaces, step, [rng])
+            began = time.perf_counter()
+            was_finite = bool(step.obs.isfinite().all())
             env.step(action)
             seconds += time.perf_counter() - began
-            finite = {"observation": finite_start & step.final_obs.isfinite().all()}
-            finite["reward"] = step.reward.isfinite().all()
-            if step.cost is not None:
-                finite["cost"] = step.cost.isfinite().all()
-            for name, is_finite in finite.items():
-                if not is_finite:
-                    text = f"The {name} is NaN or infinite at step {number}, which ruins a run."
-                    found.problems.setdefault(f"non-finite {name}", text)
-            ended = (step.terminated | step.truncated)[0]
-            earned, took_part = earned + step.score[0], took_part | ended
-            for index in (ended if step.over is None else step.over[0])[:, 0].nonzero().flatten():
-                episodes[index].append(float(earned[index][took_part[index]].mean()))
-                earned[index], took_part[index] = 0, False
+            for name in _non_finite_parts(step, was_finite):
+                text = f"The {name} is NaN or infinite at step {number}, which ruins a run."
+                found.problems.setdefault(f"non-finite {name}", text)
+            returns.add(step)
         env.check()
         found.notes += [note for note in env.notes() if note not in found.notes]
     # As many episodes from each env, or short ones would be over-represented.
-    count = min(map(len, episodes))
-    found.returns = [value for returns in episodes for value in returns[:count]]
+    count = min(map(len, returns.by_env))
+    found.returns = [value for own in returns.by_env for value in own[:count]]
     found.steps = steps * found.n_envs
     found.steps_per_second = found.steps / seconds
     if not count:
@@ -104,8 +122,22 @@ def _play(source: EnvSource, steps: int, found: Findings) -> None:
         )
 
 
+def _non_finite_parts(step: Step, was_finite: bool) -> list[str]:
+    """`was_finite` is of the observation that was acted on, which may have come from a reset."""
+    names = []
+    if not (was_finite and step.final_obs.isfinite().all()):
+        names.append("observation")
+    if not step.reward.isfinite().all():
+        names.append("reward")
+    if step.cost is not None and not step.cost.isfinite().all():
+        names.append("cost")
+    return names
+
+
 def _trace(source: EnvSource, n_envs: int) -> np.ndarray:
-    rng, rows = np.random.default_rng(0), []
+    """The observations and rewards of random play, always from the same seed: [step, value]."""
+    rng = np.random.default_rng(0)
+    rows = []
     with closing(source.make([0], n_envs, "check")) as env:
         step = env.reset()
         for _ in range(_REPEATED_STEPS):
@@ -115,16 +147,18 @@ def _trace(source: EnvSource, n_envs: int) -> np.ndarray:
 
 
 def _inspect(env: gymnasium.Env, source: EnvSource, steps: int, found: Findings) -> None:
-    """What the adapter would hide: it copies observations, and does not look at their bounds."""
-    spaces, rng = source.spaces, np.random.default_rng(0)
+    """Play the bare env. The adapter would hide a reused array, and values out of bounds."""
+    spaces = source.spaces
+    rng = np.random.default_rng(0)
     obs, info = env.reset(seed=0)
     for number in range(steps):
         _check_bounds(found, f"After {number} steps the", env.observation_space, obs)
-        mask = (
-            flatten_mask(mask_of(env, obs, info, spaces), spaces.actions) if spaces.mask else None
-        )
+        mask = None
+        if spaces.mask:
+            mask = flatten_mask(mask_of(env, obs, info, spaces), spaces.actions)
         action = unbatch(spaces.actions.to_env(random_actions(spaces, mask, 1, rng)), 0)
-        held, snapshot = obs, copy.deepcopy(obs)
+        held = obs
+        snapshot = copy.deepcopy(obs)
         obs, _, terminated, truncated, info = five_values(env.step(action))
         was_finite = np.isfinite(spaces.observations.flatten(snapshot)).all()
         if was_finite and not data_equivalence(held, snapshot, exact=True):
@@ -136,18 +170,18 @@ def _inspect(env: gymnasium.Env, source: EnvSource, steps: int, found: Findings)
             obs, info = env.reset()
 
 
-def _check_bounds(found: Findings, whose: str, space: Any, obs: Any) -> None:
+def _check_bounds(found: Findings, whose: str, space: gymnasium.Space, obs: object) -> None:
     if "outside the space" not in found.problems and _outside(space, obs):
-        shown = " ".join(str(obs).split())[:200]
+        shown = " ".join(str(obs).split())[:_MAX_SHOWN]
         found.problems["outside the space"] = f"{whose} observation lies outside {space}: {shown}"
 
 
-def _outside(space: Any, obs: Any) -> bool:
+def _outside(space: gymnasium.Space, obs: Any) -> bool:
     """Like `contains`, but blind to dtype and NaN, which are no matter of bounds."""
     if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
         parts = space.items() if isinstance(space, gymnasium.spaces.Dict) else enumerate(space)
         return any(_outside(part, obs[key]) for key, part in parts)
     if isinstance(space, gymnasium.spaces.Box):
-        values = np.asarray(obs, space.dtype if space.dtype.kind == "f" else None)
+        values = np.asarray(obs, space.dtype if np.dtype(space.dtype).kind == "f" else None)
         return bool((values < space.low).any() or (values > space.high).any())
     return not space.contains(obs)

@@ -1,14 +1,27 @@
 """What the loop asks of an env."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 from seedbed.envs.spaces import Spaces
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
+# Takes a recordable function, and returns one that does the same faster.
+Accelerator = Callable[[Callable[..., object]], Callable[..., object]]
+
+
+def recordable(method: FunctionT) -> FunctionT:
+    """Marks a method that an env hands to the `Accelerator`. The mark itself changes nothing.
+
+    The method's Python may run only once, after which its tensor operations are repeated from a
+    recording. So it must keep fixed shapes, write its results in place, and read no tensor's value.
+    """
+    return method
 
 
 @dataclass(frozen=True)
@@ -26,8 +39,8 @@ class Step:
     truncated: Tensor
     action_mask: Tensor | None = None  # [run, env, agent, action]: the legal replies to `obs`
     active: Tensor | None = None  # the agents that act on `obs`; all of them if None
-    # For teams. An agent's flags mark the end of its own life, which may come before `over`.
-    # These three belong to no agent, and have an agent axis of length 1.
+    # With several agents, each one's flags mark the end of its own life, which may come before
+    # `over`. The next three belong to no agent, and have an agent axis of length 1.
     over: Tensor | None = None  # the env was reset; None if all lives end together
     state: Tensor | None = None  # global, once `track_state` has asked for it
     final_state: Tensor | None = None
@@ -42,8 +55,13 @@ class Step:
         """The reward that returns are sums of."""
         return self.reward if self.true_reward is None else self.true_reward
 
+    def tensors(self) -> dict[str, Tensor]:
+        """The fields that are not None, by name."""
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+
     @staticmethod
     def zeros(spaces: Spaces, n_runs: int, n_envs: int, device: str = "cpu") -> "Step":
+        """A step with the fields that the spaces call for. Every action is legal."""
         flag = torch.zeros(n_runs, n_envs, spaces.n_agents, dtype=torch.bool, device=device)
         dtype = getattr(torch, spaces.observations.dtype)
         obs = torch.zeros(*flag.shape, spaces.observations.size, dtype=dtype, device=device)
@@ -60,15 +78,22 @@ class Env(ABC):
     """
 
     spaces: Spaces
-    capturable = False  # a CUDA graph needs only kernels, on tensors that stay in place
-    rounds = 1  # above 1 if the envs cannot all exist at once; each reset then starts the next lot
+    # Whether a CUDA graph can hold `step`: it launches only kernels, on tensors that stay in place.
+    capturable = False
+    # Above 1 if the envs cannot all exist at once. Each reset then starts the next lot of them.
+    rounds = 1
 
     @abstractmethod
-    def reset(self) -> Step: ...
+    def reset(self) -> Step:
+        """Start an episode in every env."""
 
     @abstractmethod
     def step(self, action: Tensor) -> Step:
-        """`action` is [run, env, agent] indices, or [run, env, agent, size] within the bounds."""
+        """Advance every env by one step, and reset those whose episode ends.
+
+        Args:
+            action: indices [run, env, agent], or vectors [run, env, agent, size] within the bounds.
+        """
 
     def stage(self, action: Tensor) -> Tensor:
         """The tensor to give to `step`. An env may move `action` to where its simulator reads it.
@@ -95,11 +120,11 @@ class Env(ABC):
         """
         return []
 
-    def accelerate(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-        """An offer: `wrap` speeds up a function of tensors that has fixed shapes."""
+    def accelerate(self, wrap: Accelerator) -> None:
+        """An env that has a `@recordable` method may call `wrap(method)` in its place."""
 
     def use_cores(self, count: int) -> None:
-        """An offer, to a run that is alone. It must change no result."""
+        """The env may step on this many cores, as no other run needs them. No result may change."""
 
     def track_state(self) -> None:
         """Called before `reset` if a critic reads the global state, which may be costly to make."""
@@ -113,3 +138,10 @@ class Env(ABC):
 
     def close(self) -> None:
         """Release whatever the envs hold."""
+
+
+class MakeEnv(Protocol):
+    def __call__(
+        self, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu", /
+    ) -> Env:
+        """`n_envs` envs for each seed. Each purpose, such as "train", has its own episodes."""

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 _MAX_QUOTED = 200  # characters of a user's value that a message repeats
 _MAX_LISTED = 60  # choices
 _ALWAYS_LISTED = 8  # so few choices are listed even beside a suggestion, which may be wrong
+_LONG_NAME = 9  # letters, from which two typing errors are forgiven
+_SHORTEST_ABBREVIATION = 3
 _WHERE_LISTED = {
     "setting": (
         "`seedbed list settings` shows them. An argument of the env goes into env_kwargs, which "
@@ -31,6 +33,7 @@ class TrainingError(RuntimeError):
 
 
 def missing_extra(what: str, extra: str) -> UsageError:
+    """The error for a feature whose optional dependencies are not installed."""
     return UsageError(
         f"{what} needs the {extra!r} extra. In seedbed's folder, run: pip install '.[{extra}]'"
     )
@@ -93,13 +96,13 @@ def _words(name: str) -> list[str]:
 
 def _misspells(typed: list[str], choice: list[str]) -> bool:
     """Two letters are swapped, or one is added, lost or wrong. A long name may have two slips."""
-    ours, theirs = "".join(typed), "".join(choice)
+    ours = "".join(typed)
+    theirs = "".join(choice)
     if abs(len(ours) - len(theirs)) > 2:
         return False
     steps = difflib.SequenceMatcher(None, ours, theirs).get_opcodes()
     slips = sum(max(i2 - i1, j2 - j1) for tag, i1, i2, j1, j2 in steps if tag != "equal")
-    is_long = len(theirs) >= 9
-    if is_long or sorted(ours) == sorted(theirs):
+    if len(theirs) >= _LONG_NAME or sorted(ours) == sorted(theirs):
         return slips <= 2
     return slips <= 1 and slips < len(ours)
 
@@ -113,5 +116,8 @@ def _shortens(typed: list[str], choice: list[str]) -> bool:
         return len("".join(typed)) >= 2 * len(choice[-1])
     if len(typed) != len(choice):
         return False
-    pairs = (sorted(pair, key=len) for pair in zip(typed, choice, strict=True))
-    return all(long.startswith(short) and len(short) >= min(3, len(long)) for short, long in pairs)
+    for pair in zip(typed, choice, strict=True):
+        short, long = sorted(pair, key=len)
+        if not long.startswith(short) or len(short) < min(_SHORTEST_ABBREVIATION, len(long)):
+            return False
+    return True

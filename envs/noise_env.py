@@ -1,26 +1,28 @@
 """An env of random numbers with any spaces, on which an algorithm can be tried out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
 from seedbed.envs.contract import Env, Step
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import Stream
-from seedbed.envs.teams import MultiAgentSpaces
+
+_CHANCE_OF_ENDING = 0.3  # per step, so that even a short rollout holds the ends of episodes
 
 
 class NoiseEnv(Env):
     def __init__(self, spaces: Spaces, seeds: Sequence[int], n_envs: int) -> None:
-        self.spaces, self._stream = spaces, Stream(seeds, "noise")
+        self.spaces = spaces
+        self._stream = Stream(seeds, "noise")
         step = Step.zeros(spaces, len(seeds), n_envs)
-        more: dict = {}
-        if isinstance(spaces, MultiAgentSpaces):
-            more = {"active": ~step.terminated, "over": step.terminated[..., :1].clone()}
-            if spaces.state is not None:
-                state = step.reward.new_zeros(*more["over"].shape, spaces.state.size)
-                more |= {"state": state, "final_state": state}
-        self._step = Step(**vars(step) | more)
+        if spaces.is_multi_agent:
+            step = replace(step, active=~step.terminated, over=step.terminated[..., :1].clone())
+        if spaces.state is not None:
+            state = step.reward.new_zeros(len(seeds), n_envs, 1, spaces.state.size)
+            step = replace(step, state=state, final_state=state)
+        self._step = step
 
     def reset(self) -> Step:
         self._step.obs.copy_(self._draw(self._step.obs))
@@ -32,7 +34,7 @@ class NoiseEnv(Env):
             if numbers is not None:
                 numbers.copy_(self._draw(numbers))
         step.final_obs.copy_(step.obs)
-        step.terminated.copy_(self._draw(step.reward[..., :1]) < 0.3)
+        step.terminated.copy_(self._draw(step.reward[..., :1]) < _CHANCE_OF_ENDING)
         if step.over is not None:
             step.over.copy_(step.terminated[..., :1])
         return step

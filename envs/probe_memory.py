@@ -21,6 +21,7 @@ _memory: ContextVar[dict[Hashable, _Probed] | None] = ContextVar("probed envs", 
 
 @contextmanager
 def remembering_probes() -> Iterator[None]:
+    """Within the block, `remembered` probes each env once."""
     token = _memory.set({})
     try:
         yield

@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 Reading = Mapping[str, str]  # the name of a way, by aspect
 
-REWARD, SCREEN, TIME_LIMIT, STACK = "reward", "screen", "time_limit", "stack"
+# The aspects.
+REWARD = "reward"
+SCREEN = "screen"
+TIME_LIMIT = "time_limit"
+STACK = "stack"
 
 
 class Way(NamedTuple):
@@ -38,5 +42,6 @@ WAYS = {
 
 
 def usual_way(aspect: str, adapter_version: int) -> Way:
+    """How this version of the adapters reads an aspect."""
     earlier, current = WAYS[aspect]
     return earlier if adapter_version == 1 else current

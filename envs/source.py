@@ -5,26 +5,26 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from seedbed.envs.contract import Env
+from seedbed.envs.contract import MakeEnv
 from seedbed.envs.reading import REWARD, Reading
 from seedbed.envs.spaces import Spaces
 
 
 @dataclass(frozen=True)
 class EnvSource:
+    """What `registry.find_env` returns. It can be pickled, so that workers can call `make`."""
+
     name: str
     kwargs: Mapping[str, Any]
     spaces: Spaces
-    backend: str
-    # (seeds, n_envs, purpose, device): `n_envs` envs for each seed. Another purpose gives
-    # other episodes.
-    make: Callable[..., Env]
+    backend: str  # as in the table of `families.py`
+    make: MakeEnv
     n_envs: int | None = None  # the envs in one instance, if training cannot choose them freely
     notes: tuple[str, ...] = ()  # approximations that the user should know of
-    suits_gpu: bool = False  # so that one is chosen without being asked for
+    suits_gpu: bool = False  # if so, a GPU is chosen automatically
     one_at_a_time: bool = False  # a process can hold only one instance, and so only one run
     reading: Reading = field(default_factory=dict)
-    # These two are None where seedbed simulates the env itself.
+    # A native env has neither of these, and a batched MuJoCo task has only the first.
     factory: "partial[Any] | None" = None  # makes the env that the adapter wraps
     in_version: Callable[[int], "EnvSource"] | None = None  # see `Spaces.adapter_version`
 
@@ -34,7 +34,7 @@ class EnvSource:
         return self.reading.get(REWARD) == "true"
 
     def as_trained(self, stored: Spaces) -> "EnvSource":
-        """The env as a folder's runs met it, so that their policies fit and their returns agree."""
+        """The env as it was read for the stored runs, so that their policies and returns fit it."""
         if self.in_version is None or stored.adapter_version == self.spaces.adapter_version:
             return self
         return self.in_version(stored.adapter_version)

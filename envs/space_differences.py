@@ -1,7 +1,16 @@
 """Say how an env's spaces differ from those that a policy was trained on."""
 
-from seedbed.envs.spaces import Actions, Choices, Continuous, Discrete, Field, Observations, Spaces
-from seedbed.envs.teams import MultiAgentSpaces
+from seedbed.envs.spaces import (
+    Actions,
+    Choices,
+    Continuous,
+    Discrete,
+    Field,
+    KeyPath,
+    Observations,
+    Spaces,
+)
+from seedbed.envs.teams import MultiAgentSpaces, slots_of
 
 _MASKS = {
     "": "nowhere",
@@ -14,12 +23,8 @@ _MASKS = {
 def difference(found: Spaces, trained: Spaces) -> str:
     """The first difference, as in "the action is Discrete(3), not Discrete(2)"."""
     if isinstance(found, MultiAgentSpaces) and isinstance(trained, MultiAgentSpaces):
-        return _of_teams(found, trained)
-    if (
-        isinstance(found, MultiAgentSpaces)
-        or isinstance(trained, MultiAgentSpaces)
-        or found.n_agents != trained.n_agents
-    ):
+        return _of_agents(found, trained)
+    if found.is_multi_agent or trained.is_multi_agent or found.n_agents != trained.n_agents:
         return f"it has {_agents(found)}, not {_agents(trained)}"
     if found.observations != trained.observations:
         return _of_observations("observation", found.observations, trained.observations)
@@ -28,14 +33,15 @@ def difference(found: Spaces, trained: Spaces) -> str:
     return f"action masks are given {_MASKS[found.mask]}, not {_MASKS.get(trained.mask)}"
 
 
-def _of_teams(found: MultiAgentSpaces, trained: MultiAgentSpaces) -> str:
+def _of_agents(found: MultiAgentSpaces, trained: MultiAgentSpaces) -> str:
     if found.agents != trained.agents:
         return f"it has {_agents(found)}, not {_agents(trained)}"
-    own, theirs = ([g.spaces for g in team.groups for _ in g.agents] for team in (found, trained))
-    for agent, ours, before in zip(found.agents, own, theirs, strict=True):
-        alone = [Spaces(x.observations, x.actions, 1, x.mask) for x in (ours, before)]
-        if alone[0] != alone[1]:
-            return f"for {agent}, {difference(*alone)}"
+    trained_slots = slots_of(trained)
+    for agent, slot in slots_of(found).items():
+        now = _for_one_agent(slot.spaces)
+        before = _for_one_agent(trained_slots[agent].spaces)
+        if now != before:
+            return f"for {agent}, {difference(now, before)}"
     if found.state and trained.state and found.state != trained.state:
         return _of_observations("global state", found.state, trained.state)
     if found.state != trained.state:
@@ -45,18 +51,23 @@ def _of_teams(found: MultiAgentSpaces, trained: MultiAgentSpaces) -> str:
     return f"it measures {list(found.measures)}, not {list(trained.measures)}"
 
 
+def _for_one_agent(spaces: Spaces) -> Spaces:
+    return Spaces(spaces.observations, spaces.actions, 1, spaces.mask)
+
+
 def _agents(spaces: Spaces) -> str:
     count = f"{spaces.n_agents} agent{'s' if spaces.n_agents > 1 else ''}"
-    return (
-        f"{count} ({', '.join(spaces.agents)})" if isinstance(spaces, MultiAgentSpaces) else count
-    )
+    if isinstance(spaces, MultiAgentSpaces):
+        return f"{count} ({', '.join(spaces.agents)})"
+    return count
 
 
 def _of_observations(what: str, found: Observations, trained: Observations) -> str:
-    own, theirs = ([field.path for field in x.fields] for x in (found, trained))
-    if set(own) != set(theirs):
+    found_paths = [field.path for field in found.fields]
+    trained_paths = [field.path for field in trained.fields]
+    if set(found_paths) != set(trained_paths):
         return f"the {what} is {_layout(found)}, not {_layout(trained)}"
-    if own != theirs:
+    if found_paths != trained_paths:
         return f"the {what}'s entries come in the order {_entries(found)}, not {_entries(trained)}"
     for ours, before in zip(found.fields, trained.fields, strict=True):
         if ours != before:
@@ -74,7 +85,7 @@ def _entries(observations: Observations) -> str:
     return f"({', '.join(_key(field.path) for field in observations.fields)})"
 
 
-def _key(path: tuple[str | int, ...]) -> str:
+def _key(path: KeyPath) -> str:
     return repr("/".join(map(str, path)))
 
 
@@ -98,8 +109,12 @@ def _action(action: Actions | Choices) -> str:
     if isinstance(action, Choices):
         return f"{_categories(action.classes, action.starts)} of shape {action.shape}"
     if isinstance(action, Continuous):
-        low, high = (x[0] if len(set(x)) == 1 else list(x) for x in (action.low, action.high))
-        return f"Box({low}, {high}, {action.shape}, {action.dtype})"
+        return f"Box({_bound(action.low)}, {_bound(action.high)}, {action.shape}, {action.dtype})"
     parts = zip(action.paths, action.parts, strict=True)
     named = [f"{_key(path)}: {_action(part)}" if path else _action(part) for path, part in parts]
     return f"({', '.join(named)})"
+
+
+def _bound(values: tuple[float, ...]) -> str:
+    """One number if all are equal, as Gymnasium prints it."""
+    return str(values[0] if len(set(values)) == 1 else list(values))

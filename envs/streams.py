@@ -14,13 +14,15 @@ from torch import Tensor, nn
 # SplitMix64 (Steele, Lea and Flood, 2014), with its constants as signed integers.
 _STRIDE = 0x9E3779B97F4A7C15 - 2**64
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+_MOST_DRAWS = 2**48  # more than any run takes from one stream
 _CHUNK = 2**20  # hashing takes several copies in int64, so long draws are made in pieces
 
 
 def stream_key(seed: int, purpose: str) -> int:
+    """The position at which the stream of this seed and purpose starts, as an int64."""
     name, _, skipped = purpose.partition("+")
     digest = hashlib.blake2b(f"{seed}/{name}".encode(), digest_size=8).digest()
-    return _wrapped(int.from_bytes(digest, "little") + int(skipped or 0) * _STRIDE)
+    return _as_int64(int.from_bytes(digest, "little") + int(skipped or 0) * _STRIDE)
 
 
 def skipping(purpose: str, count: int) -> str:
@@ -31,10 +33,10 @@ def skipping(purpose: str, count: int) -> str:
 def is_position_of_seed(seed: int, purpose: str, position: int) -> bool:
     """Whether this seed's stream gets to the position. Another's does so 1 time in 65,536."""
     draws = (position - stream_key(seed, purpose)) * pow(_STRIDE, -1, 2**64) % 2**64
-    return draws < 2**48
+    return draws < _MOST_DRAWS
 
 
-def _wrapped(number: int) -> int:
+def _as_int64(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
 
@@ -60,9 +62,11 @@ class Stream(nn.Module):
         return self._draw(shape, lambda x: (_top_bits(x, 23).float() + 0.5) * 2.0**-23)
 
     def skip(self, count: int) -> None:
-        self.position += _wrapped(count * _STRIDE)
+        """Move on as if `count` numbers had been drawn."""
+        self.position += _as_int64(count * _STRIDE)
 
     def normal(self, *shape: int) -> Tensor:
+        """Standard normal, by the inverse of its distribution function: one draw per number."""
         return math.sqrt(2) * torch.erfinv(2 * self.uniform(*shape) - 1)
 
     def _draw(self, shape: Sequence[int], convert: Callable[[Tensor], Tensor]) -> Tensor:
@@ -81,3 +85,11 @@ class Stream(nn.Module):
         for shift, factor in _ROUNDS:
             x = (x ^ _top_bits(x, 64 - shift)) * factor
         return x ^ _top_bits(x, 33)
+
+
+def env_seeds(seeds: Sequence[int], count: int, purpose: str) -> list[int]:
+    """`count` seeds for each run's envs, run after run, for envs that have generators of their own.
+
+    They have 31 bits, since many envs hand their seed to a generator that takes no more.
+    """
+    return (Stream(seeds, purpose).integers(count) % 2**31).flatten().tolist()

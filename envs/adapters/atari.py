@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
 from seedbed.envs.adapters.wrappers import chain_of
@@ -11,18 +12,21 @@ from seedbed.envs.errors import UsageError
 from seedbed.envs.reading import SCREEN, TIME_LIMIT
 
 FRAMES_PER_SECOND = 60  # of the console; ale_py's metadata says 30, whatever the frameskip
-_FRAMES_PER_STEP, _MAX_NOOPS, _STACK = 4, 30, 4
+_FRAMES_PER_STEP = 4
+_MAX_NOOPS = 30
+_STACKED_FRAMES = 4
 _RAW = "This Atari game is not preprocessed. A new run on its id alone would be."
 
 
 def is_atari(env_id: str) -> bool:
     """Whether a registered id names a bare game. One with wrappers of its own does not."""
     spec = gymnasium.registry.get(env_id.rpartition(":")[2])
-    is_game = spec is not None and str(spec.entry_point).startswith("ale_py.")
-    return is_game and not getattr(spec, "additional_wrappers", ())
+    if spec is None:
+        return False
+    return str(spec.entry_point).startswith("ale_py.") and not spec.additional_wrappers
 
 
-def make_atari(spec: Any, **kwargs: Any) -> gymnasium.Env:
+def make_atari(spec: EnvSpec, **kwargs: Any) -> gymnasium.Env:
     """`frameskip` is the frames to a step, and `max_episode_steps` counts such steps."""
     limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)
     env = _preprocessed(spec, max_episode_steps=-1, **kwargs)  # -1: no limit on the frames
@@ -30,7 +34,7 @@ def make_atari(spec: Any, **kwargs: Any) -> gymnasium.Env:
 
 
 def in_adapter_version_1(factory: "partial[Any]") -> "partial[Any]":
-    """Then only the ids in ALE/ were preprocessed, and `max_episode_steps` counted frames."""
+    """In version 1 only the ids in ALE/ were preprocessed, and the time limit counted frames."""
     if factory.func is not make_atari:
         return factory
     [spec] = factory.args
@@ -40,7 +44,7 @@ def in_adapter_version_1(factory: "partial[Any]") -> "partial[Any]":
 
 
 def atari_aspects(factory: "partial[Any]") -> list[str]:
-    """In which `in_adapter_version_1` makes another game of this factory's."""
+    """The aspects of `reading.py` in which adapter version 1 read this game differently."""
     if factory.func is not make_atari:
         return []
     [spec] = factory.args
@@ -67,14 +71,14 @@ def atari_notes(factory: "partial[Any]", env: Any) -> list[str]:
     frames = skip if isinstance(skip, int) else f"{skip[0]} to {skip[1] - 1}"
     notes = [
         f"This Atari game is preprocessed: {noops} no-ops at a reset, a frameskip of {frames}, "
-        f"84 x 84 in grey, and a stack of {_STACK}. {actions}"
+        f"84 x 84 in grey, and a stack of {_STACKED_FRAMES}. {actions}"
     ]
     if factory.func is _preprocessed and "max_episode_steps" in factory.keywords:
         notes.append("These runs began when max_episode_steps counted frames, and it still does.")
     return notes
 
 
-def _preprocessed(spec: Any, **kwargs: Any) -> gymnasium.Env:
+def _preprocessed(spec: EnvSpec, **kwargs: Any) -> gymnasium.Env:
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -86,19 +90,21 @@ def _preprocessed(spec: Any, **kwargs: Any) -> gymnasium.Env:
         return gymnasium.make(spec, frameskip=skip, **kwargs)
 
     # Only the game itself can skip a random number of frames.
-    by_game, by_wrapper = (1, skip) if isinstance(skip, int) else (skip, 1)
+    by_wrapper = skip if isinstance(skip, int) else 1
+    by_game = 1 if isinstance(skip, int) else skip
     game: Any = gymnasium.make(spec, frameskip=by_game, **kwargs)
     can_wait = game.unwrapped.get_action_meanings()[0] == "NOOP" and not options.get("continuous")
     env = AtariPreprocessing(game, noop_max=_MAX_NOOPS if can_wait else 0, frame_skip=by_wrapper)
-    return FrameStackObservation(env, _STACK)
+    return FrameStackObservation(env, _STACKED_FRAMES)
 
 
-def _read_frameskip(value: Any) -> Any:
+def _read_frameskip(value: object) -> int | tuple[int, int]:
     if type(value) is int and value > 0:
         return value
-    is_pair = isinstance(value, list | tuple) and [type(x) for x in value] == [int, int]
-    if is_pair and 0 < value[0] < value[1]:
-        return tuple(value)
+    if isinstance(value, list | tuple) and [type(x) for x in value] == [int, int]:
+        low, high = value
+        if 0 < low < high:
+            return low, high
     raise UsageError(
         f"frameskip must be a positive integer, or a range such as (2, 5), not {value!r}."
     )

@@ -1,35 +1,42 @@
 """Any Gymnasium env behind the batched contract: one instance per run and env."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import gymnasium
 import numpy as np
-import torch
 from torch import Tensor
 
-from seedbed.envs.adapters.gymnasium_spaces import (
-    MASK,
-    five_values,
-    flatten_mask,
-    lacks_legal_action,
-    mask_of,
-)
-from seedbed.envs.adapters.signals import UnloggedSignals, reported
-from seedbed.envs.adapters.wrappers import TrueReward
-from seedbed.envs.contract import Env, Step
+from seedbed.envs.adapters.gymnasium_spaces import MASK, five_values, flatten_mask, mask_of
+from seedbed.envs.adapters.sample import Description, Sample
+from seedbed.envs.adapters.signals import reported
+from seedbed.envs.adapters.single_agent import SingleAgentAdapter, run_trial
+from seedbed.envs.contract import Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import Spaces, unbatch
-from seedbed.envs.streams import Stream
+from seedbed.envs.streams import env_seeds
+
+Row = dict[str, np.ndarray | float]  # one env's values, by the fields of `Step`
 
 
-class GymnasiumEnv(Env):
+class GymnasiumEnv(SingleAgentAdapter):
     """Gymnasium has no interface to an env's state, so it cannot be saved.
 
     With `scores_true_reward`, each step also holds the true reward from beneath the env's wrappers.
     """
+
+    @staticmethod
+    def recognises(sample: Sample) -> bool:
+        return not hasattr(sample.env, "num_envs")
+
+    @classmethod
+    def describe(cls, sample: Sample) -> Description:
+        trial = run_trial(cls, sample, may_tap_reward=True)
+        make = partial(
+            cls, sample.factory, trial.spaces, scores_true_reward=trial.scores_true_reward
+        )
+        return Description(trial.spaces, make, trial.notes, trial.reading)
 
     def __init__(
         self,
@@ -41,78 +48,70 @@ class GymnasiumEnv(Env):
         device: str = "cpu",
         scores_true_reward: bool = False,
     ) -> None:
+        super().__init__(spaces, seeds, n_envs, device)
         self._envs = [factory() for _ in range(len(seeds) * n_envs)]
-        self.spaces = spaces
-        self._labels = [f"env {index} of seed {seed}" for seed in seeds for index in range(n_envs)]
-        self._seeds = env_seeds(seeds, n_envs, purpose)
-        self._step = Step.zeros(spaces, len(seeds), n_envs, device)
-        self._true_rewards = [TrueReward(env) for env in self._envs] if scores_true_reward else []
+        self._env_seeds = env_seeds(seeds, n_envs, purpose)
         if scores_true_reward:
-            self._step = replace(self._step, true_reward=self._step.reward.clone())
-        self.unlogged = UnloggedSignals(spaces.signals)
-        self._count = 0
+            self._tap_true_rewards()
 
     def reset(self) -> Step:
-        pairs = zip(self._envs, self._seeds, strict=True)
-        self._publish([self._seen(env, *env.reset(seed=seed)) for env, seed in pairs])
+        pairs = zip(self._envs, self._env_seeds, strict=True)
+        self._write_rows([self._observe(env, *env.reset(seed=seed)) for env, seed in pairs])
         return self._step
 
     def step(self, action: Tensor) -> Step:
         actions = self.spaces.actions.to_env(action.flatten(0, 2).cpu().numpy())
-        self._count += 1
+        self._n_steps += 1
         rows = []
-        for index, env in enumerate(self._envs):
+        for index in range(len(self._envs)):
             try:
-                obs, reward, terminated, truncated, info = five_values(
-                    env.step(unbatch(actions, index))
-                )
-                self.unlogged.watch(info)
-                # All is copied before a reset, which may overwrite what the env reuses.
-                final, reward = flatten_one(self.spaces, obs), one_number(reward)
-                row: dict[str, Any] = {"final_obs": final, "reward": reward}
-                for name in self.spaces.signals:
-                    row[name] = one_number(reported(info, name), name)
-                if self._true_rewards:
-                    row["true_reward"] = self._true_rewards[index].take()
-                # An episode that has turned NaN cannot go on.
-                terminated = terminated or not (math.isfinite(reward) and np.isfinite(final).all())
-                if terminated or truncated:
-                    row |= self._seen(env, *env.reset())
-                else:
-                    row |= self._seen(env, obs, info, final)
-                rows.append(row | {"terminated": bool(terminated), "truncated": bool(truncated)})
+                rows.append(self._advance(index, unbatch(actions, index)))
             except Exception as error:
-                error.add_note(f"Raised by {self._labels[index]}, on its step {self._count}.")
+                self._add_origin(error, self._name_env(index))
                 raise
-        self._publish(rows)
+        self._write_rows(rows)
         return self._step
 
-    def notes(self) -> list[str]:
-        return self.unlogged.notes()
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
-
-    def _seen(
-        self, env: gymnasium.Env, obs: Any, info: dict[str, Any], flat: Any = None
-    ) -> dict[str, Any]:
-        row = {"obs": flatten_one(self.spaces, obs) if flat is None else flat}
-        if (mask := mask_of(env, obs, info, self.spaces)) is not None:
-            row[MASK] = flatten_mask(mask, self.spaces.actions)
+    def _advance(self, index: int, action: object) -> Row:
+        env = self._envs[index]
+        obs, reward, terminated, truncated, info = five_values(env.step(action))
+        self.unlogged.watch(info)
+        # All is copied before a reset, which may overwrite what the env reuses.
+        final_obs = flatten_one(self.spaces, obs)
+        reward = one_number(reward)
+        row: Row = {"final_obs": final_obs, "reward": reward}
+        for name in self.spaces.signals:
+            row[name] = one_number(reported(info, name), name)
+        if self._true_rewards:
+            row["true_reward"] = self._true_rewards[index].take()
+        # An episode that has turned NaN cannot go on.
+        terminated = terminated or not (math.isfinite(reward) and np.isfinite(final_obs).all())
+        if terminated or truncated:
+            row |= self._observe(env, *env.reset())
+        else:
+            row["obs"] = final_obs
+            self._add_mask(row, env, obs, info)
+        row["terminated"] = bool(terminated)
+        row["truncated"] = bool(truncated)
         return row
 
-    def _publish(self, rows: Sequence[dict[str, Any]]) -> None:
-        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        publish(self._step, columns, self.spaces, self._labels, self._count)
+    def _observe(self, env: gymnasium.Env, obs: object, info: Mapping[str, object]) -> Row:
+        row: Row = {"obs": flatten_one(self.spaces, obs)}
+        self._add_mask(row, env, obs, info)
+        return row
+
+    def _add_mask(
+        self, row: Row, env: gymnasium.Env, obs: object, info: Mapping[str, object]
+    ) -> None:
+        mask = mask_of(env, obs, info, self.spaces)
+        if mask is not None:
+            row[MASK] = flatten_mask(mask, self.spaces.actions)
+
+    def _write_rows(self, rows: Sequence[Row]) -> None:
+        self._write_step({name: np.array([row[name] for row in rows]) for name in rows[0]})
 
 
-def env_seeds(seeds: Sequence[int], count: int, purpose: str) -> list[int]:
-    """31 bits, since many envs hand their seed to a generator that takes no more."""
-    return (Stream(seeds, purpose).integers(count) % 2**31).flatten().tolist()
-
-
-def flatten_one(spaces: Spaces, obs: Any) -> np.ndarray:
+def flatten_one(spaces: Spaces, obs: object) -> np.ndarray:
     """The observation of a single env, to a new array [1, feature]."""
     flat = spaces.observations.flatten(obs)
     if len(flat) != 1:
@@ -120,22 +119,11 @@ def flatten_one(spaces: Spaces, obs: Any) -> np.ndarray:
     return flat
 
 
-def one_number(value: Any, name: str = "reward") -> float:
+def one_number(value: object, name: str = "reward") -> float:
+    """A reward or signal of one env, which may come as a scalar, an array or a tensor."""
     if type(value) is float:  # the usual case, for which NumPy would be slow
         return value
     try:
         return float(np.asarray(value).item())
     except (TypeError, ValueError):
         raise UsageError(f"The env's {name} must be one number, not {value!r}.") from None
-
-
-def publish(
-    step: Step, columns: dict[str, np.ndarray], spaces: Spaces, labels: Sequence[str], count: int
-) -> None:
-    """Copy arrays with one row per env into the step."""
-    if MASK in columns and (stuck := lacks_legal_action(columns[MASK], spaces.actions)).any():
-        label = labels[int(stuck.argmax())]
-        raise UsageError(f"The action mask of {label} allows no action after its step {count}.")
-    for name, values in columns.items():
-        target = getattr(step, name)
-        target.copy_(torch.from_numpy(values).view_as(target))

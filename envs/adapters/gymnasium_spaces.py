@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -15,6 +15,7 @@ from seedbed.envs.spaces import (
     Continuous,
     Discrete,
     Field,
+    KeyPath,
     Mixed,
     Observations,
     Spaces,
@@ -29,32 +30,46 @@ SMALLEST_IMAGE_SIDE = 5
 _MAX_CLASSES = 10_000  # of one element of an integer Box
 
 
-def read_spaces(env: Any, first: tuple[Any, Any] = (None, {})) -> Spaces:
-    """`first` is what a reset returned, which shows whether the env masks its actions."""
-    observation, action = (_one_envs(env, name) for name in ("observation_space", "action_space"))
-    actions, (obs, info) = _actions(action), first
-    mask = ""
-    if actions.classes and isinstance(obs, Mapping) and MASK in obs:
-        mask = "obs"
-    elif actions.classes and MASK in info:
-        mask = "info"
-    elif actions.classes and _offers_masks(env):
-        mask = "method"
-    leaves = [x for x in _leaves(observation) if mask != "obs" or x[0][0] != MASK]
+class _Leaf(NamedTuple):
+    """A space that is no Dict or Tuple, and where it lies in the whole space."""
+
+    path: KeyPath
+    space: gymnasium.Space
+
+
+def read_spaces(env: object, first: tuple[object, Mapping[str, object]] = (None, {})) -> Spaces:
+    """The spaces of one env, also where `env` holds many.
+
+    Args:
+        env: anything with an `observation_space` and an `action_space`.
+        first: what a reset returned, which shows whether the env masks its actions.
+    """
+    observation_space = _single_space(env, "observation_space")
+    actions = _actions(_single_space(env, "action_space"))
+    mask = _place_of_mask(env, *first) if actions.classes else ""
+    leaves = list(_leaves(observation_space))
+    if mask == "obs":
+        leaves = [leaf for leaf in leaves if leaf.path[0] != MASK]
     if not leaves:
-        raise UsageError(f"The observation space {observation} holds nothing to observe.")
-    wide = any(space.dtype == np.float64 for _, space in leaves)
-    fields = tuple(_field(path, space) for path, space in leaves)
-    return Spaces(Observations(fields, "float64" if wide else "float32"), actions, mask=mask)
+        raise UsageError(f"The observation space {observation_space} holds nothing to observe.")
+    dtype = "float64" if any(leaf.space.dtype == np.float64 for leaf in leaves) else "float32"
+    fields = tuple(_field(*leaf) for leaf in leaves)
+    return Spaces(Observations(fields, dtype), actions, mask=mask)
 
 
-def mask_of(env: Any, obs: Any, info: Mapping[str, Any], spaces: Spaces) -> Any:
-    """The env's mask for its next action; None if it has none."""
-    if (
-        (MASK in info) != (spaces.mask == "info")
-        and spaces.mask in ("", "info")
-        and spaces.actions.classes
-    ):
+def _place_of_mask(env: object, obs: object, info: Mapping[str, object]) -> str:
+    """The value for `Spaces.mask`."""
+    if isinstance(obs, Mapping) and MASK in obs:
+        return "obs"
+    if MASK in info:
+        return "info"
+    return "method" if _offers_masks(env) else ""
+
+
+def mask_of(env: object, obs: object, info: Mapping[str, object], spaces: Spaces) -> Any:
+    """The env's mask for its next action, as the env gives it; None if it has none."""
+    is_unexpected = (MASK in info) != (spaces.mask == "info")
+    if is_unexpected and spaces.mask in ("", "info") and spaces.actions.classes:
         raise UsageError(f"The env must give info[{MASK!r}] at every reset and step, or never.")
     if spaces.mask == "method":
         return _ask_for_masks(env)
@@ -63,7 +78,7 @@ def mask_of(env: Any, obs: Any, info: Mapping[str, Any], spaces: Spaces) -> Any:
     return info[MASK] if spaces.mask else None
 
 
-def _ask_for_masks(env: Any) -> Any:
+def _ask_for_masks(env: Any) -> object:
     if isinstance(env, gymnasium.Env):
         return env.get_wrapper_attr("action_masks")()
     if hasattr(env, "action_masks"):
@@ -71,7 +86,7 @@ def _ask_for_masks(env: Any) -> Any:
     return [np.hstack(mask) for mask in env.unwrapped.call("action_masks")]
 
 
-def _offers_masks(env: Any) -> bool:
+def _offers_masks(env: object) -> bool:
     inner = getattr(env, "unwrapped", env)
     if isinstance(env, gymnasium.Env):
         return env.has_wrapper_attr("action_masks")
@@ -80,8 +95,11 @@ def _offers_masks(env: Any) -> bool:
     return hasattr(env, "action_masks")
 
 
-def five_values(result: Any) -> tuple:
-    """Safety-Gymnasium's step has a sixth, the cost, which goes into `info`."""
+def five_values(result: object) -> tuple[Any, ...]:
+    """What an env's `step` returned, as (observation, reward, terminated, truncated, info).
+
+    Safety-Gymnasium's step has a sixth value, the cost, which goes into `info`.
+    """
     if isinstance(result, tuple | list) and len(result) == 6 and isinstance(result[5], Mapping):
         obs, reward, cost, terminated, truncated, info = result
         return obs, reward, terminated, truncated, {**info, "cost": cost}
@@ -93,7 +111,7 @@ def five_values(result: Any) -> tuple:
     return tuple(result)
 
 
-def flatten_mask(mask: Any, actions: Actions, count: int = 1) -> np.ndarray:
+def flatten_mask(mask: object, actions: Actions, count: int = 1) -> np.ndarray:
     """The masks of `count` envs as [count, logit]. Each choice may have a mask of its own."""
     size = sum(actions.classes)
     flags = as_array(join_choices(mask, actions))
@@ -110,7 +128,7 @@ def flatten_mask(mask: Any, actions: Actions, count: int = 1) -> np.ndarray:
     return flags.astype(bool).reshape(count, size)
 
 
-def join_choices(mask: Any, actions: Actions) -> Any:
+def join_choices(mask: object, actions: Actions) -> Any:
     """A tuple with a mask for each choice, as Gymnasium's `sample` takes it, as one array."""
     if isinstance(mask, np.ndarray) and mask.dtype == object and mask.ndim == 1:
         return [join_choices(each, actions) for each in mask]  # a vector env's, one for each env
@@ -124,11 +142,12 @@ def join_choices(mask: Any, actions: Actions) -> Any:
 
 
 def lacks_legal_action(masks: np.ndarray, actions: Actions) -> np.ndarray:
+    """Masks [..., logit] to [...]: whether any one of the choices has no legal option."""
     firsts = np.cumsum((0, *actions.classes[:-1]))
     return np.asarray(~np.logical_or.reduceat(masks, firsts, axis=-1).all(-1))
 
 
-def _one_envs(env: Any, name: str) -> gymnasium.Space:
+def _single_space(env: object, name: str) -> gymnasium.Space:
     space = getattr(env, f"single_{name}", getattr(env, name, None))
     if isinstance(space, gymnasium.Space):
         return space
@@ -143,21 +162,21 @@ def _one_envs(env: Any, name: str) -> gymnasium.Space:
     raise UsageError(f"{whose} has {describe_value(space)} as its {name}, not a gymnasium.Space.")
 
 
-def is_from_old_gym(thing: Any) -> bool:
+def is_from_old_gym(thing: object) -> bool:
     return any(kind.__module__.startswith("gym.") for kind in type(thing).__mro__)
 
 
-def _leaves(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple, Any]]:
+def _leaves(space: gymnasium.Space, path: KeyPath = ()) -> Iterator[_Leaf]:
     if isinstance(space, gym.Dict | gym.Tuple):
         for key, part in space.items() if isinstance(space, gym.Dict) else enumerate(space):
             if isinstance(space, gym.Dict) and not isinstance(key, str):
                 raise UsageError(f"The keys of a Dict space must be text, unlike {key!r}.")
             yield from _leaves(part, (*path, key))
     else:
-        yield path, space
+        yield _Leaf(path, space)
 
 
-def _field(path: tuple[str | int, ...], space: Any) -> Field:
+def _field(path: KeyPath, space: gymnasium.Space) -> Field:
     if isinstance(space, gym.Box | gym.MultiBinary):
         return Field(space.shape, path, white=_white(space))
     if isinstance(space, gym.Discrete | gym.MultiDiscrete):
@@ -166,17 +185,18 @@ def _field(path: tuple[str | int, ...], space: Any) -> Field:
     raise _unsupported("observation", path, space)
 
 
-def _unsupported(role: str, path: tuple[str | int, ...], space: Any) -> UsageError:
-    where = f", and {name_entry(role, path)} is" if path else ":"
-    return UsageError(f"{type(space).__name__} {role}s are not supported{where} {space}.")
+def _unsupported(kind: str, path: KeyPath, space: gymnasium.Space) -> UsageError:
+    where = f", and {name_entry(kind, path)} is" if path else ":"
+    return UsageError(f"{type(space).__name__} {kind}s are not supported{where} {space}.")
 
 
-def _white(space: Any) -> float:
-    """An image has three axes and runs from 0 to 1 or 255.
+def _white(space: gym.Box | gym.MultiBinary) -> float:
+    """The value of a pixel at full brightness, or 0 if the space holds no image.
 
-    A stack of frames has a fourth axis in front. In bytes, two axes will do.
+    An image has three axes and runs from 0 to 1 or 255. A stack of frames has a fourth axis in
+    front. In bytes, two axes will do.
     """
-    in_bytes = space.dtype == np.uint8 and (space.high == 255).all()
+    in_bytes = isinstance(space, gym.Box) and space.dtype == np.uint8 and (space.high == 255).all()
     if len(space.shape) not in ((2, 3, 4) if in_bytes else (3, 4)):
         return 0.0
     if min(image_sides(space.shape)) < SMALLEST_IMAGE_SIDE:
@@ -187,32 +207,41 @@ def _white(space: Any) -> float:
     return white if white in (1, 255) and (space.low == 0).all() else 0.0
 
 
-def _actions(space: Any) -> Actions:
+def _actions(space: gymnasium.Space) -> Actions:
     if isinstance(space, gym.Discrete):
         return Discrete(int(space.n), int(space.start))
     leaves = list(_leaves(space))
     if not leaves:
         raise UsageError(f"The action space {space} holds nothing to choose.")
-    paths, parts = tuple(path for path, _ in leaves), tuple(_part(*leaf) for leaf in leaves)
-    return parts[0] if paths == ((),) and isinstance(parts[0], Continuous) else Mixed(paths, parts)
+    paths = tuple(leaf.path for leaf in leaves)
+    parts = tuple(_part(*leaf) for leaf in leaves)
+    is_nested = paths != ((),)
+    if isinstance(parts[0], Continuous) and not is_nested:
+        return parts[0]
+    return Mixed(paths, parts)
 
 
-def _part(path: tuple[str | int, ...], space: Any) -> Choices | Continuous:
+def _part(path: KeyPath, space: gymnasium.Space) -> Choices | Continuous:
     if isinstance(space, gym.Box) and np.issubdtype(space.dtype, np.floating):
-        low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
+        low = tuple(space.low.ravel().tolist())
+        high = tuple(space.high.ravel().tolist())
         return Continuous(low, high, space.shape, str(space.dtype))
     return _choices(path, space)
 
 
-def _choices(path: tuple[str | int, ...], space: Any) -> Choices:
+def _choices(path: KeyPath, space: gymnasium.Space) -> Choices:
     if isinstance(space, gym.Discrete):
-        counts, starts = space.n, space.start
+        counts = np.asarray(space.n)
+        starts = np.asarray(space.start)
     elif isinstance(space, gym.MultiDiscrete):
-        counts, starts = space.nvec, space.start
+        counts = space.nvec
+        starts = space.start
     elif isinstance(space, gym.MultiBinary):
-        counts, starts = np.full(space.shape, 2), np.zeros(space.shape)
-    elif isinstance(space, gym.Box):
-        counts, starts = space.high.astype(float) - space.low + 1, space.low
+        counts = np.full(space.shape, 2)
+        starts = np.zeros(space.shape)
+    elif isinstance(space, gym.Box):  # of integers
+        counts = space.high.astype(float) - space.low + 1
+        starts = space.low
         if counts.max() > _MAX_CLASSES:
             raise UsageError(
                 f"The {name_entry('action', path)}, {space}, has too many values to choose from; "
@@ -220,5 +249,6 @@ def _choices(path: tuple[str | int, ...], space: Any) -> Choices:
             )
     else:
         raise _unsupported("action", path, space)
-    classes, firsts = (tuple(map(int, np.ravel(x))) for x in (counts, starts))
+    classes = tuple(map(int, np.ravel(counts)))
+    firsts = tuple(map(int, np.ravel(starts)))
     return Choices(classes, firsts, space.shape or (), str(space.dtype))

@@ -1,10 +1,11 @@
 """One PettingZoo env, parallel or turn-based, writing into its row of the batched step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable, Container, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from seedbed.envs.adapters.gymnasium_env import one_number
@@ -16,47 +17,64 @@ from seedbed.envs.adapters.gymnasium_spaces import (
 )
 from seedbed.envs.adapters.observation_notes import first_observation_notes
 from seedbed.envs.errors import UsageError
-from seedbed.envs.spaces import Discrete, unbatch
-from seedbed.envs.teams import MultiAgentSpaces, roles_of
+from seedbed.envs.spaces import Discrete, Spaces, unbatch
+from seedbed.envs.teams import AgentSlot, MultiAgentSpaces, slots_of
 
-Observer = Callable[[str, Any, Any], None]  # is told whose observation it is, its space, and it
+# Is called with whose observation it is, its space, and the observation.
+Observer = Callable[[str, gymnasium.Space, object], None]
+
 _UNEARNED = "The env pays agents in steps in which they did not act. Those rewards are dropped."
 
 
+@dataclass(frozen=True)
+class Row:
+    """One env's part of a `Step`, as arrays [agent, ...] that share its memory."""
+
+    obs: np.ndarray
+    final_obs: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    active: np.ndarray
+    over: np.ndarray
+    action_mask: np.ndarray | None = None
+    state: np.ndarray | None = None
+    final_state: np.ndarray | None = None
+
+
 class Match(ABC):
-    """`row` has the fields of `Step` as arrays [agent, ...]."""
+    """Agents go by the env's own ids, which need not be text."""
 
-    observer: Observer | None = None
-
-    def __init__(self, env: Any, team: MultiAgentSpaces, row: SimpleNamespace) -> None:
-        self.env, self.team, self.row = env, team, row
+    def __init__(
+        self, env: Any, spaces: MultiAgentSpaces, row: Row, observer: Observer | None
+    ) -> None:
+        self.env = env
+        self.row = row
         self.notes: set[str] = set()
-        self._seen: set[Any] = set()  # the agents whose first observation has been looked over
+        self._observer = observer
+        self._inspected: set[Hashable] = set()  # agents whose first observation has been checked
         by_name = {str(agent): agent for agent in env.possible_agents}
-        self.seats = {
-            by_name[agent]: (place.start + member, group.spaces)
-            for group, place in roles_of(team)
-            for member, agent in enumerate(group.agents)
-        }
+        self._slots = {by_name[name]: slot for name, slot in slots_of(spaces).items()}
 
     def reset(self, seed: int | None = None) -> None:
         self.row.obs[:] = 0
-        self._clear_choices()
+        self._deactivate_all()
         self._start(seed)
         if not self.row.active.any():
             raise UsageError("The env has no agent that acts after a reset.")
 
     def step(self, actions: np.ndarray) -> None:
         """`actions` is [agent, size]. At the episode's end this sets `over`, and does not reset."""
-        row, chosen = self.row, {}
-        for agent, (seat, spaces) in self.seats.items():
-            if row.active[seat]:
-                vector = actions[seat : seat + 1, : spaces.action_size]
-                is_index = isinstance(spaces.actions, Discrete)
-                action = spaces.actions.to_env(vector[:, 0].astype(int) if is_index else vector)
-                chosen[agent] = unbatch(action, 0)
-        row.reward[:], row.terminated[:], row.truncated[:] = 0, False, False
-        self._clear_choices()
+        row = self.row
+        chosen = {
+            agent: _to_env(actions[position], spaces)
+            for agent, (position, spaces) in self._slots.items()
+            if row.active[position]
+        }
+        row.reward[:] = 0
+        row.terminated[:] = False
+        row.truncated[:] = False
+        self._deactivate_all()
         self._advance(chosen)
         row.final_obs[:] = row.obs
         row.obs[row.terminated | row.truncated] = 0
@@ -66,98 +84,124 @@ class Match(ABC):
         row.over[:] = is_broken or not row.active.any()
 
     @abstractmethod
-    def _start(self, seed: int | None) -> None: ...
+    def _start(self, seed: int | None) -> None:
+        """Reset the env, and activate the agents that act first."""
 
     @abstractmethod
-    def _advance(self, actions: dict[Any, Any]) -> None: ...
+    def _advance(self, actions: dict[Hashable, object]) -> None:
+        """Step the env, write rewards and flags, and activate the agents that act next."""
 
-    def _clear_choices(self) -> None:
+    def _deactivate_all(self) -> None:
         self.row.active[:] = False
         if self.row.action_mask is not None:
             self.row.action_mask[:] = True  # whatever the env says to those who do not act
 
-    def _seat(self, agent: Any) -> int:
-        if agent not in self.seats:
+    def _slot(self, agent: Hashable) -> AgentSlot:
+        if agent not in self._slots:
             raise UsageError(f"The agent {agent!r} is not among the env's possible_agents.")
-        return self.seats[agent][0]
+        return self._slots[agent]
 
-    def _see(self, agent: Any, obs: Any) -> None:
-        seat, observations = self._seat(agent), self.seats[agent][1].observations
-        flat = observations.flatten(obs)
-        if agent not in self._seen:
-            self._seen.add(agent)
-            self.notes.update(first_observation_notes(self.seats[agent][1], obs, {}))
-        if self.observer:
-            self.observer(f"{agent}'s", self.env.observation_space(agent), obs)
+    def _observe(self, agent: Hashable, obs: object) -> None:
+        position, spaces = self._slot(agent)
+        flat = spaces.observations.flatten(obs)
+        if agent not in self._inspected:
+            self._inspected.add(agent)
+            self.notes.update(first_observation_notes(spaces, obs, {}))
+        if self._observer:
+            self._observer(f"{agent}'s", self.env.observation_space(agent), obs)
         if len(flat) != 1:
             raise UsageError(f"{agent}'s observation is {len(flat)} times the size of its space.")
-        self.row.obs[seat, : observations.size] = flat[0]
+        self.row.obs[position, : spaces.observations.size] = flat[0]
 
-    def _ask(self, agent: Any, obs: Any, info: Mapping[str, Any] | None) -> None:
-        """The agent acts next."""
-        self._see(agent, obs)
-        seat, spaces = self.seats[agent]
-        self.row.active[seat] = True
-        if spaces.mask:
-            source = obs if spaces.mask == "obs" else info or {}
-            mask = flatten_mask(source[MASK], spaces.actions) if MASK in source else None
-            if mask is None or lacks_legal_action(mask, spaces.actions).any():
-                fault = "is missing" if mask is None else "allows no action"
-                raise UsageError(f"The action mask of {agent} {fault}, though it must act.")
-            self.row.action_mask[seat, : spaces.mask_size] = mask[0]
+    def _activate(self, agent: Hashable, obs: Any, info: Mapping[str, object] | None) -> None:
+        """The agent acts next, on this observation."""
+        self._observe(agent, obs)
+        position, spaces = self._slots[agent]
+        self.row.active[position] = True
+        if not spaces.mask:
+            return
+        entries = obs if spaces.mask == "obs" else info or {}
+        if MASK not in entries:
+            raise UsageError(f"The action mask of {agent} is missing, though it must act.")
+        mask = flatten_mask(entries[MASK], spaces.actions)
+        if lacks_legal_action(mask, spaces.actions).any():
+            raise UsageError(f"The action mask of {agent} allows no action, though it must act.")
+        assert self.row.action_mask is not None
+        self.row.action_mask[position, : spaces.mask_size] = mask[0]
 
 
 class Simultaneous(Match):
-    def _start(self, seed: int | None) -> None:
-        self._ask_the_living(*self.env.reset(seed=seed))
+    """For PettingZoo's parallel interface: all living agents act in each step."""
 
-    def _advance(self, actions: dict[Any, Any]) -> None:
-        row, acted = self.row, list(actions)
+    def _start(self, seed: int | None) -> None:
+        self._activate_the_living(*self.env.reset(seed=seed))
+
+    def _advance(self, actions: dict[Hashable, object]) -> None:
+        row = self.row
+        acted = list(actions)  # the env may change the dict
         observations, rewards, terminated, truncated, infos = five_values(self.env.step(actions))
         for agent in acted:
-            seat = self._seat(agent)
-            row.reward[seat] = one_number(rewards.get(agent, 0.0))
-            row.truncated[seat] = truncated.get(agent, False)
+            position = self._slot(agent).position
+            row.reward[position] = one_number(rewards.get(agent, 0.0))
+            row.truncated[position] = truncated.get(agent, False)
             # Leaving without a flag counts as dying.
-            has_left = agent not in self.env.agents and not row.truncated[seat]
-            row.terminated[seat] = terminated.get(agent, False) or has_left
-            if (row.terminated[seat] or row.truncated[seat]) and agent in observations:
-                self._see(agent, observations[agent])
+            has_left = agent not in self.env.agents and not row.truncated[position]
+            row.terminated[position] = terminated.get(agent, False) or has_left
+            if (row.terminated[position] or row.truncated[position]) and agent in observations:
+                self._observe(agent, observations[agent])
         if any(np.any(rewards[agent]) for agent in rewards if agent not in acted):
             self.notes.add(_UNEARNED)
         # Some envs never take the finished off their list.
-        done = {a for a in self.env.agents if terminated.get(a) or truncated.get(a)}
-        self._ask_the_living(observations, infos, done)
+        done = {agent for agent in self.env.agents if terminated.get(agent) or truncated.get(agent)}
+        self._activate_the_living(observations, infos, done)
 
-    def _ask_the_living(self, observations: Mapping, infos: Mapping, done: Any = ()) -> None:
+    def _activate_the_living(
+        self,
+        observations: Mapping[Hashable, object],
+        infos: Mapping[Hashable, Mapping[str, object]] | None,
+        done: Container[Hashable] = (),
+    ) -> None:
         for agent in self.env.agents:
-            if agent not in done:
-                if agent not in observations:
-                    raise UsageError(f"{agent} is among the env's agents, but has no observation.")
-                self._ask(agent, observations[agent], (infos or {}).get(agent))
+            if agent in done:
+                continue
+            if agent not in observations:
+                raise UsageError(f"{agent} is among the env's agents, but has no observation.")
+            self._activate(agent, observations[agent], (infos or {}).get(agent))
 
 
 class InTurns(Match):
-    """A step is one move. Those who wait keep the last observation that they had."""
+    """For PettingZoo's AEC interface: a step is one move. Those who wait keep their observation."""
 
     def _start(self, seed: int | None) -> None:
         self.env.reset(seed=seed)
         obs, *_, info = self.env.last()
-        self._ask(self.env.agent_selection, obs, info)
+        self._activate(self.env.agent_selection, obs, info)
 
-    def _advance(self, actions: dict[Any, Any]) -> None:
-        env, row = self.env, self.row
+    def _advance(self, actions: dict[Hashable, object]) -> None:
+        env = self.env
+        row = self.row
         env.step(*actions.values())
+        # The env selects each finished agent once more, to pay it, before the next one that acts.
         while env.agents:
-            agent, (obs, reward, terminated, truncated, info) = env.agent_selection, env.last()
-            seat = self._seat(agent)
-            row.reward[seat] += one_number(reward)  # all that it has earned since its last move
+            agent = env.agent_selection
+            obs, reward, terminated, truncated, info = env.last()
+            position = self._slot(agent).position
+            row.reward[position] += one_number(reward)  # all that it has earned since its last move
             if not (terminated or truncated):
-                self._ask(agent, obs, info)
+                self._activate(agent, obs, info)
                 return
-            if row.terminated[seat] or row.truncated[seat]:
+            if row.terminated[position] or row.truncated[position]:
                 raise UsageError(f"The env keeps selecting {agent}, whose episode has ended.")
-            row.terminated[seat], row.truncated[seat] = terminated, truncated
+            row.terminated[position] = terminated
+            row.truncated[position] = truncated
             if obs is not None:
-                self._see(agent, obs)
+                self._observe(agent, obs)
             env.step(None)
+
+
+def _to_env(padded: np.ndarray, spaces: Spaces) -> object:
+    """One agent's action [size], in the form that the env takes."""
+    batch = padded[None, : spaces.action_size]
+    if isinstance(spaces.actions, Discrete):
+        batch = batch[:, 0].astype(int)
+    return unbatch(spaces.actions.to_env(batch), 0)

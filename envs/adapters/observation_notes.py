@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from seedbed.envs.adapters.gymnasium_spaces import MASK, SMALLEST_IMAGE_SIDE
-from seedbed.envs.spaces import Field, Spaces, name_entry
+from seedbed.envs.spaces import Field, KeyPath, Spaces, name_entry
 from seedbed.envs.teams import roles_of
 
 _SMALLEST_GREY_SIDE = 20  # a smaller matrix is more likely a table, or a stack of vectors
@@ -15,9 +14,10 @@ _LARGEST_EXACT_FLOAT32 = 2**24
 
 
 def image_notes(spaces: Spaces) -> list[str]:
+    """A note for each observation that looks like an image, but is not taken for one."""
     notes = []
-    for group, _ in roles_of(spaces):
-        for field in filter(_is_flattened_image, group.spaces.observations.fields):
+    for role, _ in roles_of(spaces):
+        for field in filter(_is_flattened_image, role.spaces.observations.fields):
             reason = (
                 "seedbed takes a Box for an image if it runs from 0 to 1 or 255, and has the axes "
                 "of one picture or of a stack of them."
@@ -31,7 +31,7 @@ def image_notes(spaces: Spaces) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def first_observation_notes(spaces: Spaces, obs: Any, info: Mapping[str, Any]) -> list[str]:
+def first_observation_notes(spaces: Spaces, obs: object, info: Mapping[str, object]) -> list[str]:
     """`obs` and `info` are what a reset returned."""
     notes = []
     if extras := unknown_entries(spaces, obs):
@@ -55,14 +55,15 @@ def first_observation_notes(spaces: Spaces, obs: Any, info: Mapping[str, Any]) -
     return notes
 
 
-def unknown_entries(spaces: Spaces, obs: Any) -> list[str]:
+def unknown_entries(spaces: Spaces, obs: object) -> list[str]:
     """The entries of a Dict or Tuple observation that are not in its space, such as "['a']"."""
     paths = {field.path for field in spaces.observations.fields}
-    paths |= {(MASK,)} if spaces.mask == "obs" else set()
-    return ["".join(f"[{key!r}]" for key in path) for path in _unknown(obs, (), paths)]
+    if spaces.mask == "obs":
+        paths.add((MASK,))
+    return [name_entry("", path) for path in _unknown(obs, (), paths)]
 
 
-def _unknown(obs: Any, path: tuple, paths: set[tuple]) -> Iterator[tuple]:
+def _unknown(obs: object, path: KeyPath, paths: set[KeyPath]) -> Iterator[KeyPath]:
     if path in paths:
         return
     if not any(known[: len(path)] == path for known in paths):
@@ -78,7 +79,7 @@ def _is_flattened_image(field: Field) -> bool:
     return has_sides and not field.white and not field.classes
 
 
-def _has_large_integers(field: Field, obs: Any) -> bool:
+def _has_large_integers(field: Field, obs: object) -> bool:
     value = field.find(obs)
     if field.classes or not isinstance(value, np.ndarray) or value.dtype.kind not in "iu":
         return False

@@ -1,16 +1,17 @@
 """Envs that allow one instance at a time in a process, as many external simulators do."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 
 from torch import Tensor
 
-from seedbed.envs.contract import Env, Step
+from seedbed.envs.contract import Env, MakeEnv, Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.streams import skipping
 
 
 def make_one_at_a_time(
-    make: Callable[..., Env],
+    make: MakeEnv,
     width: int | None,
     seeds: Sequence[int],
     n_envs: int,
@@ -18,7 +19,7 @@ def make_one_at_a_time(
     device: str = "cpu",
 ) -> Env:
     """Stands in for `EnvSource.make`. An instance holds `width` envs, or any number if None."""
-    assert len(seeds) == 1, "runs must take turns too"
+    assert len(seeds) == 1, "a worker trains such runs one after another"
     if width is None or n_envs <= width:
         return make(seeds, n_envs, purpose, device)
     if purpose == "evaluation":
@@ -29,18 +30,21 @@ def make_one_at_a_time(
 
 
 class _InRounds(Env):
-    """Each reset closes the instance, and opens the one that would have stood beside it."""
+    """Plays more envs than an instance holds: each reset closes the instance and opens the next.
+
+    Each instance gets the seed that it would have had if all were open at once.
+    """
 
     def __init__(
         self,
-        make: Callable[..., Env],
+        make: MakeEnv,
         width: int,
         seeds: Sequence[int],
         n_envs: int,
         purpose: str,
         device: str,
     ) -> None:
-        self.rounds = -(-n_envs // width)
+        self.rounds = math.ceil(n_envs / width)
         self._instances = (
             make(seeds, min(width, n_envs - k * width), skipping(purpose, k), device)
             for k in range(self.rounds)

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+# By signal, the keys of `info` that may hold it. The first that is present counts.
 _KEYS = {"cost": ("cost",), "success": ("is_success", "success")}
 
 
-def reported(info: Mapping[str, Any], signal: str, default: Any = 0.0) -> Any:
-    """`default` on a step that says nothing. As in Stable-Baselines3, None says nothing."""
+def reported(info: Mapping[str, object], signal: str, default: object = 0.0) -> object:
+    """A signal's value, or `default` if it is absent or, as in Stable-Baselines3, None."""
     for key in _KEYS[signal]:
-        if (value := info.get(key)) is not None:
+        value = info.get(key)
+        if value is not None:
             return value
     return default
 
 
-def final_info(info: Mapping[str, Any]) -> Mapping[str, Any]:
+def final_info(info: Mapping[str, Any]) -> Mapping[str, object]:
     """The last reports of the envs that a batched env has reset in this step, by key."""
     last = info.get("final_info")
     if last is None or isinstance(last, Mapping):
@@ -45,9 +47,10 @@ class UnloggedSignals:
         self._keys = [key for name, keys in _KEYS.items() if name not in logged for key in keys]
         self._is_number: dict[str, bool] = {}  # by each key that was met
 
-    def watch(self, info: Mapping[str, Any], n_envs: int = 1) -> None:
+    def watch(self, info: Mapping[str, object], n_envs: int = 1) -> None:
         for key in self._keys:
-            if (value := info.get(key)) is not None and self._is_number.get(key, True):
+            value = info.get(key)
+            if value is not None and self._is_number.get(key, True):
                 self._is_number[key] = _count_numbers(value) == n_envs
 
     def found(self) -> tuple[str, ...]:
@@ -60,6 +63,7 @@ class UnloggedSignals:
         return tuple(found)
 
     def notes(self) -> list[str]:
+        """A note for each key that was met, on why it is not logged."""
         notes = []
         for key, is_number in self._is_number.items():
             if is_number:
@@ -80,7 +84,7 @@ def _not_a_number(key: str) -> str:
     return f"The env's info[{key!r}] is not logged, since it is not one number for each env."
 
 
-def _count_numbers(value: Any) -> int:
+def _count_numbers(value: object) -> int:
     if isinstance(value, Tensor):
         return value.numel()
     try:

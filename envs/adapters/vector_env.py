@@ -1,22 +1,24 @@
 """Gymnasium vector envs behind the batched contract, in any of the three autoreset modes."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from seedbed.envs.adapters.gymnasium_env import env_seeds, publish
 from seedbed.envs.adapters.gymnasium_spaces import MASK, five_values, flatten_mask, mask_of
-from seedbed.envs.adapters.signals import UnloggedSignals, as_numbers, final_info, reported
-from seedbed.envs.adapters.wrappers import TrueReward
-from seedbed.envs.contract import Env, Step
+from seedbed.envs.adapters.sample import Description, Sample, make_sized
+from seedbed.envs.adapters.signals import as_numbers, final_info, reported
+from seedbed.envs.adapters.single_agent import SingleAgentAdapter, run_trial
+from seedbed.envs.contract import Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import Spaces, describe_value
+from seedbed.envs.streams import env_seeds
 
-Columns = dict[str, np.ndarray]
+Columns = dict[str, np.ndarray]  # arrays [env, ...], by the fields of `Step`
 
 
 def autoreset_mode(env: VectorEnv) -> AutoresetMode:
@@ -27,7 +29,7 @@ def autoreset_mode(env: VectorEnv) -> AutoresetMode:
     return AutoresetMode(env.metadata["autoreset_mode"])
 
 
-class GymnasiumVectorEnv(Env):
+class GymnasiumVectorEnv(SingleAgentAdapter):
     """Each run has vector envs of its own: one, or several if their size is fixed and smaller.
 
     Under next-step autoreset, the step after an ending only resets. It is marked as not active,
@@ -35,6 +37,19 @@ class GymnasiumVectorEnv(Env):
 
     With `scores_true_reward`, each step also holds the true reward from beneath the env's wrappers.
     """
+
+    @staticmethod
+    def recognises(sample: Sample) -> bool:
+        return isinstance(sample.env, VectorEnv) and not sample.first_reset.is_on_torch
+
+    @classmethod
+    def describe(cls, sample: Sample) -> Description:
+        autoreset_mode(sample.env)  # raises if the env does not say
+        trial = run_trial(cls, sample, may_tap_reward=True)
+        factory = partial(make_sized, sample.factory)
+        make = partial(cls, factory, trial.spaces, scores_true_reward=trial.scores_true_reward)
+        n_envs = None if sample.is_resizable else sample.env.num_envs
+        return Description(trial.spaces, make, trial.notes, trial.reading, n_envs)
 
     def __init__(
         self,
@@ -46,25 +61,22 @@ class GymnasiumVectorEnv(Env):
         device: str = "cpu",
         scores_true_reward: bool = False,
     ) -> None:
-        self.spaces, self._n_envs = spaces, n_envs
-        self._envs = [factory(n_envs)]
-        self._width, self._mode = self._envs[0].num_envs, autoreset_mode(self._envs[0])
-        self._per_run = -(-n_envs // self._width)
-        self._envs += [factory(n_envs) for _ in range(len(seeds) * self._per_run - 1)]
-        self._run_seeds, self._seeds = seeds, env_seeds(seeds, self._per_run, purpose)
-        self._labels = [f"env {index} of seed {seed}" for seed in seeds for index in range(n_envs)]
-        self._step = Step.zeros(spaces, len(seeds), n_envs, device)
+        super().__init__(spaces, seeds, n_envs, device)
+        first = factory(n_envs)
+        self._mode = autoreset_mode(first)
+        self._width = first.num_envs  # of each instance
+        self._per_run = math.ceil(n_envs / self._width)  # instances
+        others = [factory(n_envs) for _ in range(len(seeds) * self._per_run - 1)]
+        self._envs = [first, *others]
+        self._env_seeds = env_seeds(seeds, self._per_run, purpose)
         if self._mode == AutoresetMode.NEXT_STEP:
             self._step = replace(self._step, active=~self._step.terminated)
-        self._true_rewards = [TrueReward(env) for env in self._envs] if scores_true_reward else []
         if scores_true_reward:
-            self._step = replace(self._step, true_reward=self._step.reward.clone())
-        self.unlogged = UnloggedSignals(spaces.signals)
-        self._count = 0
+            self._tap_true_rewards()
 
     def reset(self) -> Step:
-        pairs = zip(self._envs, self._seeds, strict=True)
-        self._publish([self._seen(env, *env.reset(seed=seed)) for env, seed in pairs])
+        pairs = zip(self._envs, self._env_seeds, strict=True)
+        self._write_parts([self._observe(env, *env.reset(seed=seed)) for env, seed in pairs])
         if self._step.active is not None:
             self._step.active.fill_(True)
         return self._step
@@ -73,7 +85,7 @@ class GymnasiumVectorEnv(Env):
         # Envs beyond n_envs repeat the actions of the first ones, and their results are dropped.
         actions = action[:, np.arange(self._per_run * self._width) % self._n_envs, 0].cpu().numpy()
         actions = actions.reshape(len(self._envs), self._width, *actions.shape[2:])
-        self._count += 1
+        self._n_steps += 1
         parts = []
         for index, env in enumerate(self._envs):
             try:
@@ -82,34 +94,31 @@ class GymnasiumVectorEnv(Env):
                     parts[-1]["true_reward"] = self._true_rewards[index].take()
             except Exception as error:
                 seed = self._run_seeds[index // self._per_run]
-                error.add_note(
-                    f"Raised by the vector env of seed {seed}, on its step {self._count}."
-                )
+                self._add_origin(error, f"the vector env of seed {seed}")
                 raise
-        self._publish(parts)
+        self._write_parts(parts)
         return self._step
 
     def notes(self) -> list[str]:
-        notes = self.unlogged.notes()
-        if spare := self._per_run * self._width - self._n_envs:
+        notes = super().notes()
+        spare = self._per_run * self._width - self._n_envs
+        if spare:
             notes.append(
                 f"The vector env comes in a size of {self._width}, and {self._n_envs} envs are "
                 f"asked for. So {spare} more are stepped, and their steps are dropped."
             )
         return notes
 
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
-
-    def _advance(self, env: VectorEnv, actions: Any) -> Columns:
+    def _advance(self, env: VectorEnv, actions: object) -> Columns:
         obs, reward, terminated, truncated, info = five_values(env.step(actions))
         last = final_info(info)  # under same-step autoreset, an episode's last report lies apart
         self.unlogged.watch(info, self._width)
         self.unlogged.watch(last, self._width)
-        flags = {"terminated": np.array(terminated, bool), "truncated": np.array(truncated, bool)}
-        ended = flags["terminated"] | flags["truncated"]
-        columns = self._seen(env, obs, info) | flags | {"reward": np.array(reward)}
+        columns = self._observe(env, obs, info)
+        columns["reward"] = np.array(reward)
+        columns["terminated"] = np.array(terminated, bool)
+        columns["truncated"] = np.array(truncated, bool)
+        ended = columns["terminated"] | columns["truncated"]
         columns["final_obs"] = columns["obs"].copy()
         for name in self.spaces.signals:
             usual = reported(info, name)
@@ -122,27 +131,30 @@ class GymnasiumVectorEnv(Env):
         elif self._mode == AutoresetMode.SAME_STEP:
             for k in np.flatnonzero(ended):
                 columns["final_obs"][k] = self.spaces.observations.flatten(info["final_obs"][k])
-        elif ended.any():
-            for name, fresh in self._seen(env, *env.reset(options={"reset_mask": ended})).items():
-                columns[name][ended] = fresh[ended]
+        elif ended.any():  # autoreset is disabled
+            restarted = self._observe(env, *env.reset(options={"reset_mask": ended}))
+            for name, values in restarted.items():
+                columns[name][ended] = values[ended]
         return columns
 
-    def _seen(self, env: VectorEnv, obs: Any, info: dict[str, Any]) -> Columns:
+    def _observe(self, env: VectorEnv, obs: object, info: Mapping[str, object]) -> Columns:
         columns = {"obs": self.spaces.observations.flatten(obs)}
-        if (mask := mask_of(env, obs, info, self.spaces)) is not None:
+        mask = mask_of(env, obs, info, self.spaces)
+        if mask is not None:
             columns[MASK] = flatten_mask(mask, self.spaces.actions, self._width)
         return columns
 
-    def _publish(self, parts: Sequence[Columns]) -> None:
+    def _write_parts(self, parts: Sequence[Columns]) -> None:
+        """Join the instances' columns, and drop each run's envs beyond `n_envs`."""
         columns = {}
         for name, first in parts[0].items():
             by_run = np.stack([part[name] for part in parts])
             by_run = by_run.reshape(len(self._run_seeds), -1, *first.shape[1:])
             columns[name] = by_run[:, : self._n_envs].reshape(-1, *first.shape[1:])
-        publish(self._step, columns, self.spaces, self._labels, self._count)
+        self._write_step(columns)
 
 
-def _numbers(value: Any, name: str) -> np.ndarray:
+def _numbers(value: object, name: str) -> np.ndarray:
     try:
         return as_numbers(value)
     except (TypeError, ValueError):

@@ -5,7 +5,7 @@ about the task. So the policy learns from what the outermost wrapper gives, whil
 from the true reward, which is tapped further in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -23,18 +23,19 @@ from gymnasium.vector import (
 _REWARD_NORMALIZERS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 _REWARD_WRAPPERS = (*_REWARD_NORMALIZERS, gymnasium.RewardWrapper, VectorRewardWrapper)
 _OBSERVATION_NORMALIZERS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
+_Wrapper = gymnasium.Wrapper | VectorWrapper
 _MONITORS = {"RecordEpisodeStatistics", "Monitor"}  # by name: the second is Stable-Baselines3's
 
 
-def chain_of(env: Any) -> list[Any]:
+def chain_of(env: object) -> list[Any]:
     """The env's wrappers from the outside in, and then what they wrap."""
-    chain = [env]
-    while isinstance(chain[-1], gymnasium.Wrapper | VectorWrapper):
+    chain: list[Any] = [env]
+    while isinstance(chain[-1], _Wrapper):
         chain.append(chain[-1].env)
     return chain
 
 
-def layers_of(env: Any) -> list[Any]:
+def layers_of(env: object) -> list[object]:
     """Like `chain_of`, but it goes on through a vector env into the first of its envs."""
     layers = chain_of(env)
     if isinstance(layers[-1], SyncVectorEnv):
@@ -45,7 +46,7 @@ def layers_of(env: Any) -> list[Any]:
     return layers
 
 
-def true_reward_depth(layers: Sequence[Any]) -> int:
+def true_reward_depth(layers: Sequence[object]) -> int:
     """The layer whose reward is the true one; 0 if that is the reward which the policy gets.
 
     It lies beneath every normaliser. If a monitor is down there, the reward is what that sees, as
@@ -57,8 +58,11 @@ def true_reward_depth(layers: Sequence[Any]) -> int:
     return depth if any(map(_may_change_reward, layers[:depth])) else 0
 
 
-def can_reach_true_reward(layers: Sequence[Any]) -> bool:
-    """No tap reaches into an AsyncVectorEnv, but one above it may see the same reward."""
+def can_reach_true_reward(layers: Sequence[object]) -> bool:
+    """Whether `TrueReward` can read a true reward that differs from the policy's.
+
+    It cannot reach into an AsyncVectorEnv, but a layer above that may see the same reward.
+    """
     ends = [k + 1 for k, layer in enumerate(layers) if isinstance(layer, AsyncVectorEnv)]
     reached = true_reward_depth(layers[: ends[0]] if ends else layers)
     beyond = layers[reached : true_reward_depth(layers)]
@@ -68,11 +72,11 @@ def can_reach_true_reward(layers: Sequence[Any]) -> bool:
 class TrueReward:
     """Reads the true reward of one env or vector env, and leaves its wrappers in their places."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         outer = chain_of(env)
         base = outer[-1]
         singles = base.envs if isinstance(base, SyncVectorEnv) else []
-        # The chains of a vector env's envs may differ, as where only the first is filmed.
+        # The chains of a vector env's envs may differ, as where only the first records a video.
         chains = [outer + chain_of(single) for single in singles] or [outer]
         depth = true_reward_depth(chains[0])
         if depth < len(outer):
@@ -92,24 +96,27 @@ class TrueReward:
 class _Tap:
     """Takes over one instance's `step` and `reset`, and sums the rewards that it hands out.
 
-    Wrappers may hold that instance or read its attributes, so nothing is put in between.
+    A wrapper of our own would not do: the user's wrappers may hold on to that instance or read its
+    attributes, so it has to stay the same object in the same place.
     """
 
     def __init__(self, layer: Any) -> None:
         self.has_seen_a_step = False
         self._paid = np.zeros(layer.num_envs if isinstance(layer, VectorEnv) else 1)
-        self._is_inside = False  # a step that the layer takes itself, as in a reset, pays nobody
-        self._step, self._reset = layer.step, layer.reset
-        layer.step, layer.reset = self.step, self.reset
+        self._is_inside = False  # a step that the layer takes itself, as in a reset, is not counted
+        self._step = layer.step
+        self._reset = layer.reset
+        layer.step = self.step
+        layer.reset = self.reset
 
-    def step(self, *args: Any, **kwargs: Any) -> Any:
+    def step(self, *args: object, **kwargs: object) -> object:
         result = self._call(self._step, *args, **kwargs)
         if not self._is_inside:
             self.has_seen_a_step = True
             self._paid += np.asarray(result[1], float).reshape(len(self._paid), -1).sum(axis=1)
         return result
 
-    def reset(self, *args: Any, **kwargs: Any) -> Any:
+    def reset(self, *args: object, **kwargs: object) -> object:
         return self._call(self._reset, *args, **kwargs)
 
     def take(self) -> np.ndarray:
@@ -117,7 +124,7 @@ class _Tap:
         self._paid = np.zeros_like(paid)
         return paid
 
-    def _call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, method: Callable[..., object], *args: object, **kwargs: object) -> Any:
         was_inside = self._is_inside
         self._is_inside = True
         try:
@@ -126,7 +133,7 @@ class _Tap:
             self._is_inside = was_inside
 
 
-def wrapper_notes(layers: Sequence[Any], scores_true_reward: bool) -> list[str]:
+def wrapper_notes(layers: Sequence[object], scores_true_reward: bool) -> list[str]:
     """What the wrappers mean for the returns and for the saved policy."""
     notes = []
     depth = true_reward_depth(layers)
@@ -163,28 +170,25 @@ def wrapper_notes(layers: Sequence[Any], scores_true_reward: bool) -> list[str]:
     return notes
 
 
-def _is_monitor(layer: Any) -> bool:
-    is_wrapper = isinstance(layer, gymnasium.Wrapper | VectorWrapper)
-    return is_wrapper and any(kind.__name__ in _MONITORS for kind in type(layer).__mro__)
+def _is_monitor(layer: object) -> bool:
+    class_names = {kind.__name__ for kind in type(layer).__mro__}
+    return isinstance(layer, _Wrapper) and bool(class_names & _MONITORS)
 
 
-def _may_change_reward(layer: Any) -> bool:
+def _may_change_reward(layer: object) -> bool:
     """Gymnasium's reward wrappers do, and so may any wrapper with a `step` from elsewhere."""
     if isinstance(layer, _REWARD_WRAPPERS):
         return True
-    is_wrapper = isinstance(layer, gymnasium.Wrapper | VectorWrapper)
-    return is_wrapper and not _is_monitor(layer) and not _is_gymnasiums(type(layer).step)
+    if not isinstance(layer, _Wrapper) or _is_monitor(layer):
+        return False
+    return not type(layer).step.__module__.startswith("gymnasium.")
 
 
-def _is_gymnasiums(function: Any) -> bool:
-    return function.__module__.startswith("gymnasium.")
-
-
-def _ends_at_a_lost_life(layer: Any) -> bool:
+def _ends_at_a_lost_life(layer: object) -> bool:
     if isinstance(layer, wrappers.AtariPreprocessing):
         return layer.terminal_on_life_loss
     return type(layer).__name__ == "EpisodicLifeEnv"  # Stable-Baselines3's, and CleanRL's copy
 
 
-def _names(layers: Sequence[Any]) -> str:
+def _names(layers: Sequence[object]) -> str:
     return " and ".join(dict.fromkeys(type(layer).__name__ for layer in layers))

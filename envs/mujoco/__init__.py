@@ -1,5 +1,6 @@
 """Gymnasium's MuJoCo tasks, stepped in batches. Importing this does not import MuJoCo."""
 
+import warnings
 from contextlib import suppress
 
 GOAL_REACHER = "seedbed/GoalReacher-v0"
@@ -9,15 +10,21 @@ SPEED_LIMITS = {
     "seedbed/HopperVelocity-v0": ("Hopper-v5", 0.7402),
 }
 BATCHED = (
-    *("Ant-v5", "HalfCheetah-v5", "Hopper-v5", "InvertedDoublePendulum-v5"),
-    *("InvertedPendulum-v5", "Reacher-v5", "Swimmer-v5", "Walker2d-v5"),
-    *(GOAL_REACHER, *SPEED_LIMITS),
+    "Ant-v5",
+    "HalfCheetah-v5",
+    "Hopper-v5",
+    "InvertedDoublePendulum-v5",
+    "InvertedPendulum-v5",
+    "Reacher-v5",
+    "Swimmer-v5",
+    "Walker2d-v5",
+    GOAL_REACHER,
+    *SPEED_LIMITS,
 )
 
 
 def quieten() -> None:
     """Send MuJoCo's warnings through Python's, not into a log file in the working folder."""
-    import warnings
 
     def warn(message: str) -> None:
         if "deprecated" not in message:  # that is about Gymnasium's model files

@@ -7,36 +7,42 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seedbed.envs.contract import Env, Step
-from seedbed.envs.errors import UsageError
+from seedbed.envs.contract import Accelerator, Env, Step, recordable
+from seedbed.envs.mujoco.physics import MakePhysics
 from seedbed.envs.mujoco.rules import rules_of
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import Stream
 
-_BLOWN_UP = 1e6  # no joint of these bodies comes near such a speed
+_MAX_SPEED = 1e6  # no joint of these bodies comes near it, unless the simulation has blown up
 
 
 class MujocoEnv(Env):
+    """`factory` makes Gymnasium's original, which gives the model and is never stepped."""
+
     def __init__(
         self,
         factory: Callable[[], Any],
         spaces: Spaces,
-        backend: str,
+        make_physics: MakePhysics,
         seeds: Sequence[int],
         n_envs: int,
         purpose: str,
         device: str = "cpu",
     ) -> None:
         with closing(factory()) as original:
-            model, frame_skip = original.unwrapped.model, original.unwrapped.frame_skip
-            self._rules, self._limit = rules_of(original), original.spec.max_episode_steps
-        self.spaces, self._dt = spaces, model.opt.timestep * frame_skip
+            model = original.unwrapped.model
+            frame_skip = original.unwrapped.frame_skip
+            self._rules = rules_of(original)
+            self._time_limit = original.spec.max_episode_steps
+        self.spaces = spaces
+        self._dt = model.opt.timestep * frame_skip
         count = len(seeds) * n_envs
-        self.physics = _physics(backend, model, frame_skip, count, self._rules.needs, device)
+        self.physics = make_physics(model, frame_skip, count, self._rules.needs, device)
         self._qpos0 = torch.tensor(model.qpos0, device=device)
 
         self._step = Step.zeros(spaces, len(seeds), n_envs, device)
-        self._flat = {k: x.flatten(0, 2) for k, x in vars(self._step).items() if x is not None}
+        # The step's tensors as [run * env, ...], like all that the physics and the rules handle.
+        self._flat = {name: x.flatten(0, 2) for name, x in self._step.tensors().items()}
         self._age = torch.zeros(count, dtype=torch.int64, device=device)
         self._position = torch.zeros_like(self.physics.body["qpos"][:, 0])
         self._ended = torch.zeros(count, dtype=torch.bool, device=device)
@@ -45,7 +51,7 @@ class MujocoEnv(Env):
         self._stream = Stream([0], purpose)
         self._stream.position = Stream(seeds, purpose).integers(n_envs).view(count, 1).to(device)
         self._control = self.physics.control.view(len(seeds), n_envs, 1, -1)
-        self._judge_quickly: Callable[[], None] = self._judge
+        self._run_apply_rules: Callable[[], object] = self._apply_rules
 
     def reset(self) -> Step:
         self._restart(torch.ones_like(self._ended))
@@ -54,7 +60,8 @@ class MujocoEnv(Env):
     def step(self, action: Tensor) -> Step:
         self._control.copy_(action)
         self.physics.step()
-        self._judge_quickly()
+        self._run_apply_rules()
+        # On a GPU, asking whether any episode has ended would make the host wait.
         if self._ended_on_host is None or self._ended_on_host.any():
             self._restart(self._ended)
         return self._step
@@ -70,23 +77,28 @@ class MujocoEnv(Env):
     def use_cores(self, count: int) -> None:
         self.physics.use_cores(count)
 
-    def accelerate(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-        self._judge_quickly = wrap(self._judge)
+    def accelerate(self, wrap: Accelerator) -> None:
+        self._run_apply_rules = wrap(self._apply_rules)
 
-    def _judge(self) -> None:
-        rules, body, out = self._rules, self.physics.body, self._flat
-        position, healthy = rules.position(body), rules.is_healthy(body)
+    @recordable
+    def _apply_rules(self) -> None:
+        """Write the step's observation, reward and flags, from the state that the physics left."""
+        rules = self._rules
+        body = self.physics.body
+        out = self._flat
+        position = rules.position(body)
+        healthy = rules.is_healthy(body)
         speed = (position - self._position) / self._dt
         self._position.copy_(position)
         self._age += 1
         # A failed simulation shows as NaN, which freezes its run before it can learn from it.
-        failed = self.physics.failed | (~(body["qvel"].abs() < _BLOWN_UP)).any(1)
+        failed = self.physics.failed | (~(body["qvel"].abs() < _MAX_SPEED)).any(1)
         out["final_obs"].copy_(torch.where(failed.unsqueeze(1), torch.nan, rules.observe(body)))
         out["obs"].copy_(out["final_obs"])
-        reward = rules.pay(body, speed, self.physics.control) + rules.healthy_pay * healthy
+        reward = rules.reward(body, speed, self.physics.control) + rules.healthy_reward * healthy
         out["reward"].copy_(torch.where(failed, 0.0, reward))
         out["terminated"].copy_(~healthy | failed)
-        out["truncated"].copy_(self._age >= self._limit)
+        out["truncated"].copy_(self._age >= self._time_limit)
         self._ended.copy_(out["terminated"] | out["truncated"])
         if rules.speed_limit is not None:
             out["cost"].copy_(speed > rules.speed_limit)
@@ -94,7 +106,10 @@ class MujocoEnv(Env):
             out["success"].copy_(~healthy & ~failed)
 
     def _restart(self, which: Tensor) -> None:
-        rules, body, rows = self._rules, self.physics.body, which.unsqueeze(1)
+        """Start a new episode in the envs that the flags `which` [run * env] choose."""
+        rules = self._rules
+        body = self.physics.body
+        rows = which.unsqueeze(1)
         before = self._stream.position.clone()
         qpos, qvel = rules.start(self._stream, self._qpos0, body["qvel"].shape[1])
         self._stream.position.copy_(torch.where(rows, self._stream.position, before))
@@ -104,17 +119,3 @@ class MujocoEnv(Env):
         self._age.masked_fill_(which, 0)
         self._position.copy_(rules.position(body))
         self._flat["obs"].copy_(rules.observe(body))
-
-
-def _physics(
-    backend: str, model: Any, frame_skip: int, count: int, needs: Sequence[str], device: str
-) -> Any:
-    if backend == "mujoco-warp":
-        from seedbed.envs.mujoco.warp_physics import WarpPhysics
-
-        return WarpPhysics(model, frame_skip, count, needs, device)
-    if device != "cpu":
-        raise UsageError("The mujoco backend runs on the CPU. On a GPU, use mujoco-warp.")
-    from seedbed.envs.mujoco.cpu_physics import CpuPhysics
-
-    return CpuPhysics(model, frame_skip, count, needs)

@@ -1,6 +1,6 @@
 """seedbed's variants of MuJoCo tasks as Gymnasium envs.
 
-They define the tasks, and can be filmed. Training uses their batched twins in `rules.py`.
+They define the tasks, and can be rendered. Training uses their batched twins in `rules.py`.
 """
 
 from typing import Any
@@ -29,18 +29,22 @@ class GoalReacher(ReacherEnv):
         boxes = {key: Box(-np.inf, np.inf, (size,), np.float64) for key, size in sizes.items()}
         self.observation_space = Dict(boxes)  # type: ignore[arg-type]
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: np.ndarray) -> Any:
         before = _miss(self._get_obs())
         self.do_simulation(action, self.frame_skip)
-        after = _miss(obs := self._get_obs())
+        obs = self._get_obs()
+        after = _miss(obs)
         arrives = bool(after < REACHED)
-        reward = arrives + (self.reward_type == "dense") * (before - after)
+        reward = float(arrives)
+        if self.reward_type == "dense":
+            reward += before - after
         return obs, reward, arrives, False, {"is_success": arrives}
 
-    def _get_obs(self) -> Any:
+    def _get_obs(self) -> dict[str, np.ndarray]:
         """Goals are in units of the target's furthest distance from the centre."""
         mujoco.mj_kinematics(self.model, self.data)  # a step leaves the bodies a little behind
-        angles, speeds = self.data.qpos[:2], self.data.qvel[:2]
+        angles = self.data.qpos[:2]
+        speeds = self.data.qvel[:2]
         return {
             ACHIEVED: self.get_body_com("fingertip")[:2] / REACH,
             DESIRED: self.get_body_com("target")[:2] / REACH,
@@ -55,7 +59,7 @@ class SpeedLimit(gymnasium.Wrapper):
         super().__init__(env)
         self.limit = limit
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: np.ndarray) -> Any:
         *results, info = self.env.step(action)
         return *results, info | {"cost": float(info["x_velocity"] > self.limit)}
 
@@ -67,7 +71,7 @@ def register_envs() -> None:
         gymnasium.register(name, f"{__name__}:_limited", max_episode_steps=1000, kwargs=kwargs)
 
 
-def _limited(base: str, limit: float, **kwargs: Any) -> gymnasium.Env:
+def _limited(base: str, limit: float, **kwargs: object) -> gymnasium.Env:
     make: Any = load_env_creator(str(gymnasium.spec(base).entry_point))
     return SpeedLimit(make(**kwargs), limit)
 

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
+import mujoco
 import mujoco_warp as mjw
 import torch
 import warp as wp
 from torch import Tensor
 
 from seedbed.envs.errors import TrainingError
-from seedbed.envs.mujoco.rules import Body
+from seedbed.envs.mujoco.physics import Body
 from seedbed.envs.native.env import start_warp
 
-# Room for each env. `check` reports it if that is ever too little.
-CONTACTS, CONSTRAINTS = 48, 256
+# The buffers' capacity for each env. `check` reports it if that is ever too little.
+CONTACTS = 48
+CONSTRAINTS = 256
 
 _Overflow = mjw.OverflowType
 _LOSES_DATA = _Overflow.ALL & ~(_Overflow.ITERATIONS | _Overflow.LS_ITERATIONS | _Overflow.BADQACC)
@@ -22,10 +23,12 @@ _LOSES_DATA = _Overflow.ALL & ~(_Overflow.ITERATIONS | _Overflow.LS_ITERATIONS |
 
 class WarpPhysics:
     def __init__(
-        self, model: Any, frame_skip: int, count: int, needs: Sequence[str], device: str
+        self, model: mujoco.MjModel, frame_skip: int, count: int, needs: Sequence[str], device: str
     ) -> None:
         start_warp()
-        self._frame_skip, self._needs, self._graphs = frame_skip, needs, dict[Any, Any]()
+        self._frame_skip = frame_skip
+        self._needs = needs
+        self._graphs: dict[Callable[[], None], wp.Graph] = {}
         self._stream = None if device == "cpu" else wp.stream_from_torch(torch.device(device))
         with self._scope():
             self._model = mjw.put_model(model)
@@ -50,7 +53,6 @@ class WarpPhysics:
             self.body[name].copy_(array)
 
     def refresh(self, which: Tensor) -> None:
-        """Work out the derived arrays of envs that have been given a new qpos and qvel."""
         for array in (self.saved["warm_start"], self.control):
             array.masked_fill_(which.unsqueeze(1), 0)
         if self._needs:
@@ -61,10 +63,11 @@ class WarpPhysics:
             self.body[name].copy_(torch.where(rows, fresh, self.body[name]))
 
     def use_cores(self, count: int) -> None:
-        """Warp decides that."""
+        """Warp chooses its own threads."""
 
     def check(self) -> None:
-        if flags := max((self._overflows & int(_LOSES_DATA)).tolist()):
+        flags = max((self._overflows & int(_LOSES_DATA)).tolist())
+        if flags:
             raise TrainingError(
                 f"MuJoCo Warp's buffers overflowed ({_Overflow(flags).name}), so contacts were "
                 "dropped. No checkpoint has learnt from that. Use the mujoco backend."
@@ -80,10 +83,11 @@ class WarpPhysics:
         mjw.forward(self._model, self._data)
 
     def _run(self, function: Callable[[], None]) -> None:
-        """On a GPU as a graph of Warp's own: outside one, the solver's loop asks the host."""
+        """On a GPU, run it as a CUDA graph. Otherwise each solver iteration waits for the host."""
         with self._scope():
             if self._stream is None:
-                return function()
+                function()
+                return
             if function not in self._graphs:
                 with wp.ScopedCapture() as capture:
                     function()

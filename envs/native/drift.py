@@ -10,7 +10,8 @@ import warp as wp
 
 from seedbed.envs.native.kernel import Floats, Rng, make_kernel, observe_state, uniform
 
-THRUST, WIND = 0.5, 0.2
+THRUST = 0.5
+WIND = 0.2
 NEAREST = 0.001
 NOISE = 3.0
 

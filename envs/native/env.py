@@ -2,7 +2,8 @@
 
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +18,27 @@ from seedbed.envs.native.team_kernel import Options, Teams
 from seedbed.envs.native.warp_internals import array_ndim
 from seedbed.envs.spaces import Discrete
 from seedbed.envs.streams import Stream
-from seedbed.envs.teams import MultiAgentSpaces
+
+_STDERR = 2  # the file descriptor
+_N_OPTIONS = 4  # the length of `Options`
 
 
 def start_warp() -> None:
+    """Initialise Warp without letting it print."""
     wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)  # no banner, no load times
     # Warp's C library reports a missing CUDA driver straight to the file descriptor.
     with Path(os.devnull).open("w") as nowhere:
-        stderr = os.dup(2)
-        os.dup2(nowhere.fileno(), 2)
+        stderr = os.dup(_STDERR)
+        os.dup2(nowhere.fileno(), _STDERR)
         try:
             wp.init()
         finally:
-            os.dup2(stderr, 2)
+            os.dup2(stderr, _STDERR)
             os.close(stderr)
 
 
-def load_kernel(task: Task) -> Any:
+def load_kernel(task: Task) -> wp.Kernel:
+    """The task's kernel, which Warp compiles at its first launch."""
     start_warp()
     if task.functions:
         return make_kernel(*task.functions)
@@ -42,35 +47,32 @@ def load_kernel(task: Task) -> Any:
 
 
 class NativeEnv(Env):
+    """A step is one launch of a kernel, with a thread for each env of each run."""
+
     capturable = True
 
     def __init__(
         self, task: Task, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
     ) -> None:
         kernel = load_kernel(task)
-        self.spaces, self._task = task.spaces, task
-        self._step = Step.zeros(self.spaces, len(seeds), n_envs, device)
-        shape = self._step.reward.shape
-        action = torch.zeros(*shape, task.spaces.action_size, device=device)
-        self._action = action.squeeze(-1) if isinstance(task.spaces.actions, Discrete) else action
+        self.spaces = task.spaces
+        self._task = task
+        n_runs = len(seeds)
+        self._step = Step.zeros(self.spaces, n_runs, n_envs, device)
+        action = torch.zeros(*self._step.reward.shape, self.spaces.action_size, device=device)
+        self._action = action.squeeze(-1) if isinstance(self.spaces.actions, Discrete) else action
         self._state = {
-            "state": torch.zeros(*shape[:2], 1, task.state_size, device=device),
+            "state": torch.zeros(n_runs, n_envs, 1, task.state_size, device=device),
             "rng": Stream(seeds, purpose).integers(n_envs, 1, 1).to(device),
-            "age": torch.zeros(*shape[:2], 1, dtype=torch.int64, device=device),
+            "age": torch.zeros(n_runs, n_envs, 1, dtype=torch.int64, device=device),
         }
 
-        worlds, more = self._new_worlds(device)
-        worlds.max_episode_steps = task.max_episode_steps
-        shown = {name: x for name, x in vars(self._step).items() if x is not None}
-        for name, tensor in (more | shown | self._state | {"action": action}).items():
-            # The struct's array says whether it keeps the agent axis.
-            rows = tensor.flatten(0, tensor.ndim - array_ndim(worlds, name))
-            setattr(worlds, name, wp.from_torch(rows, wp.uint64 if name == "rng" else None))
-        self._worlds = worlds  # the launches below hold only its addresses
-        self._reset, self._advance = (
-            wp.launch(kernel, shape[:2].numel(), [worlds, fresh], device=device, record_cmd=True)
-            for fresh in (True, False)
-        )
+        self._worlds = self._new_worlds(device)  # kept, as the launches hold only its addresses
+        self._worlds.max_episode_steps = task.max_episode_steps
+        self._share(self._outputs() | self._state | {"action": action})
+        prepare_launch = partial(wp.launch, kernel, n_runs * n_envs, device=device, record_cmd=True)
+        self._reset = prepare_launch([self._worlds, True])
+        self._advance = prepare_launch([self._worlds, False])
         self._stream = None if device == "cpu" else wp.stream_from_torch(action.device)
 
     def reset(self) -> Step:
@@ -90,10 +92,22 @@ class NativeEnv(Env):
     def state_dict(self) -> dict[str, Tensor]:
         return {**self._state, "obs": self._step.obs}
 
-    def _new_worlds(self, device: str) -> tuple[Any, dict[str, Tensor]]:
-        """The kernel's argument, and any tensors that it needs beside the step's."""
-        if not isinstance(self.spaces, MultiAgentSpaces):
-            return Worlds(), {}
+    def _new_worlds(self, device: str) -> Any:
+        """The struct that the kernel takes. `_share` then gives it its arrays."""
+        if not self.spaces.is_multi_agent:
+            return Worlds()
         teams: Any = Teams()
-        teams.options = Options(*(*self._task.options, 0, 0, 0)[:4])
-        return teams, {}
+        padding = (0,) * (_N_OPTIONS - len(self._task.options))
+        teams.options = Options(*self._task.options, *padding)
+        return teams
+
+    def _outputs(self) -> dict[str, Tensor]:
+        """The tensors that the kernel writes, beside the state."""
+        return self._step.tensors()
+
+    def _share(self, tensors: Mapping[str, Tensor]) -> None:
+        """Point the struct's arrays at the tensors [run, env, agent, ...] of the same names."""
+        for name, tensor in tensors.items():
+            # Runs and envs become one axis, as do the agents unless the array keeps theirs.
+            rows = tensor.flatten(0, tensor.ndim - array_ndim(self._worlds, name))
+            setattr(self._worlds, name, wp.from_torch(rows, wp.uint64 if name == "rng" else None))

@@ -8,8 +8,6 @@ A simulator is three Warp functions over the arrays of one env:
     observe(state, obs)                                 write the observation
 """
 
-from typing import Any
-
 import warp as wp
 
 Floats = wp.array[float]
@@ -50,7 +48,9 @@ def wrap_angle(angle: float) -> float:
     return angle - wp.tau * wp.floor((angle + wp.pi) / wp.tau)
 
 
-def make_kernel(start: Any, advance: Any, observe: Any) -> Any:
+def make_kernel(start: wp.Function, advance: wp.Function, observe: wp.Function) -> wp.Kernel:
+    """A kernel that steps every env or, with `reset_all`, starts an episode in each."""
+
     # A module of its own, so that using one simulator compiles only that one.
     @wp.kernel(module="unique", enable_backward=False)
     def step(worlds: Worlds, reset_all: bool):  # type: ignore[no-untyped-def]

@@ -4,20 +4,22 @@ It follows the game that Su and Lu (2024) ship: every agent sees the state, and 
 decides the shared reward and the chances of the next state.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from seedbed.envs.contract import Env, Step
+from seedbed.envs.contract import Accelerator, Env, Step, recordable
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import Discrete, Field, Observations, Spaces
 from seedbed.envs.streams import Stream
 from seedbed.envs.teams import MultiAgentSpaces, multi_agent_spaces
 
-NAME = "RandomGame-v0"
-_MAX_ENTRIES = 2 * 10**7
+_MAX_ARGUMENT = 10_000
+_MAX_ENTRIES = 2 * 10**7  # in the table of chances
+_MAX_AGENTS = 24  # with two actions each, one more would exceed those entries
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,12 @@ class Game:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if type(value) is not int or not (name != "number") <= value <= 10**4:
-                raise UsageError(f"{name} must be a whole number up to 10,000, not {value!r}.")
-        if self.agents > 24 or self.states**2 * self.actions**self.agents > _MAX_ENTRIES:
+            least = 0 if name == "number" else 1
+            if type(value) is not int or not least <= value <= _MAX_ARGUMENT:
+                raise UsageError(
+                    f"{name} must be a whole number up to {_MAX_ARGUMENT:,}, not {value!r}."
+                )
+        if self.agents > _MAX_AGENTS or self.states**2 * self.actions**self.agents > _MAX_ENTRIES:
             raise UsageError(f"The game's table would have over {_MAX_ENTRIES:,} entries.")
 
     @property
@@ -43,10 +48,22 @@ class Game:
 
     def tables(self) -> tuple[Tensor, Tensor]:
         """Rewards [state, joint action] in -5..5, and chances [state, joint action, next state]."""
-        stream, shape = Stream([self.number], "game"), (self.states, self.actions**self.agents)
+        stream = Stream([self.number], "game")
+        shape = (self.states, self.actions**self.agents)
         rewards = 10 * stream.uniform(*shape)[0].double() - 5
         weights = -stream.uniform(*shape, self.states)[0].double().log()  # makes Dirichlet(1) rows
         return rewards, weights / weights.sum(-1, keepdim=True)
+
+
+GAMES = {"RandomGame-v0": Game()}
+
+
+def find_game(name: str, kwargs: Mapping[str, Any]) -> Game:
+    return replace(GAMES[name], **kwargs)
+
+
+def game_arguments(name: str) -> dict[str, object]:
+    return asdict(GAMES[name])
 
 
 class GameEnv(Env):
@@ -57,15 +74,19 @@ class GameEnv(Env):
     def __init__(
         self, game: Game, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
     ) -> None:
-        self.spaces, self._game = game.spaces, game
-        self._rewards, self._chances = (table.to(device) for table in game.tables())
+        self.spaces = game.spaces
+        self._game = game
+        rewards, chances = game.tables()
+        self._rewards = rewards.to(device)
+        self._chances = chances.to(device)
         self._thresholds = self._chances.cumsum(-1)[..., :-1].flatten(0, 1).float()
-        self._digits = game.actions ** torch.arange(game.agents - 1, -1, -1, device=device)
+        self._place_values = game.actions ** torch.arange(game.agents - 1, -1, -1, device=device)
         self._one_hot = torch.eye(game.states, device=device)
         self._stream = Stream(seeds, purpose).to(device)
         self._step = Step.zeros(self.spaces, len(seeds), n_envs, device)
         self._state = torch.zeros(len(seeds), n_envs, dtype=torch.int64, device=device)
         self._age = torch.zeros_like(self._state)
+        self._run_advance: Callable[[Tensor], object] = self._advance
 
     def reset(self) -> Step:
         self._state.zero_()
@@ -74,18 +95,22 @@ class GameEnv(Env):
         return self._step
 
     def step(self, action: Tensor) -> Step:
-        self._advance(action)
+        self._run_advance(action)
         return self._step
 
-    def accelerate(self, wrap: Callable) -> None:
-        self._advance = wrap(self._advance)  # type: ignore[method-assign]
+    def accelerate(self, wrap: Accelerator) -> None:
+        self._run_advance = wrap(self._advance)
 
     def state_dict(self) -> dict[str, Tensor]:
         own = {"state": self._state, "age": self._age, "rng": self._stream.position}
         return own | {"obs": self._step.obs}
 
     def measure(self, probabilities: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
-        """The expected return of the sampled policies, by backward induction."""
+        """The expected return of the stochastic policies, by backward induction.
+
+        V <- r + P V, once for each step of an episode, where r [run, state, 1] and
+        P [run, state, next state] are the tables' means under the joint policy.
+        """
         states = torch.arange(self._game.states, device=self._state.device)
         obs = self._observe(states.expand(len(self._state), -1))
         joint, *others = probabilities(obs.expand(-1, -1, self._game.agents, -1)).double().unbind(2)
@@ -105,9 +130,11 @@ class GameEnv(Env):
             value = (self._rewards + self._chances @ value).amax(1)
         return value[0]
 
+    @recordable
     def _advance(self, action: Tensor) -> None:
-        step, shape = self._step, self._state.shape
-        joint = (action[..., 0].long() * self._digits).sum(-1)
+        step = self._step
+        shape = self._state.shape
+        joint = (action[..., 0].long() * self._place_values).sum(-1)
         rows = (self._state * self._rewards.shape[1] + joint).flatten()
         step.reward.copy_(self._rewards.flatten().index_select(0, rows).view(*shape, 1))
         thresholds = self._thresholds.index_select(0, rows).view(*shape, self._game.states - 1)

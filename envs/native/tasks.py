@@ -1,18 +1,32 @@
 """The list of native simulators. Reading it does not import Warp."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from seedbed.envs.spaces import Actions, Continuous, Discrete, Field, Observations, Spaces
+
+NO_TIME_LIMIT = 2**62
+
+
+class Functions(NamedTuple):
+    """The three `wp.func` of a simulator, which `kernel.py` describes."""
+
+    start: Callable[..., object]
+    advance: Callable[..., object]
+    observe: Callable[..., object]
 
 
 @dataclass(frozen=True)
 class Task:
+    """What `NativeEnv` needs to run a simulator."""
+
     module: str  # in this package; it defines `kernel`, or `kernel_for(task)`
     state_size: int
     spaces: Spaces
     max_episode_steps: int
-    options: tuple[float, ...] = ()  # up to four, for a team's kernel
-    functions: tuple = ()  # a user's start, advance and observe, in place of the module
+    options: tuple[float, ...] = ()  # up to four, for the kernel of a multi-agent task
+    functions: Functions | None = None  # a user's, in place of the module
 
 
 def _spaces(observation: int | Field, actions: Actions) -> Spaces:
@@ -30,9 +44,8 @@ TASKS = {
     "Pendulum-v1": Task("pendulum", 2, _spaces(3, _within(2.0)), 200),
     "MountainCar-v0": Task("mountain_car", 2, _spaces(2, Discrete(3)), 200),
     "MountainCarContinuous-v0": Task("mountain_car_continuous", 2, _spaces(2, _within(1.0)), 999),
-    # The original has no time limit.
     "MinAtar/Breakout-v1": Task(
-        "breakout", 38, _spaces(Field((10, 10, 4), white=1.0), Discrete(3)), 2**62
+        "breakout", 38, _spaces(Field((10, 10, 4), white=1.0), Discrete(3)), NO_TIME_LIMIT
     ),
 }
 
@@ -40,3 +53,11 @@ TASKS = {
 OWN_TASKS = {
     "seedbed/Drift-v0": Task("drift", 6, _spaces(6, Continuous((-1.0,) * 2, (1.0,) * 2, (2,))), 16),
 }
+
+
+def find_task(name: str, kwargs: Mapping[str, Any]) -> Task:
+    return replace((TASKS | OWN_TASKS)[name], **kwargs)
+
+
+def task_arguments(name: str) -> dict[str, object]:
+    return {"max_episode_steps": find_task(name, {}).max_episode_steps}

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="valid-type, attr-defined, index"
-"""What the native simulators of teams share. All of an env's agents live and end together.
+"""What the native multi-agent simulators share. All of an env's agents live and end together.
 
 A simulator is three Warp functions. `options` holds the task's arguments as numbers:
 
@@ -7,8 +7,6 @@ A simulator is three Warp functions. `options` holds the task's arguments as num
     advance(state, actions, options, rewards)       one step of the dynamics
     observe(state, options, agent, obs)             write one agent's observation
 """
-
-from typing import Any
 
 import warp as wp
 
@@ -42,9 +40,12 @@ def dense(row: Floats, size: int) -> Floats:
     return wp.array(ptr=row.ptr, shape=(size,), dtype=float)
 
 
-def make_team_kernel(start: Any, advance: Any, observe: Any, task: Task) -> Any:
-    """Compiled for the task's own sizes."""
-    n_agents, width = task.spaces.n_agents, task.spaces.observations.size
+def make_team_kernel(
+    start: wp.Function, advance: wp.Function, observe: wp.Function, task: Task
+) -> wp.Kernel:
+    """As `kernel.make_kernel`, but compiled for the task's own sizes."""
+    n_agents = task.spaces.n_agents
+    width = task.spaces.observations.size
     state_size = task.state_size
 
     # Unrolling longer loops, which are nested, would take long to compile.

@@ -5,7 +5,10 @@ import numpy as np
 from seedbed.envs.native.mazes.tasks import ARRIVAL, DIAMETER, Maze
 
 _PIXELS = 40  # per cell
-_WALL, _FLOOR, _HAZARD = (70, 70, 80), (245, 245, 240), (245, 190, 170)
+_RING_WIDTH = 0.08  # in cells
+_WALL = (70, 70, 80)
+_FLOOR = (245, 245, 240)
+_HAZARD = (245, 190, 170)
 _AGENTS = ((0, 114, 178), (213, 94, 0), (0, 158, 115))
 
 
@@ -14,6 +17,7 @@ def draw(maze: Maze, obs: np.ndarray) -> np.ndarray:
     side = len(maze.rows)
     ground = np.array([[_WALL if c == "#" else _FLOOR for c in row] for row in maze.rows], "u1")
     picture = ground.repeat(_PIXELS, 0).repeat(_PIXELS, 1)
+    # [agent, 4]: the row and column of the agent, then those of its target.
     if maze.continuous_actions:
         points = (obs[:, :4] + 1) * side / 2
     else:
@@ -21,7 +25,7 @@ def draw(maze: Maze, obs: np.ndarray) -> np.ndarray:
     y, x = (np.indices(picture.shape[:2]) + 0.5) / _PIXELS
     picture[np.hypot(y - side / 2, x - side / 2) < maze.hazard] = _HAZARD
     for (*_, row, column), colour in zip(points, _AGENTS, strict=False):
-        picture[abs(np.hypot(y - row, x - column) - ARRIVAL) < 0.04] = colour
+        picture[abs(np.hypot(y - row, x - column) - ARRIVAL) < _RING_WIDTH / 2] = colour
     for (row, column, *_), colour in zip(points, _AGENTS, strict=False):
         picture[np.hypot(y - row, x - column) < DIAMETER / 2] = colour
     return picture

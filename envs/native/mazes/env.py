@@ -18,32 +18,36 @@ class MazeEnv(NativeEnv):
         self, maze: Maze, seeds: Sequence[int], n_envs: int, purpose: str, device: str = "cpu"
     ) -> None:
         self._maze = maze
+        # The kernel writes these for every maze, whether or not the step shows them.
+        shape = (len(seeds), n_envs, maze.n_agents)
+        self._active = torch.zeros(shape, dtype=torch.bool, device=device)
+        self._over = self._active[..., :1].clone()
+        self._cost = torch.zeros(shape, dtype=torch.float32, device=device)
         super().__init__(maze.task, seeds, n_envs, purpose, device)
+        if maze.n_agents > 1:
+            self._step = replace(self._step, active=self._active, over=self._over)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return super().state_dict() | {"active": self._more["active"]}
+        return super().state_dict() | {"active": self._active}
 
-    def _new_worlds(self, device: str) -> tuple[Any, dict[str, Tensor]]:
-        maze, flags = self._maze, self._step.terminated
-        # The kernel writes these for every task, whether or not the step shows them.
-        self._more = {
-            "active": flags.clone(),
-            "over": flags[..., :1].clone(),
-            "cost": flags.float(),
-        }
-        if maze.n_agents > 1:
-            self._step = replace(self._step, active=self._more["active"], over=self._more["over"])
-
-        def centres(letter: str) -> Any:
-            cells = torch.tensor(maze.cells(letter) or maze.cells("."), device=device)
-            return wp.from_torch(cells + 0.5, wp.vec2)
-
+    def _new_worlds(self, device: str) -> Any:
+        maze = self._maze
+        walls = [[letter == "#" for letter in row] for row in maze.rows]
         mazes: Any = kernel.Mazes()
-        walls = torch.tensor(
-            [[letter == "#" for letter in row] for row in maze.rows], device=device
-        )
-        mazes.map.walls, mazes.map.hazard = wp.from_torch(walls), maze.hazard
-        mazes.map.starts, mazes.map.targets = centres("S"), centres("G")
-        mazes.map.n_agents, mazes.map.continuous = maze.n_agents, maze.continuous_actions
+        mazes.map.walls = wp.from_torch(torch.tensor(walls, device=device))
+        mazes.map.starts = _centres(maze, "S", device)
+        mazes.map.targets = _centres(maze, "G", device)
+        mazes.map.hazard = maze.hazard
+        mazes.map.n_agents = maze.n_agents
+        mazes.map.continuous = maze.continuous_actions
         mazes.map.dense = maze.reward_type == "dense"
-        return mazes, self._more
+        return mazes
+
+    def _outputs(self) -> dict[str, Tensor]:
+        return {"active": self._active, "over": self._over, "cost": self._cost} | super()._outputs()
+
+
+def _centres(maze: Maze, letter: str, device: str) -> wp.array:
+    """Of the cells with this letter, or of all the floor if the map has none."""
+    cells = torch.tensor(maze.cells(letter) or maze.cells("."), device=device)
+    return wp.from_torch(cells + 0.5, wp.vec2)

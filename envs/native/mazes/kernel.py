@@ -10,8 +10,9 @@ import warp as wp
 from seedbed.envs.native.kernel import Floats, Rng, uniform
 from seedbed.envs.native.mazes.tasks import ARRIVAL, DIAMETER, STATE_PER_AGENT
 
-POSITION, VELOCITY, TARGET, ARRIVED = 0, 2, 4, 6
-TOP_SPEED, JITTER = 0.5, 0.15
+POSITION, VELOCITY, TARGET, ARRIVED = 0, 2, 4, 6  # places in an agent's state
+TOP_SPEED = 0.5  # in cells per step
+JITTER = 0.15  # how far a continuous start or target may lie from its cell's centre
 PAY_PER_CELL = 0.1
 
 

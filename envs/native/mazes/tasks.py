@@ -14,7 +14,8 @@ from seedbed.envs.spaces import ACHIEVED, DESIRED, Continuous, Discrete, Field, 
 from seedbed.envs.teams import multi_agent_spaces
 
 STATE_PER_AGENT = 7
-ARRIVAL, DIAMETER = 0.4, 0.6  # in cells
+ARRIVAL = 0.4  # in cells: an agent this near to its target has arrived
+DIAMETER = 0.6  # of an agent, in cells
 REWARD_TYPES = ("dense", "sparse")
 
 
@@ -28,6 +29,7 @@ class Maze:
     hazard: float = 0.0  # the radius of a disc in the centre, where each step costs 1
 
     def cells(self, letters: str) -> list[tuple[int, int]]:
+        """The row and column of each cell that has one of these letters."""
         side = range(len(self.rows))
         return [(y, x) for y in side for x in side if self.rows[y][x] in letters]
 
@@ -37,7 +39,8 @@ class Maze:
 
         Otherwise a goal is a point, and it sees its velocity and where the others are.
         """
-        side, paths = len(self.rows), ((ACHIEVED,), (DESIRED,))
+        side = len(self.rows)
+        paths = ((ACHIEVED,), (DESIRED,))
         if self.continuous_actions:
             fields = [Field((2,), path) for path in paths]
             fields.append(Field((2 * self.n_agents,), ("observation",)))
@@ -76,7 +79,15 @@ _POINT_MAZE = (
     ".#.#.",
     ".#...",
 )
-_ACROSS = ("." * 7,) * 2 + ("S.....G",) * 3 + ("." * 7,) * 2
+_ACROSS = (
+    ".......",
+    ".......",
+    "S.....G",
+    "S.....G",
+    "S.....G",
+    ".......",
+    ".......",
+)
 
 MAZES = {
     "seedbed/EmptyRoom-v0": Maze(("." * 9,) * 9, 50),
@@ -87,7 +98,7 @@ MAZES = {
 }
 
 
-def maze_arguments(name: str) -> dict[str, Any]:
+def maze_arguments(name: str) -> dict[str, object]:
     keys = ("continuous_actions", "reward_type", "max_episode_steps")
     return {key: getattr(MAZES[name], key) for key in keys}
 
@@ -95,11 +106,12 @@ def maze_arguments(name: str) -> dict[str, Any]:
 def find_maze(name: str, kwargs: Mapping[str, Any]) -> Maze:
     maze = replace(MAZES[name], **kwargs)
     check_reward_type(maze.reward_type)
-    if not isinstance(continuous := maze.continuous_actions, bool):
+    continuous = maze.continuous_actions
+    if not isinstance(continuous, bool):
         raise UsageError(f"continuous_actions must be True or False, not {continuous!r}.")
     return maze
 
 
-def check_reward_type(reward_type: Any) -> None:
+def check_reward_type(reward_type: object) -> None:
     if reward_type not in REWARD_TYPES:
         raise unknown("reward_type", reward_type, REWARD_TYPES)

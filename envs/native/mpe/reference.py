@@ -12,7 +12,8 @@ from seedbed.envs.native.kernel import Floats, Rng, uniform
 from seedbed.envs.native.mpe import particles as mpe
 from seedbed.envs.native.team_kernel import Actions, Options, make_team_kernel
 
-GOALS, MESSAGES, WORDS = 20, 22, 10
+GOALS, MESSAGES = 20, 22  # places in the state
+WORDS = 10
 
 
 @wp.func

@@ -13,7 +13,7 @@ from seedbed.envs.native.mpe import particles as mpe
 from seedbed.envs.native.team_kernel import Actions, Options, make_team_kernel
 
 SPEAKER, LISTENER = 0, 1
-GOAL, MESSAGE = 20, 21
+GOAL, MESSAGE = 20, 21  # places in the state
 
 
 @wp.func

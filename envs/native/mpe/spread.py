@@ -4,8 +4,6 @@
 Options: continuous_actions, N, local_ratio.
 """
 
-from typing import Any
-
 import warp as wp
 
 from seedbed.envs.native.kernel import Floats, Rng
@@ -16,7 +14,7 @@ from seedbed.envs.native.team_kernel import Actions, Options, make_team_kernel
 TOUCHING = 0.3
 
 
-def kernel_for(task: Task) -> Any:
+def kernel_for(task: Task) -> wp.Kernel:
     n = task.spaces.n_agents  # as a constant, it lets Warp unroll the loops: twice the speed
 
     @wp.func

@@ -12,7 +12,9 @@ from seedbed.envs.native.kernel import Floats, Rng
 from seedbed.envs.native.mpe import particles as mpe
 from seedbed.envs.native.team_kernel import Actions, Options, make_team_kernel
 
-HUNTER_SIZE, PREY_SIZE, OBSTACLE_SIZE = 0.075, 0.05, 0.2
+HUNTER_SIZE = 0.075
+PREY_SIZE = 0.05
+OBSTACLE_SIZE = 0.2
 
 
 @wp.func

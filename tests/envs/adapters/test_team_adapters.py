@@ -8,10 +8,10 @@ import vmas
 
 from helpers import trained
 from seedbed import UsageError
-from seedbed.envs.adapters.gymnasium_env import env_seeds
 from seedbed.envs.check import check_env
 from seedbed.envs.random_play import random_reply
 from seedbed.envs.registry import find_env
+from seedbed.envs.streams import env_seeds
 from team_helpers import Lives
 
 
