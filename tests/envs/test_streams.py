@@ -11,7 +11,7 @@ def test_matches_the_published_splitmix64_sequence():
     assert drawn == [6457827717110365317, 3203168211198807973, 9817491932198370423]
 
 
-def test_r7_a_seed_draws_the_same_numbers_in_any_batch_and_in_any_portions():
+def test_a_seed_draws_the_same_numbers_in_any_batch_and_in_any_portions():
     alone, batch = Stream([7], "actions"), Stream([3, 7, 0], "actions")
     portions = torch.cat([alone.uniform(4), alone.uniform(6)], dim=1)
     assert torch.equal(portions[0], batch.uniform(10)[1])

@@ -21,7 +21,7 @@ def vector(mode, num_envs, truncated=False):
 
 
 @every_mode
-def test_a4_a5_a6_b5_every_mode_gives_the_same_transitions(mode):
+def test_every_mode_gives_the_same_transitions(mode):
     n_steps = 16 if mode == AutoresetMode.NEXT_STEP else 12
     settings = {"n_envs": 2, "n_steps": n_steps, "normalize_reward": True}
     trainer = trained(1, partial(vector, mode), seeds=(0, 1), **settings)
@@ -43,13 +43,13 @@ def test_a4_a5_a6_b5_every_mode_gives_the_same_transitions(mode):
 
 
 @every_mode
-def test_a2_a_time_limit_bootstraps_from_the_final_observation_in_every_mode(mode):
+def test_a_time_limit_bootstraps_from_the_final_observation_in_every_mode(mode):
     trainer = make_trainer(partial(vector, mode, truncated=True), n_envs=1, n_steps=5)
     trainer.learners[0].estimator.value = lambda obs, memory: obs.squeeze(-1) * 1
     assert estimated(trainer).batch.estimate.target[0, 2].item() == pytest.approx(1 + 0.99 * 3)
 
 
-def test_a4_a_step_that_only_resets_is_not_counted():
+def test_a_step_that_only_resets_is_not_counted():
     make = partial(vector, AutoresetMode.NEXT_STEP)
     result = seedbed.train("ppo", make, seeds=1, n_envs=1, n_steps=8, steps=8)
     assert (result.runs[0]["steps"], result.metrics.step.tolist(), result.scores[0]) == (6, [6], 3)
@@ -121,7 +121,7 @@ def test_a_tensor_env_learns_and_resumes_exactly():
 
 
 @pytest.mark.parametrize("tells_final", [True, False])
-def test_a2_a7_a_tensor_envs_final_observation_is_kept_or_its_lack_recorded(tells_final, capsys):
+def test_a_tensor_envs_final_observation_is_kept_or_its_lack_recorded(tells_final, capsys):
     rollout = trained(1, partial(Line, tells_final=tells_final)).learners[0].rollout
     last, moved = rollout.obs[:, 4], rollout.action[:, 4].clamp(-1, 1)
     torch.testing.assert_close(rollout.final_obs[:, 4], last + moved * tells_final)

@@ -31,7 +31,7 @@ class Counter(gymnasium.Env):
         return self.obs, 1.0, False, self.obs["count"][0] == 3, {}
 
 
-def test_a7_a_reused_array_does_not_lose_the_final_observation():
+def test_a_reused_array_does_not_lose_the_final_observation():
     env = find_env(Counter).make([0], 1, "train")
     env.reset()
     seen = [(s.obs.item(), s.final_obs.item()) for s in (env.step(ANY_ACTION) for _ in range(4))]

@@ -75,7 +75,7 @@ def test_each_step_matches_gymnasium(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.long] * (x != "Hopper-v5")) for x in BATCHED]
+    "name", [x if x == "Hopper-v5" else pytest.param(x, marks=pytest.mark.long) for x in BATCHED]
 )
 def test_each_step_of_mujoco_warp_matches_gymnasium(name):
     pairs = step_beside_gymnasium(name, "mujoco-warp", 60, 45)
@@ -122,7 +122,7 @@ def test_a_seed_is_the_same_alone_in_a_batch_and_without_the_fast_path(name):
 @pytest.mark.filterwarnings("ignore:MuJoCo")
 @pytest.mark.parametrize("speed", [torch.nan, 1e9])
 @pytest.mark.parametrize("backend", ["mujoco", pytest.param("mujoco-warp", marks=pytest.mark.slow)])
-def test_d2_a_simulation_that_blows_up_is_reported_and_not_trained_on(backend, speed):
+def test_a_simulation_that_blows_up_is_reported_and_not_trained_on(backend, speed):
     env = find_env("Hopper-v5", backend=backend).make((0, 1), 5, "train")
     trainer = make_trainer(env, seeds=(0, 1), n_steps=3)
     before = weights(trainer)
@@ -133,7 +133,7 @@ def test_d2_a_simulation_that_blows_up_is_reported_and_not_trained_on(backend, s
 
 
 @pytest.mark.filterwarnings("ignore:MuJoCo")
-def test_d3_a_full_contact_buffer_on_the_cpu_is_reported():
+def test_a_full_contact_buffer_on_the_cpu_is_reported():
     env = find_env("Ant-v5").make([0], 1, "train")
     env.reset()
     spec = mujoco.MjSpec.from_file(find_factory("Ant-v5", {})().unwrapped.fullpath)
@@ -146,7 +146,7 @@ def test_d3_a_full_contact_buffer_on_the_cpu_is_reported():
 
 
 @pytest.mark.slow
-def test_d3_a_full_contact_buffer_in_mujoco_warp_stops_training(monkeypatch):
+def test_a_full_contact_buffer_in_mujoco_warp_stops_training(monkeypatch):
     from seedbed.envs.mujoco import warp_physics
 
     monkeypatch.setattr(warp_physics, "CONTACTS", 1)

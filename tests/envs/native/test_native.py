@@ -82,7 +82,7 @@ def test_compiles_for_cuda(name, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["native", "gymnasium"])
-def test_f1_f2_every_env_of_every_seed_and_purpose_starts_differently(backend):
+def test_every_env_of_every_seed_and_purpose_starts_differently(backend):
     source = find_env("CartPole-v1", backend=backend)
     starts = [source.make(range(5), 8, purpose).reset().obs for purpose in ("train", "evaluation")]
     assert len(torch.cat(starts).flatten(0, 2).unique(dim=0)) == 80
