@@ -14,7 +14,7 @@ from torch import Tensor
 from seedbed.agents.experience.evaluation import evaluate
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.saving.trained_policy import TrainedPolicy
-from seedbed.envs.adapters.gymnasium_env import env_seeds, flatten_one, one_number
+from seedbed.envs.adapters.gymnasium_env import flatten_one, one_number
 from seedbed.envs.adapters.gymnasium_spaces import five_values, flatten_mask, mask_of
 from seedbed.envs.adapters.pettingzoo_env import PettingZooEnv
 from seedbed.envs.adapters.pettingzoo_spaces import is_pettingzoo
@@ -25,6 +25,7 @@ from seedbed.envs.native.mazes.drawing import draw
 from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
+from seedbed.envs.streams import env_seeds
 from seedbed.envs.teams import MultiAgentSpaces
 from seedbed.experiments.after.film import Film
 from seedbed.experiments.after.step_timer import StepTimer
