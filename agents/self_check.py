@@ -3,7 +3,6 @@ with, it must first pass a short comparison with plain torch.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 

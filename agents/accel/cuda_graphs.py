@@ -91,7 +91,7 @@ class Captured:
         key = signature_of(args)
         capture = self.captures.get(key)
         if capture is None:
-            return self._first_call(key, args)
+            return self.first_call(key, args)
         map_tensors(Tensor.copy_, capture.inputs, args)
         if capture.graph is None:
             capture.graph = torch.cuda.CUDAGraph()
@@ -101,7 +101,7 @@ class Captured:
         capture.graph.replay()
         return capture.result
 
-    def _first_call(self, key: Signature, args: Args) -> object:
+    def first_call(self, key: Signature, args: Args) -> object:
         args = own_copies(args)
         with _capturing(), HostWatch() as watch:
             result = self.function(*args)

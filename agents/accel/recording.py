@@ -9,9 +9,8 @@ lives in tensors that are changed in place. A `Guard` sees to it that code which
 as plain torch.
 """
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +21,7 @@ from torch import Tensor
 from seedbed.agents.accel.causes import Cause
 from seedbed.agents.accel.guard import Guard
 from seedbed.agents.accel.kernels import using_kernels
+from seedbed.agents.accel.launching import launching_into, listening_recorder
 from seedbed.agents.accel.reads import (
     ReadWatch,
     leaves,
@@ -30,7 +30,13 @@ from seedbed.agents.accel.reads import (
     tensors_in,
     users_line,
 )
-from seedbed.agents.accel.torch_internals import Args, DispatchMode, Kwargs, OpOverload, writes_to_arguments
+from seedbed.agents.accel.torch_internals import (
+    Args,
+    DispatchMode,
+    Kwargs,
+    OpOverload,
+    writes_to_arguments,
+)
 from seedbed.agents.accel.trees import copy_tensors, map_tensors
 
 MAX_BYTES = 128 * 2**20
@@ -44,13 +50,6 @@ _NO_WORK = {
 }
 
 Signature = tuple[object, ...]
-
-
-class _Thread(threading.local):
-    recorder: "_Recorder | None" = None
-
-
-_thread = _Thread()
 
 
 class _Recorder(DispatchMode):
@@ -72,6 +71,10 @@ class _Recorder(DispatchMode):
     @property
     def is_too_large(self) -> bool:
         return self.bytes > MAX_BYTES
+
+    def add_step(self, step: Callable[[], object]) -> None:
+        if not self.is_too_large:
+            self.program.call(step, already_run=True)
 
     def run(self, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
         if not self.is_listening():
@@ -140,41 +143,6 @@ def _is_ordinary(x: object) -> bool:
     return has_memory and not (x.is_conj() or x.is_neg())
 
 
-def launch(function: Callable[..., object], *args: object, as_numpy: bool = False) -> None:
-    """Call something that is not torch, such as a kernel or an env, as one recorded step.
-
-    It must deliver its results by writing into memory that stays in place.
-    """
-    with unrecorded() as recorder:
-        step = partial(function, *(map_tensors(_as_numpy, args) if as_numpy else args))
-        step()
-    if recorder and not recorder.is_too_large:
-        recorder.program.call(step, already_run=True)
-
-
-@contextmanager
-def unrecorded() -> Iterator[_Recorder | None]:
-    """A rerun leaves the block out. It yields the recorder that it has paused, if any."""
-    recorder = _listening_recorder()
-    if recorder is None:
-        yield None
-        return
-    recorder.is_paused = True
-    try:
-        yield recorder
-    finally:
-        recorder.is_paused = False
-
-
-def _listening_recorder() -> _Recorder | None:
-    recorder = _thread.recorder
-    return recorder if recorder is not None and recorder.is_listening() else None
-
-
-def _as_numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().numpy()
-
-
 @dataclass
 class Recording:
     steps: list[Callable[[], object]] | None  # None if the function is too large to record
@@ -196,13 +164,13 @@ class Recorded:
 
     def __call__(self, *args: object) -> object:
         # Within another recording, the function must run so that its operations join that one.
-        if self.guard.cause or _listening_recorder():
+        if self.guard.cause or listening_recorder():
             return self._call(args)
         key = signature_of(args)
         recording = self.recordings.get(key)
         with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
             if recording is None:
-                return self._first_call(key, args)
+                return self.first_call(key, args)
             if recording.steps is None:
                 copy_tensors(recording.result, self._call(args))
             else:
@@ -217,15 +185,11 @@ class Recorded:
         with using_kernels():
             return self.function(*args)
 
-    def _first_call(self, key: Signature, args: tuple[object, ...]) -> object:
+    def first_call(self, key: Signature, args: tuple[object, ...]) -> object:
         args = own_copies(args)
-        outer = _thread.recorder  # an env records within a rollout's recording
-        recorder = _thread.recorder = _Recorder(self.guard)
-        try:
-            with recorder.reads or nullcontext(), recorder:
-                result = self._call(args)
-        finally:
-            _thread.recorder = outer
+        recorder = _Recorder(self.guard)
+        with launching_into(recorder), recorder.reads or nullcontext(), recorder:
+            result = self._call(args)
         self.guard.after_first_call(result)
         if self.guard.cause:
             return result

@@ -35,7 +35,7 @@ from seedbed.agents.on_policy.batch import Batch
 from seedbed.agents.on_policy.critic import CriticSettings, gae, value_estimator
 from seedbed.agents.on_policy.family import PPO_FAMILY, RescalingSettings
 from seedbed.agents.on_policy.inputs import Inputs
-from seedbed.agents.on_policy.terms import call_by_name, inputs_of, make_term, run_terms
+from seedbed.agents.on_policy.terms import call_by_name, make_term, run_terms
 from seedbed.agents.ops.modules import Modules
 from seedbed.agents.ops.normalizers import RewardScaler
 from seedbed.agents.ops.optimizers import Optimizer, OptimizerSettings, ParameterGroup
@@ -75,7 +75,11 @@ class PPOSettings:
     """PPO's family"""
 
     clip_range: float = per_run(
-        0.2, POSITIVE, "how far the ratio may move from 1", on_request=True, schedule="clip_schedule"
+        0.2,
+        POSITIVE,
+        "how far the ratio may move from 1",
+        on_request=True,
+        schedule="clip_schedule",
     )
     clip_schedule: str = shared(
         "constant", SCHEDULE, "linear takes clip_range down to 0", on_request=True

@@ -35,7 +35,7 @@ from seedbed.agents.ops.tensors import align, total
 from seedbed.agents.ops.update_rules import UpdateRule
 from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.declaring import declares, per_run
-from seedbed.agents.settings.kinds import FRACTION, POSITIVE
+from seedbed.agents.settings.kinds import FRACTION
 from seedbed.agents.settings.presets import PRESETS, PresetRequest, Values
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.errors import UsageError, unknown

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from seedbed.agents.accel.launching import launch
 from seedbed.agents.accel.phases import phase
-from seedbed.agents.accel.recording import launch
 from seedbed.agents.experience.actor import Actor
 from seedbed.agents.experience.episodes import Episodes
 from seedbed.agents.experience.health import Health

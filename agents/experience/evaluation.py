@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from seedbed.agents.accel.trees import map_tensors
 from seedbed.agents.experience.episodes import episode_signal
 from seedbed.agents.experience.policy_groups import joint_action, policy_groups
 from seedbed.agents.experience.source import Seat
-from seedbed.agents.accel.trees import map_tensors
 from seedbed.agents.models.gru import hold
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.settings.core import Settings

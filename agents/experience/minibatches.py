@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from seedbed.agents.accel.recording import launch
+from seedbed.agents.accel.launching import launch
 from seedbed.agents.accel.trees import map_tensors
 from seedbed.agents.experience.rollout import Rollout
 from seedbed.agents.models.gru import Breaks

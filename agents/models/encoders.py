@@ -57,9 +57,7 @@ class ConvNet(nn.Module):
         x = pixels.flatten(1, -2).unflatten(-1, self.shape)
         x = x.movedim(-1, -3) if self.channels_last else x
         x = x.transpose(0, 1).flatten(1, -3)  # [sample, run * channel, height, width]
-        for kernels, biases, stride in zip(
-            self.kernels, self.biases, self.strides, strict=True
-        ):
+        for kernels, biases, stride in zip(self.kernels, self.biases, self.strides, strict=True):
             x = functional.conv2d(x, kernels.flatten(0, 1), biases.flatten(), stride, groups=n_runs)
             x = x.relu()
         return (

@@ -116,7 +116,7 @@ class GaussianHead(Head):
         own = runs[0].of(GaussianSettings)
         self.squashes = own.squash_actions
         self.log_std_max = own.log_std_max
-        self.n_reals = len(actions.low)
+        self.n_reals = actions.n_reals
         n_std_outputs = 0 if own.log_std_max is None else self.n_reals
         self.n_outputs = actions.size + n_std_outputs
         self.noise_size = actions.size

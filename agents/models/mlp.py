@@ -12,7 +12,11 @@ from seedbed.agents.models.stacked import Network, Stacked
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.streams import Stream
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": torch.relu, "silu": functional.silu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "silu": functional.silu,
+}
 _CACHE_LINE = 16  # floats
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from seedbed.agents.accel.recording import unrecorded
+from seedbed.agents.accel.launching import unrecorded
 from seedbed.agents.accel.torch_internals import hooks_of
 from seedbed.agents.models.shared_attributes import SharedAttributes
 from seedbed.envs.errors import UsageError

@@ -202,7 +202,9 @@ class ValueEstimator(Estimator):
             final_value = self.value_scaler.restore(final_value)
 
         ended = rollout.ended
-        reward = self._learning_reward(rollout.reward.to(value.dtype), ended, rollout.active, scalars)
+        reward = self._learning_reward(
+            rollout.reward.to(value.dtype), ended, rollout.active, scalars
+        )
         next_value = torch.cat([value[:, 1:], final_value[:, -1:]], dim=1)
         if self.settings.bootstrap_timeouts:
             # After a time limit the next row starts a new episode, so the final obs is needed.

@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
-from seedbed.agents.accel.recording import launch
+from seedbed.agents.accel.launching import launch
 
 T = TypeVar("T")
 

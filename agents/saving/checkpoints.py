@@ -65,7 +65,9 @@ def restore(trainer: Trainer, states: Sequence[State]) -> None:
     state |= {key: torch.zeros_like(own[key]) for key in afresh}
     try:
         _refuse_leftovers(trainer, state.keys() - own.keys())
-        trainer.load_state_dict({name: state[keys.stored_name(name)] for name in trainer.state_dict()})
+        trainer.load_state_dict(
+            {name: state[keys.stored_name(name)] for name in trainer.state_dict()}
+        )
         if keys.holds_env(state):
             trainer.env.load_state_dict(keys.part_of(state, keys.ENV))
     except (RuntimeError, KeyError):

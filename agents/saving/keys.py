@@ -1,12 +1,12 @@
 """The names of a checkpoint's tensors. Stored folders depend on every one of them.
 
-    learners.K.policy.*      and estimator, terms, sampler, scalars, optimizer, updates
-    coordinator.*
-    collector.*, episodes.*  the source of data
-    health.*
-    env.*                    the simulator, if it shows its state
-    rankR.*                  what another rank has of its own
-    iteration, ranks
+learners.K.policy.*      and estimator, terms, sampler, scalars, optimizer, updates
+coordinator.*
+collector.*, episodes.*  the source of data
+health.*
+env.*                    the simulator, if it shows its state
+rankR.*                  what another rank has of its own
+iteration, ranks
 """
 
 from collections.abc import Sequence

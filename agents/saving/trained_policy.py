@@ -10,11 +10,10 @@ import torch
 from seedbed.agents.experience.policy_groups import PolicyGroup, policy_groups
 from seedbed.agents.models.encoders import visible_fields
 from seedbed.agents.models.policy import Architecture, Policy
-from seedbed.agents.models.stacked import Network
-from seedbed.agents.saving import predict_inputs as inputs
 from seedbed.agents.saving import keys
-from seedbed.agents.saving.keys import State
+from seedbed.agents.saving import predict_inputs as inputs
 from seedbed.agents.saving.export import ExportedPolicy
+from seedbed.agents.saving.keys import State
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.adapters.gymnasium_spaces import MASK
 from seedbed.envs.errors import UsageError

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from seedbed.agents.saving.checkpoints import read_checkpoint
+from seedbed.agents.saving.keys import network_weights
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.verdicts import CONTRADICTED, SUPPORTED
 from seedbed.experiments.claims.claim import Identity
@@ -43,7 +44,7 @@ def _final_weights(root: Path, cell: Cell) -> dict[int, np.ndarray]:
             weights[seed] = np.load(cell.sb3_run(root, seed) / "weights.npy", allow_pickle=False)
         elif run["status"] == "finished":
             state = read_checkpoint(checkpoint_path(root / cell.folder, run["run"]))
-            parts = [x for name, x in state.items() if name.endswith((".weights", ".log_std"))]
+            parts = network_weights(state)
             weights[seed] = np.concatenate([part.numpy().ravel() for part in parts])
     return weights
 

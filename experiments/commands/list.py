@@ -2,13 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
+from seedbed.agents.on_policy.presets import TUNED
 from seedbed.agents.settings.core import Settings
-from seedbed.agents.settings.kinds import spell
+from seedbed.agents.settings.presets import PRESETS
 from seedbed.envs.errors import unknown
 from seedbed.envs.mujoco import BATCHED
 from seedbed.experiments.figures.tables import Table
-from seedbed.agents.settings.presets import PRESETS
-from seedbed.agents.on_policy.presets import TUNED
 from seedbed.experiments.setting_index import setting_index
 
 

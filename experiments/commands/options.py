@@ -2,15 +2,14 @@
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from itertools import groupby
-from operator import attrgetter
-from seedbed.experiments.setting_index import setting_index
-from seedbed.agents.settings.kinds import SWITCH
-from seedbed.experiments.commands.parser import Parser
 from seedbed.agents.settings.presets import PRESETS
+from seedbed.experiments.commands.parser import Parser
+from seedbed.experiments.setting_index import setting_index
 
 if TYPE_CHECKING:
     from seedbed.experiments.launch.machines import Machine

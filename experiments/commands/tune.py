@@ -58,8 +58,8 @@ def run(arguments: Namespace) -> None:
 def _read_search(arguments: Namespace) -> "Search":
     from seedbed.envs.arguments import refuse_env_arguments
     from seedbed.experiments.analysis.scores import Metric
-    from seedbed.experiments.planning.plan import find_algorithm, refuse_other_algorithms_settings
     from seedbed.experiments.catalog import schema_of
+    from seedbed.experiments.planning.plan import find_algorithm, refuse_other_algorithms_settings
     from seedbed.experiments.studies.known_settings import names_in
     from seedbed.experiments.studies.search import Search
     from seedbed.experiments.studies.search_space import read_range

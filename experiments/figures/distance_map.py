@@ -10,9 +10,9 @@ from scipy.sparse.csgraph import shortest_path
 from scipy.stats import spearmanr
 
 from seedbed.agents.algorithms.cppo import CONTRASTIVE_PPO, ContrastiveEstimator
-from seedbed.agents.saving import keys
 from seedbed.agents.experience.policy_groups import policy_groups
 from seedbed.agents.learner import Setup
+from seedbed.agents.saving import keys
 from seedbed.agents.saving.checkpoints import read_checkpoint
 from seedbed.agents.saving.trained_policy import load_policies
 from seedbed.envs.errors import UsageError
@@ -28,7 +28,8 @@ _N_TARGETS = 3
 
 def draw_distances(path: Path) -> canvas.Drawing:
     folder = RunFolder(path)
-    name, runs = folder.manifest["env"], [run for run in folder.runs if run["status"] == "finished"]
+    name = folder.manifest["env"]
+    runs = [run for run in folder.runs if run["status"] == "finished"]
     maze = find_maze(name, folder.manifest["env_kwargs"]) if name in MAZES else None
     is_grid = maze and not maze.continuous_actions and maze.n_agents == 1 and not maze.cells("S")
     if not (maze and is_grid and runs and folder.manifest["algorithm"] == "cppo"):
@@ -39,12 +40,14 @@ def draw_distances(path: Path) -> canvas.Drawing:
     cells = np.array(maze.cells("."))
     steps = shortest_path(np.abs(cells[:, None] - cells).sum(2) == 1)
     targets = np.linspace(0, len(cells) - 1, _N_TARGETS + 2)[1:-1].astype(int) - 2
-    learnt, rows = _learnt_distances(folder, runs, maze, targets), []
+    learnt = _learnt_distances(folder, runs, maze, targets)
+    rows = []
     with canvas.style():
         figure = Figure(figsize=(9.5, 3.7), layout="constrained")
         panels = figure.subplots(1, _N_TARGETS)
         for axes, target, by_run in zip(panels, targets, learnt.swapaxes(0, 1), strict=True):
-            grid, mean = np.full((len(maze.rows),) * 2, np.nan), by_run.mean(0)
+            grid = np.full((len(maze.rows),) * 2, np.nan)
+            mean = by_run.mean(0)
             grid[tuple(cells.T)] = mean
             image = axes.imshow(grid, cmap="viridis_r", vmin=0, vmax=learnt.mean(0).max())
             axes.plot(*cells[target][::-1], marker="*", markersize=13, color=canvas.COLOURS[1])

@@ -14,15 +14,15 @@ from seedbed.agents.accel.cuda_graphs import own_stream
 from seedbed.agents.experience.evaluation import Evaluation, evaluate
 from seedbed.agents.ops import ranks
 from seedbed.agents.saving.checkpoints import checkpoints_of, decode_checkpoint, restore
-from seedbed.agents.saving.warm_start import warm_start
 from seedbed.agents.saving.keys import holds_env
+from seedbed.agents.saving.warm_start import warm_start
 from seedbed.agents.self_check import fallback_warning
 from seedbed.agents.settings.core import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.streams import skipping
 from seedbed.envs.teams import sides_of
-from seedbed.marl.critic import fit_to
 from seedbed.experiments.launch.shards import Shard
+from seedbed.marl.critic import fit_to
 
 HEARTBEAT_SECONDS = 0.5
 

@@ -23,16 +23,21 @@ from seedbed.envs.spaces import Spaces
 from seedbed.envs.user_code.loading import is_import_path, load_env_id, load_object, training
 from seedbed.experiments.catalog import ALGORITHMS, schema_of
 from seedbed.experiments.planning.dry_run import dry_run
-from seedbed.experiments.setting_index import setting_index
-from seedbed.marl.critic import fit_to
-from seedbed.experiments.planning.rescaling import asks_for_rescaling, check_rule, describe_rescaling, rescaled
+from seedbed.experiments.planning.rescaling import (
+    asks_for_rescaling,
+    check_rule,
+    describe_rescaling,
+    rescaled,
+)
 from seedbed.experiments.provenance.code import (
     Code,
     code_of_algorithm,
     code_of_env,
     refuse_namesakes,
 )
+from seedbed.experiments.setting_index import setting_index
 from seedbed.experiments.storage.code_history import ALGORITHM, ENV, Version
+from seedbed.marl.critic import fit_to
 
 MAX_RUNS = 100_000
 

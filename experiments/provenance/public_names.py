@@ -7,7 +7,7 @@ release, and tell users that their code has changed.
 import dataclasses
 
 from seedbed.agents.algorithm import Algorithm
-from seedbed.agents.on_policy.estimators import ValueEstimator
+from seedbed.agents.on_policy.critic import ValueEstimator
 from seedbed.agents.settings.core import Setting
 from seedbed.experiments.catalog import ALGORITHMS
 

@@ -7,7 +7,14 @@ from seedbed.agents.algorithm import Algorithm
 from seedbed.agents.algorithms.ppo import PPO
 from seedbed.agents.settings.core import Settings, make_settings
 from seedbed.agents.settings.declaring import declarations
-from seedbed.agents.settings.schema import Setting, as_setting, compose, groups_in, type_of, unlimited
+from seedbed.agents.settings.schema import (
+    Setting,
+    as_setting,
+    compose,
+    groups_in,
+    type_of,
+    unlimited,
+)
 from seedbed.envs.source import EnvSource
 from seedbed.experiments.catalog import schema_of
 from seedbed.experiments.planning.plan import resolve
@@ -45,7 +52,11 @@ def unused_settings(
     """The algorithm's settings that have no effect on this env, beside those that are given."""
     settings = resolve(algorithm, env, preset, given)
     algorithm = fit_to(algorithm, env.spaces)
-    return vars(settings).keys() - algorithm.settings_read(settings, env.spaces) - algorithm.tolerates()
+    return (
+        vars(settings).keys()
+        - algorithm.settings_read(settings, env.spaces)
+        - algorithm.tolerates()
+    )
 
 
 def without_defaults(settings: Settings) -> dict[str, object]:

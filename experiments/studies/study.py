@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.catalog import schema_of
 from seedbed.experiments.planning import plan
 from seedbed.experiments.storage.files import folder_name
 from seedbed.experiments.storage.run_folder import name_values
 from seedbed.experiments.storage.study_folder import SB3, Cell
 from seedbed.experiments.studies.declaration import Declaration, DeclaredArm
 from seedbed.experiments.studies.known_settings import names_in, unused_settings
-from seedbed.experiments.catalog import schema_of
 from seedbed.experiments.studies.sb3_arm import check_sb3_job
 from seedbed.experiments.studies.toml_file import TomlTable, check_names, take, within
 

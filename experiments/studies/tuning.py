@@ -10,11 +10,11 @@ from seedbed.agents.settings.kinds import spell
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.envs.messages import note
 from seedbed.experiments.analysis.intervals import mean_interval
+from seedbed.experiments.catalog import schema_of
 from seedbed.experiments.figures.tables import Table, one_line
 from seedbed.experiments.planning.plan import find_algorithm
 from seedbed.experiments.storage.files import check_writable, write_atomically
 from seedbed.experiments.storage.run_folder import name_values
-from seedbed.experiments.catalog import schema_of
 from seedbed.experiments.studies.search import Search
 from seedbed.experiments.studies.search_record import SearchRecord, read_record
 from seedbed.experiments.studies.study import Study

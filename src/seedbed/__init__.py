@@ -9,38 +9,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from seedbed.agents.algorithms.a2c import A2C
     from seedbed.agents.algorithms.ppo import PPO
-    from seedbed.marl.algorithms.ippo import IPPO
-    from seedbed.marl.algorithms.mappo import MAPPO
-    from seedbed.agents.on_policy.batch import Batch
-    from seedbed.experiments.comparison import Comparison
-    from seedbed.agents.models.distributions import Distribution
-    from seedbed.agents.on_policy.batch import Estimate
-    from seedbed.agents.on_policy.critic import Estimator
-    from seedbed.agents.models.policy import Policy
-    from seedbed.experiments.result import Result
     from seedbed.agents.experience.rollout import Rollout
+    from seedbed.agents.learner import Setup
+    from seedbed.agents.models.distributions import Distribution
+    from seedbed.agents.models.policy import Policy
+    from seedbed.agents.on_policy.batch import Batch, Estimate
+    from seedbed.agents.on_policy.critic import Estimator, ValuedSteps, value_estimator
     from seedbed.agents.on_policy.samplers import Sampler
+    from seedbed.agents.on_policy.terms import Term
     from seedbed.agents.settings.scalars import Scalars
     from seedbed.agents.settings.schema import Setting
-    from seedbed.agents.learner import Setup
-    from seedbed.envs.spaces import Spaces
-    from seedbed.agents.on_policy.terms import Term
-    from seedbed.envs.errors import TrainingError
-    from seedbed.envs.errors import UsageError
-    from seedbed.agents.on_policy.critic import ValuedSteps
-    from seedbed.envs.native.user_env import WarpEnv
-    from seedbed.experiments.comparison import compare
-    from seedbed.experiments.result import load
-    from seedbed.experiments.training.resuming import resume
-    from seedbed.experiments.training.jobs import train
-    from seedbed.agents.on_policy.critic import value_estimator
+    from seedbed.envs.errors import TrainingError, UsageError
     from seedbed.envs.native.kernel import warp_uniform
+    from seedbed.envs.native.user_env import WarpEnv
+    from seedbed.envs.spaces import Spaces
+    from seedbed.experiments.comparison import Comparison, compare
+    from seedbed.experiments.result import Result, load
+    from seedbed.experiments.training.jobs import train
+    from seedbed.experiments.training.resuming import resume
+    from seedbed.marl.algorithms.ippo import IPPO
+    from seedbed.marl.algorithms.mappo import MAPPO
 
 __all__ = [
     "A2C",
-    "PPO",
     "IPPO",
     "MAPPO",
+    "PPO",
     "Batch",
     "Comparison",
     "Distribution",

@@ -13,8 +13,8 @@ from seedbed.agents.algorithm import D_PPO, SPO
 from seedbed.agents.models.distributions import Categorical
 from seedbed.agents.on_policy.batch import Estimate
 from seedbed.agents.ops.normalizers import ValueScaler
-from seedbed.agents.ops.scalars import Scalars
 from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.marl.algorithms.decentralized_po import adapt_both_penalties, decentralized_objective
 from team_helpers import Lives, first_estimate
 

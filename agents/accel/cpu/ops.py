@@ -16,7 +16,7 @@ from seedbed.agents.accel import torch_internals
 from seedbed.agents.accel.cpu import mlp_kernels
 from seedbed.agents.accel.cpu.cores import n_parts, on_cores
 from seedbed.agents.accel.cpu.intrinsics import LANES
-from seedbed.agents.accel.recording import launch
+from seedbed.agents.accel.launching import launch
 
 
 def suit_a_kernel(*tensors: Tensor, dtype: torch.dtype = torch.float32) -> bool:
@@ -98,7 +98,9 @@ class FusedMLP:
             self._scratch[shape] = torch.empty(shape, dtype=torch.float32)
         return self._scratch[shape]
 
-    def _launch(self, name: str, more: tuple[np.ndarray, ...], weights: Tensor, x: Tensor, *others: Tensor) -> None:
+    def _launch(
+        self, name: str, more: tuple[np.ndarray, ...], weights: Tensor, x: Tensor, *others: Tensor
+    ) -> None:
         if (key := (name, x.numel())) not in self._kernels:
             self._kernels[key] = on_cores(name, len(x) // len(weights))
         launch(
@@ -118,7 +120,9 @@ class _Context(Protocol):
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: _Context, mlp: FusedMLP, plain: Callable[..., Tensor], weights: Tensor, x: Tensor) -> Tensor:
+    def forward(
+        ctx: _Context, mlp: FusedMLP, plain: Callable[..., Tensor], weights: Tensor, x: Tensor
+    ) -> Tensor:
         n_blocks = -(-x.shape[1] // (mlp.sizes[0] * mlp_kernels.BLOCK))
         hidden = x.new_empty(len(x), n_blocks, *mlp.block)
         ctx.mlp = mlp

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seedbed.agents.accel.cpu import kernels
 from seedbed.agents.accel.cpu.ops import suit_a_kernel
-from seedbed.agents.accel.recording import launch
+from seedbed.agents.accel.launching import launch
 
 
 class _Rule(Protocol):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from seedbed.agents.accel.cpu.jit import FLOATS_2D, FLOATS_3D, kernel, takes
 from seedbed.agents.accel.cpu.ops import needs_plain_backward, plain_backward, suit_a_kernel
-from seedbed.agents.accel.recording import launch
+from seedbed.agents.accel.launching import launch
 
 Plain = Callable[[Tensor, Tensor], Tensor]
 

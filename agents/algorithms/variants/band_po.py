@@ -7,10 +7,7 @@ from torch import Tensor
 
 from seedbed.agents.algorithms.ppo import PPO
 from seedbed.agents.experience.rollout import Rollout
-from seedbed.agents.learner import Setup
-from seedbed.agents.models.policy import Policy
 from seedbed.agents.on_policy.batch import Estimate
-from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.settings.schema import Setting

@@ -9,16 +9,9 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from seedbed.agents.algorithms.ppo import PPO
-from seedbed.agents.experience.rollout import Rollout
 from seedbed.agents.learner import Setup
-from seedbed.agents.models.policy import Policy
-from seedbed.agents.on_policy.batch import Estimate
-from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
 from seedbed.agents.on_policy.terms import Term
-from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.settings.schema import Setting
-from seedbed.envs.errors import UsageError
-from seedbed.envs.spaces import Spaces
 
 
 def bounded_objective(
@@ -50,7 +43,8 @@ class SoftMedian(Term):
 
 BOUNDED_PO = replace(
     PPO,
-    name="bounded-po", summary="Bounded Policy Optimization (Ao et al., 2026)",
+    name="bounded-po",
+    summary="Bounded Policy Optimization (Ao et al., 2026)",
     objective=bounded_objective,
     terms=[SoftMedian],
     settings={

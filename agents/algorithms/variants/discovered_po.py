@@ -9,16 +9,7 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.algorithms.ppo import PPO
-from seedbed.agents.experience.rollout import Rollout
-from seedbed.agents.learner import Setup
-from seedbed.agents.models.policy import Policy
-from seedbed.agents.on_policy.batch import Estimate
-from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
-from seedbed.agents.on_policy.terms import Term
-from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.settings.schema import Setting
-from seedbed.envs.errors import UsageError
-from seedbed.envs.spaces import Spaces
 
 
 def discovered_objective(
@@ -33,7 +24,8 @@ def discovered_objective(
 
 DISCOVERED_PO = replace(
     PPO,
-    name="discovered-po", summary="Discovered Policy Optimisation (Lu et al., 2022)",
+    name="discovered-po",
+    summary="Discovered Policy Optimisation (Lu et al., 2022)",
     objective=discovered_objective,
     settings={
         "drift_alpha": Setting(2.0, "how late the push on a good action fades", least=1e-6),

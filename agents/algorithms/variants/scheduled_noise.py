@@ -6,11 +6,8 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.algorithms.ppo import PPO
-from seedbed.agents.experience.rollout import Rollout
 from seedbed.agents.learner import Setup
 from seedbed.agents.models.policy import Policy
-from seedbed.agents.on_policy.batch import Estimate
-from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.settings.schema import Setting
@@ -45,7 +42,8 @@ def require_reals(spaces: Spaces) -> None:
 
 SCHEDULED_NOISE = replace(
     PPO,
-    name="scheduled-noise", summary="DexPolicy's schedule for the std",
+    name="scheduled-noise",
+    summary="DexPolicy's schedule for the std",
     terms=[ScheduledStd],
     settings={
         "first_std": Setting(0.2, "scales the whole schedule", least=1e-9),

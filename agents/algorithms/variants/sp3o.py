@@ -8,14 +8,9 @@ from torch import Tensor
 from seedbed.agents.algorithms.ppo import PPO
 from seedbed.agents.experience.rollout import Rollout
 from seedbed.agents.learner import Setup
-from seedbed.agents.models.policy import Policy
 from seedbed.agents.on_policy.batch import Estimate
-from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.settings.scalars import Scalars
-from seedbed.agents.settings.schema import Setting
-from seedbed.envs.errors import UsageError
-from seedbed.envs.spaces import Spaces
 
 _TENTHS = (3, 6, 9)
 
@@ -62,4 +57,9 @@ class Anchors(Term):
         return {"value_weight": anchor * valid.sum(1, keepdim=True) / count}
 
 
-SP3O = replace(PPO, name="sp3o", summary="SP3O: a value loss on three states per episode; a control analogue", terms=[Anchors])
+SP3O = replace(
+    PPO,
+    name="sp3o",
+    summary="SP3O: a value loss on three states per episode; a control analogue",
+    terms=[Anchors],
+)

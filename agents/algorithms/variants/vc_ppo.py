@@ -5,16 +5,11 @@ from dataclasses import replace
 from torch import Tensor
 
 from seedbed.agents.algorithms.ppo import PPO
-from seedbed.agents.experience.rollout import Rollout
-from seedbed.agents.learner import Setup
 from seedbed.agents.models.policy import Policy
-from seedbed.agents.on_policy.batch import Estimate
 from seedbed.agents.on_policy.critic import ValuedSteps, value_estimator
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.settings.schema import Setting
-from seedbed.envs.errors import UsageError
-from seedbed.envs.spaces import Spaces
 
 
 def decoupled_gae(steps: ValuedSteps, scalars: Scalars) -> tuple[Tensor, Tensor]:
@@ -30,7 +25,8 @@ class WarmUp(Term):
 
 VC_PPO = replace(
     PPO,
-    name="vc-ppo", summary="VC-PPO (Yuan et al., 2025): two lambdas and a warm-up; a control analogue",
+    name="vc-ppo",
+    summary="VC-PPO (Yuan et al., 2025): two lambdas and a warm-up; a control analogue",
     estimator=value_estimator(decoupled_gae),
     terms=[WarmUp],
     settings={

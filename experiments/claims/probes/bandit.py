@@ -3,7 +3,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import torch
 import warp as wp
@@ -12,12 +11,12 @@ from torch import Tensor, nn
 
 from seedbed.agents.algorithms import ppo
 from seedbed.agents.algorithms.variants import band_po, ripo
-from seedbed.agents.on_policy.algorithm import OnPolicyAlgorithm
 from seedbed.agents.models.distributions import Categorical, Distribution
+from seedbed.agents.on_policy.algorithm import OnPolicyAlgorithm
 from seedbed.agents.on_policy.batch import Batch
-from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.ops.tensors import weighted_mean
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.native.kernel import Floats, Rng, observe_state, uniform
 from seedbed.envs.native.user_env import WarpEnv
 
@@ -59,7 +58,9 @@ class Table(nn.Module):
         return self.numbers + 0 * x
 
 
-def _probed(algorithm: OnPolicyAlgorithm, highest: Callable[[Tensor, Scalars], Tensor]) -> OnPolicyAlgorithm:
+def _probed(
+    algorithm: OnPolicyAlgorithm, highest: Callable[[Tensor, Scalars], Tensor]
+) -> OnPolicyAlgorithm:
     """`highest` is the algorithm's upper bound on the ratio of an action of probability p."""
 
     class Probe(Term):

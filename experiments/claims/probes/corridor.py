@@ -2,18 +2,17 @@
 """A corridor whose first action decides the reward at its end, and stays in view."""
 
 from dataclasses import replace
-from typing import Any
 
 import warp as wp
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor, nn
 
 from seedbed.agents.algorithms.variants import vc_ppo
-from seedbed.agents.models.distributions import Categorical, Distribution
+from seedbed.agents.models.distributions import Distribution
 from seedbed.agents.on_policy.batch import Batch
-from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.ops.tensors import weighted_mean
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.native.kernel import Floats, Rng, observe_state
 from seedbed.envs.native.user_env import WarpEnv
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from seedbed.agents.algorithms.ppo import PPO
 from seedbed.agents.algorithms.variants.sp3o import Anchors
 from seedbed.agents.learner import Setup
-from seedbed.agents.models.distributions import Categorical, Distribution
+from seedbed.agents.models.distributions import Distribution
 from seedbed.agents.on_policy.batch import Batch
-from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.on_policy.terms import Term
+from seedbed.agents.settings.scalars import Scalars
 
 _EXPLORATION, _IMPATIENCE = 0.1, 0.95
 

@@ -1,17 +1,16 @@
 """Where an update leaves the ratios."""
 
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
 from seedbed.agents.algorithms.ppo import PPO as PLAIN_PPO
 from seedbed.agents.algorithms.variants import bounded_po
-from seedbed.agents.models.distributions import Categorical, Distribution
+from seedbed.agents.models.distributions import Distribution
 from seedbed.agents.on_policy.batch import Batch
-from seedbed.agents.settings.scalars import Scalars
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.ops.tensors import weighted_mean
+from seedbed.agents.settings.scalars import Scalars
 
 _LOGS = ("ratio_above", "ratio_below", "band_excess")
 

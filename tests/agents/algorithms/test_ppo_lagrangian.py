@@ -15,8 +15,8 @@ from helpers import QUICK, Bandit, cli, estimated, make_trainer, trained, weight
 from seedbed.agents.algorithms.ppo import clip_objective
 from seedbed.agents.algorithms.ppo_lagrangian import Multiplier, penalized
 from seedbed.agents.experience.evaluation import evaluate
-from seedbed.agents.ops.scalars import Scalars
 from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.registry import find_env
 
 HAZARD = "seedbed/HazardReach-v0"

@@ -20,7 +20,7 @@ from seedbed.agents.algorithms.variants import discovered_po as discovered
 from seedbed.agents.algorithms.variants import scheduled_noise
 from seedbed.agents.algorithms.variants import sp3o as sparse_value
 from seedbed.agents.algorithms.variants.vc_ppo import decoupled_gae
-from seedbed.agents.on_policy.estimators import ValuedSteps
+from seedbed.agents.on_policy.critic import ValuedSteps
 from seedbed.experiments.catalog import VARIANTS
 from seedbed.experiments.claims.probes import lake
 

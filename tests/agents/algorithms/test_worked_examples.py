@@ -9,11 +9,11 @@ from torch import tensor
 
 from seedbed.agents.algorithms import ppo as objectives
 from seedbed.agents.models.distributions import Categorical, Gaussian
-from seedbed.agents.on_policy.estimators import ValuedSteps, gae, n_step_advantage
+from seedbed.agents.on_policy.critic import ValuedSteps, gae, n_step_advantage
 from seedbed.agents.on_policy.samplers import cross_terms, survivors_of
-from seedbed.agents.ops.scalars import Scalars, adapt_kl_coef
 from seedbed.agents.ops.tensors import weighted_variance
 from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.scalars import Scalars, adapt_kl_coef
 
 RATIO, ADVANTAGE, EPS = tensor([[1.5, 0.5, 1.1, 0.7]]), tensor([[1, 1, -2, -1.0]]), tensor([[0.2]])
 SURROGATE = tensor([[3, 2, 1, 0.5, -0.5, -1, -2, -2.5, 4, -1.5]])
