@@ -1,101 +1,101 @@
 """Read a run folder. docs/run-folder.md describes the files."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Final, Literal, cast, get_args
 
 from seedbed.agents.settings.core import Settings, read_settings, settings_with
 from seedbed.agents.settings.kinds import spell
 from seedbed.envs.errors import UsageError
+from seedbed.envs.messages import warn
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import spaces_from_dict
 from seedbed.experiments.storage.files import read_json
+from seedbed.experiments.storage.records import (
+    Manifest,
+    Outcome,
+    PlannedRun,
+    Status,
+    Summary,
+    Written,
+    not_started,
+)
 
 FORMAT_VERSION = 1
-STATUSES = ("finished", "diverged", "interrupted")
-NO_OUTCOME = {"status": "interrupted", "steps": 0, "train_return": None, "eval_return": None}
-SIGNAL_SCORES = ("eval_success", "eval_cost")  # of envs that report them
+STATUSES: tuple[Status, ...] = get_args(Status)
+SIGNAL_SCORES: Final = ("eval_success", "eval_cost")  # of envs that report them
+
+# For each key of a JSON object, the type that its value must have.
+Expected = Mapping[str, type | UnionType]
 
 _NUMBER = int | float
 _SCORE = _NUMBER | None
-_MANIFEST = {
+_MANIFEST: Expected = {
     **dict.fromkeys(("algorithm", "env", "backend", "preset", "command"), str),
     **dict.fromkeys(("env_kwargs", "versions", "settings", "spaces"), dict),
     "runs": list,
 }
-_SUMMARY = {"steps_per_second": _NUMBER | None, "training_seconds": _NUMBER, "runs": list}
-_WRITTEN = {"rows": int, "checkpoints": list}
-_PLANNED = {"run": int, "seed": int, "settings": dict}
-_OUTCOME = _PLANNED | {
+_SUMMARY: Expected = {"steps_per_second": _NUMBER | None, "training_seconds": _NUMBER, "runs": list}
+_WRITTEN: Expected = {"rows": int, "checkpoints": list}
+_PLANNED: Expected = {"run": int, "seed": int, "settings": dict}
+_OUTCOME: Expected = {
+    **_PLANNED,
     "status": str,
     "steps": int,
     "train_return": _SCORE,
     "eval_return": _SCORE,
 }
+_OUTCOME_DETAILS: Expected = {**dict.fromkeys(SIGNAL_SCORES, _SCORE), "eval_returns": dict}
 
 
 def checkpoint_path(folder: Path, run: int, previous: bool = False) -> Path:
-    return folder / "checkpoints" / f"run-{run}{'.previous' * previous}.pt"
+    name = f"run-{run}.previous.pt" if previous else f"run-{run}.pt"
+    return folder / "checkpoints" / name
 
 
 def origin_path(folder: Path, run: int) -> Path:
+    """The copy of the checkpoint that a run was started from."""
     return folder / "checkpoints" / f"origin-{run}.pt"
 
 
-def name_values(values: Mapping[str, Any]) -> str:
+def name_values(values: Mapping[str, object]) -> str:
+    """Such as "gamma=0.9,n_steps=64"."""
     return ",".join(f"{name}={spell(value)}" for name, value in values.items())
 
 
-def run_name(seed: int, swept: Mapping[str, Any]) -> str:
+def run_name(seed: int, swept: Mapping[str, object]) -> str:
     return name_values({**swept, "seed": seed})
 
 
 class RunFolder:
-    """The checked content of run.json and summary.json."""
+    """The checked content of run.json and summary.json.
+
+    `runs` has an outcome for every run of the manifest, in its order.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        manifest_file, summary_file = path / "run.json", path / "summary.json"
-        if not manifest_file.is_file():
-            cause = "it has no run.json" if path.is_dir() else "there is no such folder"
-            if (path / "study.json").exists():
-                cause = "it holds a study, whose run folders are ENV/ARM within it"
-            raise UsageError(f"{path} is not a run folder: {cause}.")
-        manifest = read_versioned(manifest_file, FORMAT_VERSION)
-        self.manifest = checked(manifest_file, manifest, _MANIFEST)
+        self.manifest = _read_manifest(path)
+        summary_file = path / "summary.json"
+        self.summary = _read_summary(summary_file)
+        planned = self.manifest["runs"]
+        ended = self.summary["runs"]
         # run.json is written first, so a kill can leave runs that the summary does not list yet.
-        summary: Any = {"steps_per_second": None, "training_seconds": 0, "runs": []}
-        summary = read_json(summary_file) if summary_file.exists() else summary
-        self.summary = checked(summary_file, summary, _SUMMARY)
-        planned = [checked(manifest_file, run, _PLANNED)["run"] for run in manifest["runs"]]
-        self.runs = [checked(summary_file, run, _OUTCOME) for run in self.summary["runs"]]
-        self.runs += [run | NO_OUTCOME for run in manifest["runs"][len(self.runs) :]]
-        if not planned or [run["run"] for run in self.runs] != planned:
+        self.runs = [*ended, *map(not_started, planned[len(ended) :])]
+        if not planned or [run["run"] for run in self.runs] != [run["run"] for run in planned]:
             raise UsageError(f"{summary_file} and run.json do not list the same runs.")
-        for run in self.runs:
-            checked(summary_file, run, {name: _SCORE for name in SIGNAL_SCORES if name in run})
-            sides = checked(summary_file, {"eval_returns": {}} | run, {"eval_returns": dict})
-            checked(
-                summary_file, sides["eval_returns"], dict.fromkeys(sides["eval_returns"], _SCORE)
-            )
-        written = checked(summary_file, {"written": {}} | self.summary, {"written": dict})[
-            "written"
-        ]
-        for entry in checked(summary_file, written, dict.fromkeys(written, dict)).values():
-            checked(summary_file, entry, {k: kind for k, kind in _WRITTEN.items() if k in entry})
-        if odd := {run["status"] for run in self.runs} - set(STATUSES):
-            raise UsageError(f"{summary_file} is damaged: {min(odd)!r} is not a status.")
+        _check_details(summary_file, self.summary, self.runs)
 
-    def variants(self) -> dict[str, list[dict[str, Any]]]:
+    def variants(self) -> dict[str, list[Outcome]]:
         """The runs by their swept values, such as "gamma=0.9"; by "" if nothing was swept."""
-        variants: dict[str, list[dict[str, Any]]] = {}
+        variants: dict[str, list[Outcome]] = {}
         for run in self.runs:
             variants.setdefault(name_values(run["settings"]), []).append(run)
         return variants
 
-    def written(self, run: Mapping[str, Any]) -> dict[str, Any]:
+    def written(self, run: PlannedRun) -> Written:
         """The count of a run's `rows` and the digests of its `checkpoints`, if recorded."""
         return self.summary.get("written", {}).get(str(run["run"]), {})
 
@@ -105,10 +105,11 @@ class RunFolder:
         except (KeyError, TypeError, ValueError, AttributeError):
             raise UsageError(f"{self.path / 'run.json'} is damaged in 'spaces'.") from None
 
-    def find_run(self, seed: int | None, run: int | None) -> dict[str, Any]:
+    def find_run(self, seed: int | None, run: int | None) -> Outcome:
+        """The one run with this seed and this number. None matches any."""
         found = [r for r in self.runs if seed in (None, r["seed"]) and run in (None, r["run"])]
         if not found:
-            key = "seed" if run is None else "run"
+            key: Literal["seed", "run"] = "seed" if run is None else "run"
             numbers = [entry[key] for entry in self.runs]
             raise UsageError(
                 f"{self.path} has no such run. Its {key}s go from {min(numbers)} to {max(numbers)}."
@@ -116,10 +117,10 @@ class RunFolder:
         if len(found) > 1:
             how = "its seed" if seed is None else f"its run, one of {[r['run'] for r in found]}"
             raise UsageError(f"{len(found)} runs fit. Choose one by {how}.")
-        if found[0]["status"] != "finished":
-            warning = f"Warning: this run is {found[0]['status']}; its last checkpoint is used."
-            print(warning, file=sys.stderr)
-        return found[0]
+        [chosen] = found
+        if chosen["status"] != "finished":
+            warn(f"this run is {chosen['status']}; its last checkpoint is used.")
+        return chosen
 
     @cached_property
     def _schema(self) -> type[Settings]:
@@ -128,7 +129,7 @@ class RunFolder:
             raise UsageError("own_settings must be a list of names.")
         return settings_with(dict.fromkeys(map(str, names), 0.0))
 
-    def settings(self, run: Mapping[str, Any]) -> Settings:
+    def settings(self, run: PlannedRun) -> Settings:
         try:
             return self._schema(
                 **read_settings(self.manifest["settings"] | run["settings"], self._schema)
@@ -137,7 +138,52 @@ class RunFolder:
             raise UsageError(f"In {self.path / 'run.json'}: {error}") from None
 
 
-def checked(file: Path, data: Any, expected: Mapping[str, Any]) -> dict[str, Any]:
+def _read_manifest(folder: Path) -> Manifest:
+    file = folder / "run.json"
+    if not file.is_file():
+        if (folder / "study.json").exists():
+            cause = "it holds a study, whose run folders are ENV/ARM within it"
+        elif folder.is_dir():
+            cause = "it has no run.json"
+        else:
+            cause = "there is no such folder"
+        raise UsageError(f"{folder} is not a run folder: {cause}.")
+    manifest = checked(file, read_versioned(file, FORMAT_VERSION), _MANIFEST)
+    for run in manifest["runs"]:
+        checked(file, run, _PLANNED)
+    return cast(Manifest, manifest)
+
+
+def _read_summary(file: Path) -> Summary:
+    if not file.exists():
+        return {"steps_per_second": None, "training_seconds": 0, "runs": []}
+    summary = checked(file, read_json(file), _SUMMARY)
+    for run in summary["runs"]:
+        checked(file, run, _OUTCOME)
+    return cast(Summary, summary)
+
+
+def _check_details(file: Path, summary: Summary, runs: Sequence[Outcome]) -> None:
+    """Check the keys of summary.json that may be missing, and the statuses."""
+    for run in runs:
+        _check_if_present(file, run, _OUTCOME_DETAILS)
+        by_side = run.get("eval_returns", {})
+        checked(file, by_side, dict.fromkeys(by_side, _SCORE))
+    _check_if_present(file, summary, {"written": dict})
+    written = summary.get("written", {})
+    checked(file, written, dict.fromkeys(written, dict))
+    for entry in written.values():
+        _check_if_present(file, entry, _WRITTEN)
+    if unknown := {run["status"] for run in runs} - set(STATUSES):
+        raise UsageError(f"{file} is damaged: {min(unknown)!r} is not a status.")
+
+
+def _check_if_present(file: Path, data: Mapping[str, object], expected: Expected) -> None:
+    checked(file, data, {key: kind for key, kind in expected.items() if key in data})
+
+
+def checked(file: Path, data: Any, expected: Expected) -> dict[str, Any]:
+    """`data`, which was read from `file`, if it is a dict with the expected keys and types."""
     for key, kind in expected.items():
         if not isinstance(data, dict) or key not in data or not isinstance(data[key], kind):
             raise UsageError(f"{file} is damaged: {key!r} is missing or has the wrong type.")
@@ -145,6 +191,7 @@ def checked(file: Path, data: Any, expected: Mapping[str, Any]) -> dict[str, Any
 
 
 def read_versioned(file: Path, newest: int) -> dict[str, Any]:
+    """A JSON file's content, unless its `format_version` is later than `newest`."""
     data = checked(file, read_json(file), {"format_version": int})
     if data["format_version"] > newest:
         raise UsageError(

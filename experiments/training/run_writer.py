@@ -18,9 +18,9 @@ from seedbed.experiments.provenance.code import IMPORTS, describe_code
 from seedbed.experiments.readers.seedbed_runs import METRICS, TIMES, describe_lost_rows
 from seedbed.experiments.storage.code_history import incomparable_roles
 from seedbed.experiments.storage.files import read_limited, to_json, write_atomically
+from seedbed.experiments.storage.records import not_started
 from seedbed.experiments.storage.run_checkpoints import refuse_foreign
 from seedbed.experiments.storage.run_folder import (
-    NO_OUTCOME,
     RunFolder,
     checkpoint_path,
     origin_path,
@@ -78,7 +78,7 @@ class RunWriter:
             if run.origin and not origin_path(self.path, run.number).exists():
                 write_atomically(origin_path(self.path, run.number), run.origin)
         for planned in self._manifest["runs"]:
-            self._outcomes.setdefault(planned["run"], planned | NO_OUTCOME)
+            self._outcomes.setdefault(planned["run"], not_started(planned))
         for (run, start, batch), (_, step) in zip(starts, steps, strict=True):
             outcome = self._outcomes[run.number]
             restarts = [*outcome.get("episodes_restarted_at", [])]
@@ -91,7 +91,7 @@ class RunWriter:
                 state = decode_checkpoint(run.saved[start], run.number)
                 hidden = not any(name.startswith("env.") for name in state)
                 restarts += [step] * (hidden and start < run.settings.n_iterations)
-            outcome = {key: outcome[key] for key in ("run", "seed", "settings")} | NO_OUTCOME
+            outcome = not_started({key: outcome[key] for key in ("run", "seed", "settings")})
             outcome |= {"steps": step, "batch": batch}
             if restarts := sorted({at for at in restarts if at <= step}):
                 outcome["episodes_restarted_at"] = restarts
