@@ -1,4 +1,4 @@
-"""Write files whole or not at all, and write JSON that every reader accepts."""
+"""Read files within limits, write them whole or not at all, and keep JSON standard."""
 
 import codecs
 import errno
@@ -18,6 +18,10 @@ from filelock import FileLock, Timeout
 from seedbed.envs.errors import UsageError
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MAX_JSON_BYTES = 2**28
+_ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # zip or xlsx, xls, gzip
+_HEAD_BYTES = 4096  # a null character within these marks a file as binary
+_PARTIAL_NAME_LENGTH = 50  # the file's own name may be as long as the system allows
 
 
 def with_home(path: str | os.PathLike[str]) -> Path:
@@ -70,7 +74,7 @@ def make_folder(path: Path) -> None:
 
 
 def folder_name(text: str) -> str:
-    """The text with only such characters as every file system takes."""
+    """The text with _ for any character that some file system refuses."""
     return re.sub(r"[^A-Za-z0-9_.=,+-]+", "_", text).strip(".") or "_"
 
 
@@ -94,10 +98,12 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: str | bytes, keep_as: Path | None = None) -> None:
-    """With `keep_as`, the file that is replaced lives on under that name."""
+    """A reader sees the old content or the new, even after a kill.
+
+    With `keep_as`, the file that is replaced is kept under that name.
+    """
     make_folder(path.parent)
-    # The name is cut short, since the file's own may be as long as the system allows.
-    partial = path.parent / f".{path.name[:50]}.{os.getpid()}.partial"
+    partial = path.parent / f".{path.name[:_PARTIAL_NAME_LENGTH]}.{os.getpid()}.partial"
     try:
         if path.is_dir():
             raise UsageError(f"Cannot write the file {path}: a folder has that name.")
@@ -119,7 +125,7 @@ def write_atomically(path: Path, content: str | bytes, keep_as: Path | None = No
             partial.unlink()
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """The value in JSON's own types. NaN becomes null; infinities and objects become text."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -132,12 +138,12 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else repr(value)
 
 
-def to_json(value: Any) -> str:
+def to_json(value: object) -> str:
     return json.dumps(plain(value), indent=2) + "\n"
 
 
 def read_json(path: Path) -> Any:
-    content = read_limited(path, 2**28)
+    content = read_limited(path, _MAX_JSON_BYTES)
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -145,6 +151,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_limited(path: Path, limit: int) -> bytes:
+    """The content of a file that may have up to `limit` bytes."""
     refuse_if_larger(path, limit)
     try:
         return path.read_bytes()
@@ -155,7 +162,8 @@ def read_limited(path: Path, limit: int) -> bytes:
 def refuse_if_larger(path: Path, limit: int) -> None:
     if not path.is_file():
         raise UsageError(f"{path} is not a file." if path.exists() else f"There is no file {path}.")
-    if (size := path.stat().st_size) > limit:
+    size = path.stat().st_size
+    if size > limit:
         raise UsageError(
             f"{path} has {size / 2**20:,.0f} MB, and the limit for such a file is "
             f"{limit / 2**20:,.0f} MB."
@@ -163,16 +171,25 @@ def refuse_if_larger(path: Path, limit: int) -> None:
 
 
 def as_utf8(path: Path, content: bytes) -> bytes:
-    """Text from any encoding that Windows saves in, without a byte-order mark."""
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+    """The text in `content`, which was read from `path`, as UTF-8 without a byte-order mark."""
+    if content.startswith(_ARCHIVE_SIGNATURES):
         raise UsageError(f"{path} is a workbook or an archive. Save or unpack it as plain text.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16", "replace").encode()
-    if b"\x00" in content[:4096].rstrip(b"\x00"):
+    if not content.isascii():  # spares a large log two copies
+        content = content.decode(_encoding_of(content), errors="replace").encode()
+    if b"\x00" in content[:_HEAD_BYTES].rstrip(b"\x00"):
         raise UsageError(f"{path} is not text that seedbed can read. Save it as UTF-8.")
+    return content
+
+
+def _encoding_of(content: bytes) -> str:
+    """One of the three that the manual promises: PowerShell saves UTF-16, and Excel cp1252.
+
+    A statistical detector will not do, as it misreads files with few non-ASCII characters.
+    """
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
     try:
-        if not content.isascii():
-            codecs.utf_8_decode(content)  # tolerates a character that is cut off at the end
+        codecs.utf_8_decode(content)  # a log that is being written may end within a character
     except UnicodeDecodeError:
-        return content.decode("cp1252", "replace").encode()
-    return content.removeprefix(codecs.BOM_UTF8)
+        return "cp1252"
+    return "utf-8-sig"
