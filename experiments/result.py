@@ -1,25 +1,38 @@
-"""A run folder, opened for use from Python."""
+"""A run folder, opened for use from Python.
 
-import sys
+torch, pandas and matplotlib are imported only by the functions that need them, so that opening a
+folder is quick.
+"""
+
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from seedbed.envs.teams import MultiAgentSpaces
+from seedbed.envs.messages import warn
+from seedbed.envs.teams import roles_of
+from seedbed.experiments.storage.records import Outcome
 from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from seedbed.agents.algorithm import Algorithm
+    from seedbed.agents.models.stacked import Network
     from seedbed.agents.saving.trained_policy import TrainedPolicy
     from seedbed.marl.team_policy import TeamPolicy
 
 
 class Result:
-    """What `train` and `load` return. Heavy libraries load only when a method needs them."""
+    """A run folder, as `train`, `resume` and `load` return it.
+
+    It can be given wherever a path is expected, as in `seedbed.compare(first, second)`.
+
+    Attributes:
+        path: the folder's absolute path.
+    """
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -35,24 +48,34 @@ class Result:
         return f"<seedbed.Result: {what}, in {self.path}>"
 
     @property
-    def runs(self) -> list[dict[str, Any]]:
-        """Each run's entry in summary.json: run, seed, status, steps, returns, swept settings."""
+    def runs(self) -> list[Outcome]:
+        """Each run's entry in summary.json, as a dict.
+
+        All have the keys `run`, `seed`, `settings` (the swept values), `status`, `steps`,
+        `train_return` and `eval_return`. docs/run-folder.md explains these and the optional ones.
+        """
         return self._folder.runs
 
     @property
     def scores(self) -> np.ndarray:
-        """The final evaluation return of each run; NaN for one that did not finish."""
-        self._warn(_describe_mixes(self._folder))
+        """[run]: the mean return of each run's final evaluation, in the order of `runs`.
+
+        It is NaN for a run that did not finish.
+        """
+        self._warn_once(_describe_mixes(self._folder))
         return np.array([run["eval_return"] for run in self.runs], np.float64)
 
     @property
     def metrics(self) -> "pd.DataFrame":
-        """The rows of metrics.csv, with each one's wall time as `seconds`."""
+        """The rows of metrics.csv, sorted by run and step, with each one's wall time as `seconds`.
+
+        The files are read anew each time. docs/run-folder.md explains the columns.
+        """
         from seedbed.experiments.readers.seedbed_runs import describe_lost_rows, read_metrics
 
         folder = RunFolder(self.path)  # it may have been trained further since it was opened
         metrics, lost = read_metrics(folder)
-        self._warn(describe_lost_rows(folder, lost))
+        self._warn_once(describe_lost_rows(folder, lost))
         return metrics
 
     def plot(
@@ -63,45 +86,65 @@ class Result:
         x: str = "steps",
         smooth: int = 1,
     ) -> None:
-        """Draw the learning curve as PNG, PDF or SVG, and save its numbers beside it as CSV."""
+        """Draw the learning curve: the mean over seeds with its 95% interval, for each swept value.
+
+        Args:
+            path: a .png, .pdf or .svg file. The plotted numbers are saved beside it, as CSV.
+            metric: a column of `metrics`.
+            x: "steps" for env steps, or "time" for wall time.
+            smooth: the window of a trailing mean, in logged points.
+        """
         from seedbed.experiments.figures.learning_curves import draw_curves
         from seedbed.experiments.readers.seedbed_runs import read_run_folder
         from seedbed.experiments.readers.sources import notes_of
 
         arms = read_run_folder(self._folder)
         draw_curves(arms, metric, x, smooth).save(Path(path))
-        self._warn(notes_of(arms))
+        self._warn_once(notes_of(arms))
 
     def policy(
-        self, seed: int | None = None, *, run: int | None = None, algorithm: Any = None
+        self,
+        seed: int | None = None,
+        *,
+        run: int | None = None,
+        algorithm: "str | Algorithm | None" = None,
     ) -> "TrainedPolicy | TeamPolicy":
-        """The final policy of a seed. In a sweep, where seeds repeat, give the run's number.
+        """Load one run's policy, with its observation statistics, from its latest checkpoint.
 
-        `algorithm` is needed only for a network of your own, if the folder cannot name it.
+        Args:
+            seed: the run's seed. It may be left out if the folder has only one run.
+            run: the run's number, for a sweep, where seeds repeat.
+            algorithm: needed only for a network of your own, if the folder cannot name it.
+
+        Returns:
+            A policy whose `predict(observation, state, episode_start, deterministic)` returns
+            `(action, state)`, as in Stable-Baselines3. For a multi-agent env, observations and
+            actions are dicts by agent.
+
+        Raises:
+            UsageError: unless exactly one run fits, and its checkpoint can be read.
         """
         from seedbed.marl.team_policy import TeamPolicy
 
         agents = load_agents(self._folder, self._folder.find_run(seed, run), algorithm)
-        return (
-            TeamPolicy(agents)
-            if isinstance(self._folder.spaces(), MultiAgentSpaces)
-            else agents[""]
-        )
+        if self._folder.spaces().is_multi_agent:
+            return TeamPolicy(agents)
+        return agents[""]
 
-    def _warn(self, texts: Sequence[str]) -> None:
+    def _warn_once(self, texts: Sequence[str]) -> None:
         for text in texts:
             if text not in self._warned:
                 self._warned.add(text)
-                print(f"Warning: {text}", file=sys.stderr)
+                warn(text)
 
 
 def warn_of_faults(folder: RunFolder) -> None:
-    """What a command that takes the checkpoints of all runs together must say."""
+    """Warn of foreign checkpoints, and of runs that were trained with different code."""
     from seedbed.experiments.storage.run_checkpoints import warn_of_foreign
 
     warn_of_foreign(folder, folder.runs)
     for text in _describe_mixes(folder):
-        print(f"Warning: {text}", file=sys.stderr)
+        warn(text)
 
 
 def _describe_mixes(folder: RunFolder) -> list[str]:
@@ -112,7 +155,7 @@ def _describe_mixes(folder: RunFolder) -> list[str]:
 
 
 def load_agents(
-    folder: RunFolder, run: dict[str, Any], algorithm: Any = None
+    folder: RunFolder, run: Outcome, algorithm: "str | Algorithm | None" = None
 ) -> dict[str, "TrainedPolicy"]:
     """Each agent's policy by its name. A single-agent env's has the empty name."""
     from seedbed.agents.saving.checkpoints import read_checkpoint
@@ -120,22 +163,37 @@ def load_agents(
     from seedbed.experiments.storage.run_checkpoints import warn_of_foreign
 
     warn_of_foreign(folder, [run])
-    state, spaces = read_checkpoint(checkpoint_path(folder.path, run["run"])), folder.spaces()
+    state = read_checkpoint(checkpoint_path(folder.path, run["run"]))
+    spaces = folder.spaces()
     policies = agents_policies(
         state, spaces, folder.settings(run), run["seed"], network_of(folder, algorithm)
     )
-    return dict(zip(getattr(spaces, "agents", [""]), policies, strict=True))
+    names = [agent for role, _ in roles_of(spaces) for agent in role.agents]
+    return dict(zip(names, policies, strict=True))
 
 
-def network_of(folder: RunFolder, algorithm: Any) -> Any:
+def network_of(folder: RunFolder, algorithm: "str | Algorithm | None") -> "Network | None":
     """The user's own network, which takes their code to rebuild; None for seedbed's."""
     if not folder.manifest.get("own_network"):
         return None
-    from seedbed.experiments.training.resuming import algorithm_of
+    from seedbed.experiments.planning.reopen import algorithm_of
 
-    return algorithm_of(folder, algorithm)[0].network
+    found, _ = algorithm_of(folder, algorithm)
+    return found.network
 
 
 def load(path: str | PathLike[str]) -> Result:
-    """Open a run folder. Nothing in it is executed or unpickled."""
+    """Open a run folder, also one that is still being trained.
+
+    Nothing in the folder is executed or unpickled.
+
+    Args:
+        path: a folder that `train` wrote, or one cell of a study, at ENV/ARM within its folder.
+
+    Returns:
+        Its runs, scores, metrics and policies.
+
+    Raises:
+        UsageError: if it is no run folder, is damaged, or comes from a later format version.
+    """
     return Result(path)

@@ -1,1 +1,1 @@
-"""What can be done with a finished run folder: evaluate it, and film it."""
+"""What can be done with a finished run folder: evaluate it, and record it on video."""

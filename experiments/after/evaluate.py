@@ -1,87 +1,86 @@
 """Evaluate a folder's policies again."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
-from seedbed.agents.experience.evaluation import evaluate
+from seedbed.agents.experience.evaluation import Evaluation, evaluate
+from seedbed.agents.models.stacked import Network
 from seedbed.agents.saving.checkpoints import read_checkpoint
 from seedbed.agents.saving.trained_policy import load_policies
 from seedbed.agents.self_check import fallback_warning
+from seedbed.agents.settings.core import Settings
 from seedbed.envs.errors import UsageError, unknown
+from seedbed.envs.messages import note
 from seedbed.envs.random_play import PartlyRandom
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import roles_of, sides_of
-from seedbed.experiments.analysis.intervals import mean_interval
+from seedbed.experiments.analysis.intervals import Interval, mean_interval
 from seedbed.experiments.launch.memory import available_bytes, bytes_per_run
 from seedbed.experiments.launch.shard_loop import one_thread
 from seedbed.experiments.launch.shards import MAX_CPU_RUNS
+from seedbed.experiments.storage.records import Outcome
 from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
+
+# A run's `run`, `seed`, `status`, `steps` and `eval_return`. If it was evaluated, it also has the
+# other `eval_` keys of summary.json, and the shares `won` and `lost` against random players.
+Row = dict[str, Any]
+
+
+class ArmEvaluation(TypedDict):
+    """The runs that share their swept values."""
+
+    arm: str
+    actions: str  # "greedy" or "sampled"
+    episodes: int  # of each run
+    mean: Interval  # of `eval_return`
+    runs: list[Row]
 
 
 def evaluate_folder(
     folder: RunFolder,
     env: EnvSource,
-    changes: dict[str, Any],
+    changes: Mapping[str, Any],
     device: str,
     random: Sequence[str],
-    network: Any = None,
-) -> list[dict[str, Any]]:
-    """One entry per swept value. Unchanged settings replay the final evaluation's episodes.
+    network: Network | None = None,
+) -> list[ArmEvaluation]:
+    """Evaluate every run that has a usable checkpoint, in one entry per swept value.
 
-    The agents or groups named in `random` act at random, and only the others are scored.
+    Args:
+        folder: the run folder, which is not changed.
+        env: the folder's env, or a stand-in with the same spaces.
+        changes: settings to replace. With none, the final evaluation's episodes are repeated.
+        device: where to evaluate.
+        random: the agents or groups that act at random. Only the others are scored.
+        network: the user's own, if the runs were trained with one.
     """
     at_random = find_agents(env.spaces, random)
-    scored = [k for k in range(env.spaces.n_agents) if k not in at_random] or at_random
-    sides = {} if at_random else sides_of(env.spaces)
-    results: list[dict[str, Any]] = []
+    results: list[ArmEvaluation] = []
     notes = list(env.notes)
     for variant, runs in folder.variants().items():
         settings = replace(folder.settings(runs[0]), **changes)
         if settings.fused and device == "cpu" and (warning := fallback_warning()):
             settings = replace(settings, fused=False)
             notes.append(warning)
-        most = min(MAX_CPU_RUNS, available_bytes(device) // bytes_per_run(settings, env))
-        if not most:
-            raise UsageError("That many episodes at once would not fit in memory.")
-        if env.one_at_a_time:
-            most = 1
-        rows: list[dict[str, Any]] = [
-            {key: run[key] for key in ("run", "seed", "status", "steps")} | {"eval_return": None}
-            for run in runs
-        ]
-        usable = [
-            row
-            for row in rows
-            if row["status"] == "finished"
-            or (
-                row["status"] == "interrupted" and checkpoint_path(folder.path, row["run"]).exists()
-            )
-        ]
-        for batch in (usable[first : first + most] for first in range(0, len(usable), most)):
+        rows = [_unscored_row(run) for run in runs]
+        usable = [row for row in rows if _is_usable(folder, row)]
+        size = _batch_size(settings, env, device)
+        for first in range(0, len(usable), size):
+            batch = usable[first : first + size]
             states = [read_checkpoint(checkpoint_path(folder.path, row["run"])) for row in batch]
             policies = [p.to(device) for p in load_policies(states, env.spaces, settings, network)]
-            seeds, count = [row["seed"] for row in batch], settings.n_eval_episodes
+            seeds = [row["seed"] for row in batch]
+            count = settings.n_eval_episodes
             with one_thread(), closing(env.make(seeds, count, "evaluation", device)) as envs:
                 played = PartlyRandom(envs, at_random, seeds) if at_random else envs
                 found = evaluate(policies, played, settings, seeds)
                 notes += envs.notes()
             assert found
             for run, row in enumerate(batch):
-                returns = found.returns_of(scored)[run]
-                row["eval_return"] = float(returns.nanmean() if at_random else returns.mean())
-                row["eval_capped"] = int(found.capped[run].sum())
-                row |= found.signal_means(run)
-                if sides:
-                    means = (float(found.returns_of(x)[run].nanmean()) for x in sides.values())
-                    row["eval_returns"] = dict(zip(sides, means, strict=True))
-                if at_random and getattr(env.spaces, "turns", False):
-                    row["won"], row["lost"] = (
-                        float((x > 0).double().mean()) for x in (returns, -returns)
-                    )
+                row |= _scores(found, run, env.spaces, at_random)
         results.append(
             {
                 "arm": f"{folder.manifest['algorithm']} {variant}".strip(),
@@ -97,17 +96,66 @@ def evaluate_folder(
     return results
 
 
+def _unscored_row(run: Outcome) -> Row:
+    return {
+        "run": run["run"],
+        "seed": run["seed"],
+        "status": run["status"],
+        "steps": run["steps"],
+        "eval_return": None,
+    }
+
+
+def _is_usable(folder: RunFolder, row: Row) -> bool:
+    """An interrupted run may have no checkpoint yet. For a finished one that is an error."""
+    if row["status"] == "interrupted":
+        return checkpoint_path(folder.path, row["run"]).exists()
+    return row["status"] == "finished"
+
+
+def _batch_size(settings: Settings, env: EnvSource, device: str) -> int:
+    """How many runs are evaluated at once."""
+    most = min(MAX_CPU_RUNS, available_bytes(device) // bytes_per_run(settings, env))
+    if not most:
+        raise UsageError("That many episodes at once would not fit in memory.")
+    return 1 if env.one_at_a_time else most
+
+
+def _scores(found: Evaluation, run: int, spaces: Spaces, at_random: list[int]) -> Row:
+    """The scores of the run at that place in the batch."""
+    scored = [k for k in range(spaces.n_agents) if k not in at_random] or at_random
+    returns = found.returns_of(scored)[run]  # [episode]
+    scores: Row = {
+        "eval_return": float(returns.nanmean() if at_random else returns.mean()),
+        "eval_capped": int(found.capped[run].sum()),
+        **found.signal_means(run),
+    }
+    sides = sides_of(spaces)
+    if sides and not at_random:
+        scores["eval_returns"] = {
+            side: float(found.returns_of(agents)[run].nanmean()) for side, agents in sides.items()
+        }
+    if at_random and spaces.turns:
+        scores["won"] = float((returns > 0).double().mean())
+        scores["lost"] = float((returns < 0).double().mean())
+    return scores
+
+
 def say_notes(notes: Sequence[str]) -> None:
-    for note in dict.fromkeys(notes):
-        print(f"Note: {note}", file=sys.stderr)
+    """Say each note once."""
+    for text in dict.fromkeys(notes):
+        note(text)
 
 
 def find_agents(spaces: Spaces, names: Sequence[str]) -> list[int]:
     """The places on the agent axis that agents' names, groups' names or "all" stand for."""
     places = list(range(spaces.n_agents))
-    known = {"all": places} | {group.name: places[part] for group, part in roles_of(spaces)}
-    known |= {agent: [place] for place, agent in enumerate(getattr(spaces, "agents", ()))}
-    known.pop("", None)
+    roles = roles_of(spaces)
+    agents = [agent for role, _ in roles for agent in role.agents]
+    known = {"all": places}
+    known |= {role.name: places[part] for role, part in roles}
+    known |= {agent: [place] for place, agent in enumerate(agents)}
+    known.pop("", None)  # the agent and the group of a single-agent env have no name
     for name in names:
         if name not in known:
             raise unknown("agent or group", name, known)

@@ -1,4 +1,4 @@
-"""Play a policy for a film, in the original env where there is one."""
+"""Play a policy for a video, in the original env where there is one."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -26,12 +26,12 @@ from seedbed.envs.native.mazes.tasks import MAZES, Maze, find_maze
 from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import MultiAgentSpaces
-from seedbed.experiments.after.film import Film
 from seedbed.experiments.after.step_timer import StepTimer
+from seedbed.experiments.after.video import Video
 
 
 @dataclass(frozen=True)
-class Shoot:
+class PlayOptions:
     seed: int
     episodes: int
     max_steps: int
@@ -41,55 +41,67 @@ class Shoot:
 @dataclass(frozen=True)
 class Episode:
     score: float
-    is_cut_off: bool  # by `Shoot.max_steps`
+    is_cut_off: bool  # by `PlayOptions.max_steps`
 
 
-def play_alone(policy: TrainedPolicy, source: EnvSource, shoot: Shoot, film: Film) -> list[Episode]:
-    spaces, episodes = source.spaces, []
+def play_alone(
+    policy: TrainedPolicy, source: EnvSource, options: PlayOptions, video: Video
+) -> list[Episode]:
+    """Play a single agent in its Gymnasium env, through `predict`."""
+    episodes = []
     with closing(_renderable(source.factory)) as env:
         true_reward = TrueReward(env) if source.scores_true_reward else None
         timer = StepTimer(env)
-        for episode_seed in env_seeds([shoot.seed], shoot.episodes, "record"):
+        for episode_seed in env_seeds([options.seed], options.episodes, "record"):
             obs, info = env.reset(seed=episode_seed)
-            state, score, has_ended = None, 0.0, False
-            film.take(env)
-            for _ in range(shoot.max_steps):
-                flatten_one(spaces, obs)  # predict would take a batch
-                mask = _mask(env, obs, info, spaces) if policy.uses_masks else None
-                action, state = policy.predict(obs, state, None, shoot.deterministic, mask)
+            state = None
+            score = 0.0
+            has_ended = False
+            video.take(env)
+            for _ in range(options.max_steps):
+                flatten_one(source.spaces, obs)  # refuses a batch, which `predict` would accept
+                mask = _mask(env, obs, info, source.spaces) if policy.uses_masks else None
+                action, state = policy.predict(
+                    obs, state, deterministic=options.deterministic, action_masks=mask
+                )
                 timer.start()
                 obs, reward, terminated, truncated, info = five_values(env.step(action))
-                film.take(env, timer.stop())
+                video.take(env, timer.stop())
                 score += one_number(true_reward.take() if true_reward else reward)
-                if has_ended := bool(terminated or truncated):
+                has_ended = bool(terminated or truncated)
+                if has_ended:
                     break
-            episodes.append(Episode(score, not has_ended))
+            episodes.append(Episode(score, is_cut_off=not has_ended))
     return episodes
 
 
-def _mask(env: Any, obs: Any, info: Any, spaces: Spaces) -> np.ndarray | None:
+def _mask(
+    env: gymnasium.Env, obs: object, info: dict[str, object], spaces: Spaces
+) -> np.ndarray | None:
     mask = mask_of(env, obs, info, spaces)
     return None if mask is None else flatten_mask(mask, spaces.actions)
 
 
 def play_batched(
-    policies: Sequence[Policy], source: EnvSource, shoot: Shoot, film: Film
+    policies: Sequence[Policy], source: EnvSource, options: PlayOptions, video: Video
 ) -> list[Episode]:
-    """For a team or a maze: an evaluation of one episode at a time, which the film watches."""
-    changes: dict[str, Any] = {
-        "eval_max_steps": shoot.max_steps,
-        "eval_deterministic": shoot.deterministic,
-    }
-    settings, make, episodes = replace(policies[0].settings, **changes), source.make, []
+    """For a multi-agent env or a maze: evaluate one episode at a time, and record each step."""
+    settings = replace(
+        policies[0].settings,
+        eval_max_steps=options.max_steps,
+        eval_deterministic=options.deterministic,
+    )
+    make = source.make
     if source.backend == "pettingzoo":
         factory = partial(_renderable, source.factory)
         make = partial(PettingZooEnv, factory, cast(MultiAgentSpaces, source.spaces))
     elif source.name in MAZES:
         make = partial(_DrawnMaze, find_maze(source.name, source.kwargs), source.make)
-    for seed in env_seeds([shoot.seed], shoot.episodes, "record"):
+    episodes = []
+    for seed in env_seeds([options.seed], options.episodes, "record"):
         env: Any = make([seed], 1, "record")
         with closing(env):
-            env.watch = film.take
+            env.watch = video.take
             played = evaluate(policies, env, settings, [seed])
         assert played
         episodes.append(Episode(float(played.returns), bool(played.capped)))
@@ -97,12 +109,16 @@ def play_batched(
 
 
 class _DrawnMaze(Env):
-    metadata: ClassVar = {"render_fps": 8}
-    watch: Callable[[Any], None]
+    """A native maze with the `render` and `metadata` that a video needs of a Gymnasium env."""
 
-    def __init__(self, maze: Maze, make: Callable[..., Env], *args: Any) -> None:
-        self._maze, self._env = maze, make(*args)
-        self.spaces, self.unwrapped = self._env.spaces, self
+    metadata: ClassVar = {"render_fps": 8}
+    watch: Callable[[Env], None]  # is shown this env after each step
+
+    def __init__(self, maze: Maze, make: Callable[..., Env], *args: object) -> None:
+        self._maze = maze
+        self._env = make(*args)
+        self.spaces = self._env.spaces
+        self.unwrapped = self
 
     def reset(self) -> Step:
         step = self._env.reset()
@@ -122,6 +138,7 @@ class _DrawnMaze(Env):
 
 
 def _renderable(factory: Any) -> Any:
+    """One env that draws pictures. A factory that takes no `render_mode` may set it itself."""
     try:
         inspect.signature(factory).bind(render_mode="rgb_array")
         env = factory(render_mode="rgb_array")

@@ -26,24 +26,29 @@ def cpu_limit(root: Path = _ROOT) -> int | None:
 
 def memory_left(root: Path = _ROOT) -> int | None:
     """The bytes that this process and its children may still take; None if there is no limit."""
-    left = []
-    for group in _groups("memory", root):
-        lines = _read(group / "memory.stat").splitlines()
-        stat = {name: value for name, _, value in (line.partition(" ") for line in lines)}
-        if (group / "memory.limit_in_bytes").exists():  # version 1
-            # The second also covers the groups above, which a container cannot see.
-            limits = [_read(group / "memory.limit_in_bytes"), stat.get("hierarchical_memory_limit")]
-            used = _read(group / "memory.usage_in_bytes")
-            cache = ("total_active_file", "total_inactive_file")
-        else:
-            # Past memory.high a process is not killed, but slowed to a crawl.
-            limits = [_read(group / "memory.max"), _read(group / "memory.high")]
-            used = _read(group / "memory.current")
-            cache = ("active_file", "inactive_file")
-        # Cached files count as used, but the kernel drops them when it needs the room.
-        held = max(0, int(used or 0) - sum(int(stat.get(name, 0)) for name in cache))
-        left += [max(0, int(limit) - held) for limit in limits if limit and limit.isdigit()]
+    left = [size for group in _groups("memory", root) for size in _left_under_limits(group)]
     return min(left, default=None)
+
+
+def _left_under_limits(group: Path) -> list[int]:
+    """For each of the group's memory limits, the bytes that are left."""
+    stat = {}
+    for line in _read(group / "memory.stat").splitlines():
+        name, _, value = line.partition(" ")
+        stat[name] = value
+    if (group / "memory.limit_in_bytes").exists():  # version 1
+        # The hierarchical limit also covers the groups above, which a container cannot see.
+        limits = [_read(group / "memory.limit_in_bytes"), stat.get("hierarchical_memory_limit")]
+        used = _read(group / "memory.usage_in_bytes")
+        cache = ("total_active_file", "total_inactive_file")
+    else:
+        # Past memory.high a process is not killed, but slowed to a crawl.
+        limits = [_read(group / "memory.max"), _read(group / "memory.high")]
+        used = _read(group / "memory.current")
+        cache = ("active_file", "inactive_file")
+    # Cached files count as used, but the kernel drops them when it needs the room.
+    held = max(0, int(used or 0) - sum(int(stat.get(name, 0)) for name in cache))
+    return [max(0, int(limit) - held) for limit in limits if limit and limit.isdigit()]
 
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:

@@ -17,6 +17,8 @@ from seedbed.experiments.planning.plan import Job
 
 @dataclass(frozen=True)
 class Machine:
+    """The arguments of `train` that say where it runs, checked."""
+
     workers: int | None = None
     device: str = "auto"
     quiet: bool = False
@@ -30,7 +32,7 @@ class Machine:
             raise UsageError("Choose between --ray and --distributed.")
 
     def chosen_for(self, jobs: Sequence[Job]) -> "Machine":
-        """A GPU is taken unasked only for code that is known to run on one."""
+        """With "auto" resolved. A GPU is chosen only for code that is known to run on one."""
         if self.device != "auto":
             return self
         suits = all(job.env.suits_gpu and job.algorithm in ALGORITHMS.values() for job in jobs)
@@ -39,10 +41,13 @@ class Machine:
 
 
 def read_device(device: str, is_here: bool = True) -> str:
+    """The checked name of a device. One that `is_here`, and not on a cluster, must also exist."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
         raise UsageError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
-    device, count = str(device), torch.cuda.device_count()
-    if is_here and device.startswith("cuda") and int(device.partition(":")[2] or 0) >= count:
+    device = str(device)
+    kind, _, index = device.partition(":")
+    count = torch.cuda.device_count()
+    if is_here and kind == "cuda" and int(index or 0) >= count:
         build = "" if torch.version.cuda else " This build of torch has no CUDA."
         raise UsageError(
             f"There is no device {device}: torch {torch.__version__} sees {count} GPUs.{build}"

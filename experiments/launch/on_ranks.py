@@ -14,11 +14,11 @@ import torch
 
 from seedbed.agents.ops import ranks
 from seedbed.envs.errors import UsageError
-from seedbed.experiments.launch.local import Listener, packed, stop_on_signals
+from seedbed.experiments.launch.dispatch import Listener, packed, stop_on_signals
 from seedbed.experiments.launch.shard_loop import train_shard
 from seedbed.experiments.launch.shards import Shard
 
-_in_a_shard = False
+_in_a_shard = False  # whether the other ranks are training, and not waiting for a message
 
 
 def run_on_ranks(command: Callable[[], int]) -> int:
@@ -29,18 +29,18 @@ def run_on_ranks(command: Callable[[], int]) -> int:
         )
     with ranks.joined("cpu:gloo,cuda:nccl" if torch.cuda.device_count() else "gloo"):
         if ranks.rank > 0:
-            with stop_on_signals() as stop:
-                while message := ranks.from_first(None):
-                    train_shard(_on_own_gpu(pickle.loads(message)), lambda _: None, stop.is_set)
+            _follow_first_rank()
             return 0
         try:
             return command()
         finally:
-            if not _in_a_shard:  # otherwise they are not listening, and torchrun ends them
+            # None tells the others to exit. If they are in a shard, torchrun ends them.
+            if not _in_a_shard:
                 ranks.from_first(None)
 
 
-def lead(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
+def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
+    """On the first rank: train one shard after another, each together with the other ranks."""
     global _in_a_shard
     with stop_on_signals() as stop:
         for shard in shards:
@@ -53,6 +53,15 @@ def lead(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
         raise KeyboardInterrupt
 
 
+def _follow_first_rank() -> None:
+    """Train this rank's share of each shard that is sent. Only the first rank reports."""
+    with stop_on_signals() as stop:
+        while message := ranks.from_first(None):
+            train_shard(_on_own_gpu(pickle.loads(message)), lambda _: None, stop.is_set)
+
+
 def _on_own_gpu(shard: Shard) -> Shard:
-    is_open = shard.device == "cuda"
-    return replace(shard, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}") if is_open else shard
+    """Unless the user named one GPU, each rank of a machine takes its own."""
+    if shard.device != "cuda":
+        return shard
+    return replace(shard, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}")

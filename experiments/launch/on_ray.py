@@ -8,7 +8,6 @@ import logging
 import os
 import pickle
 import socket
-import sys
 import threading
 import traceback
 from collections import deque
@@ -17,11 +16,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from queue import SimpleQueue
-from typing import Any
 
 from seedbed.agents.saving.checkpoints import decode_checkpoint
 from seedbed.envs.errors import TrainingError, UsageError, missing_extra
-from seedbed.experiments.launch.local import Listener, packed, seeds_of
+from seedbed.envs.messages import inform
+from seedbed.experiments.launch.dispatch import Listener, packed, seeds_of
 from seedbed.experiments.launch.machines import Machine
 from seedbed.experiments.launch.shard_loop import Progress, Snapshot, train_shard
 from seedbed.experiments.launch.shards import Capacity, Shard
@@ -32,47 +31,65 @@ except ImportError:
     raise missing_extra("--ray", "ray") from None
 
 MAX_LOSSES = 3  # of one shard, with no checkpoint in between
+_CONNECT_SECONDS = 10
+
+_Reply = Progress | Snapshot | UsageError | TrainingError  # what a task yields
 
 
 @contextmanager
 def connected(machine: Machine) -> Iterator[Capacity]:
-    """Join a cluster that is running already."""
-    address, is_ours = str(machine.ray), not ray.is_initialized()
+    """Join a cluster that is running already. A connection that the user made is left open."""
+    address = str(machine.ray)
+    is_ours = not ray.is_initialized()
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if is_ours:
+        _connect(address)
     try:
-        if is_ours and address != "auto":  # Ray itself would keep trying for minutes
-            host, _, port = address.removeprefix("ray://").rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        if is_ours:
-            ray.init(address, logging_level=logging.ERROR)
-    except (OSError, ValueError, OverflowError):
-        raise UsageError(
-            f"There is no Ray cluster at {address!r}. Start one with `ray start --head`, and give "
-            "its HOST:PORT, or auto."
-        ) from None
-    try:
-        kind = "CPU" if machine.device == "cpu" else "GPU"
-        nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get(kind)]
-        if not nodes:
-            raise UsageError(f"The Ray cluster at {address!r} has no {kind}.")
-        largest = max(nodes, key=lambda node: node["memory"])
-        workers = machine.workers or int(sum(node[kind] for node in nodes))
-        yield Capacity(
-            max(1, workers), int(largest["memory"]), max(1, min(workers, int(largest[kind])))
-        )
+        yield _capacity(machine, address)
     finally:
         if is_ours:
             ray.shutdown()
 
 
-def run(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
-    waiting, tasks = deque(_Task(shard, listener) for shard in shards), dict[Any, _Task]()
+def _connect(address: str) -> None:
+    try:
+        if address != "auto":  # try the port first, as Ray itself would keep trying for minutes
+            host, _, port = address.removeprefix("ray://").rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        ray.init(address, logging_level=logging.ERROR)
+    except (OSError, ValueError, OverflowError):
+        raise UsageError(
+            f"There is no Ray cluster at {address!r}. Start one with `ray start --head`, and give "
+            "its HOST:PORT, or auto."
+        ) from None
+
+
+def _capacity(machine: Machine, address: str) -> Capacity:
+    """Shards are cut to fit the node with the most memory."""
+    kind = "CPU" if machine.device == "cpu" else "GPU"
+    nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get(kind)]
+    if not nodes:
+        raise UsageError(f"The Ray cluster at {address!r} has no {kind}.")
+    largest = max(nodes, key=lambda node: node["memory"])
+    workers = machine.workers or int(sum(node[kind] for node in nodes))
+    return Capacity(
+        workers=max(1, workers),
+        bytes=int(largest["memory"]),
+        per_machine=max(1, min(workers, int(largest[kind]))),
+    )
+
+
+def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
+    """Train every shard, in up to `workers` tasks at once. A task that is lost is sent again."""
+    waiting = deque(_Task(shard, listener) for shard in shards)
+    tasks: dict[ray.ObjectRefGenerator, _Task] = {}  # by the stream of their replies
     try:
         while waiting or tasks:
             while waiting and len(tasks) < workers:
                 task = waiting.popleft()
                 tasks[task.submit()] = task
-            for stream in ray.wait(list(tasks), timeout=1)[0]:
+            ready, _ = ray.wait(list(tasks), timeout=1)
+            for stream in ready:
                 task = tasks[stream]
                 try:
                     if task.receive(ray.get(next(stream))):
@@ -87,62 +104,81 @@ def run(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
 
 
 class _Task:
+    """One shard, through all attempts to train it."""
+
     def __init__(self, shard: Shard, listener: Listener) -> None:
-        self.shard, self.listener = shard, listener
-        self.rest = replace(shard, cores=1)  # from its latest checkpoint
-        self.unsaved: list[Progress] = []
-        self.losses, self.seconds_saved, self.seconds_before = 0, 0.0, 0.0
-        self.restarts: list[int] = []
+        self.shard = shard
+        self.listener = listener
+        self.remainder = replace(shard, cores=1)  # the shard from its latest checkpoint on
+        self.unsaved: list[Progress] = []  # the reports with rows since that checkpoint
+        self.losses = 0  # since that checkpoint
+        self.seconds_saved = 0.0  # the time of the last row that was passed on
+        self.seconds_before = 0.0  # what earlier attempts add to the times of this one
+        self.restarts: list[int] = []  # the steps at which a loss restarted the episodes
 
-    def submit(self) -> Any:
-        needs = {
-            "num_cpus": 1,
-            "num_gpus": int(self.rest.device != "cpu"),
-            "memory": self.rest.memory,
-        }
-        task = ray.remote(_train).options(**needs, max_retries=0)
-        return task.remote(packed(self.rest, with_modules=True), version("seedbed"))
+    def submit(self) -> "ray.ObjectRefGenerator":
+        task = ray.remote(_train).options(
+            num_cpus=1,
+            num_gpus=0 if self.remainder.device == "cpu" else 1,
+            memory=self.remainder.memory,
+            max_retries=0,  # Ray would start from the beginning
+        )
+        return task.remote(packed(self.remainder, with_modules=True), version("seedbed"))
 
-    def receive(self, news: Any) -> bool:
+    def receive(self, reply: _Reply) -> bool:
         """Returns whether the shard has ended."""
-        if isinstance(news, Exception):
-            raise news
-        if isinstance(news, Progress):
-            news = replace(news, seconds=news.seconds + self.seconds_before)
-            self.unsaved += [news] * bool(news.rows)
-            self.listener(self.shard, replace(news, rows={}))
+        if isinstance(reply, Exception):
+            raise reply
+        if isinstance(reply, Progress):
+            self._hold_rows(reply)
             return False
-        for progress in self.unsaved:
-            self.listener(self.shard, progress)
-            self.seconds_saved = progress.seconds
-        for outcome in news.outcomes if self.restarts else ():
-            outcome["episodes_restarted_at"] = self.restarts
-        self.listener(self.shard, news)
-        pairs = zip(self.rest.runs, news.checkpoints, strict=True)
-        runs = [replace(run, saved={news.iteration: content}) for run, content in pairs]
-        self.rest, self.unsaved, self.losses = replace(self.rest, runs=runs), [], 0
-        return news.is_last
+        self._save(reply)
+        return reply.is_last
 
     def note_loss(self, error: Exception) -> None:
+        """Go back to the latest checkpoint, or give up."""
         self.losses += 1
-        self.unsaved, self.seconds_before = [], self.seconds_saved
+        self.unsaved = []
+        self.seconds_before = self.seconds_saved
         if self.losses >= MAX_LOSSES:
             raise TrainingError(
                 f"The Ray task for seeds {seeds_of(self.shard)} keeps being lost: {error}"
             )
-        print(f"Seeds {seeds_of(self.shard)}: the task was lost, and goes on.", file=sys.stderr)
-        if start := self.rest.start:
-            run = self.rest.runs[0]
+        inform(f"Seeds {seeds_of(self.shard)}: the task was lost, and goes on.")
+        if start := self.remainder.start:
+            run = self.remainder.runs[0]
             if not any(name.startswith("env.") for name in decode_checkpoint(run.saved[start], "")):
                 self.restarts = sorted({*self.restarts, start * run.settings.steps_per_iteration})
 
+    def _hold_rows(self, progress: Progress) -> None:
+        """Pass the progress on at once, and keep its rows for the next checkpoint."""
+        progress = replace(progress, seconds=progress.seconds + self.seconds_before)
+        if progress.rows:
+            self.unsaved.append(progress)
+        self.listener(self.shard, replace(progress, rows={}))
 
-def _train(message: bytes, wanted: str) -> Iterator[Any]:
+    def _save(self, snapshot: Snapshot) -> None:
+        for progress in self.unsaved:
+            self.listener(self.shard, progress)
+            self.seconds_saved = progress.seconds
+        if self.restarts:
+            for outcome in snapshot.outcomes:
+                outcome["episodes_restarted_at"] = self.restarts
+        self.listener(self.shard, snapshot)
+        pairs = zip(self.remainder.runs, snapshot.checkpoints, strict=True)
+        runs = [replace(run, saved={snapshot.iteration: content}) for run, content in pairs]
+        self.remainder = replace(self.remainder, runs=runs)
+        self.unsaved = []
+        self.losses = 0
+
+
+def _train(message: bytes, wanted_version: str) -> Iterator[_Reply]:
     """Runs on a node. Training reports by calling, and a task by yielding, hence the thread."""
-    if (installed := version("seedbed")) != wanted:
-        yield UsageError(f"A Ray node has seedbed {installed}, and this machine {wanted}.")
+    installed = version("seedbed")
+    if installed != wanted_version:
+        yield UsageError(f"A Ray node has seedbed {installed}, and this machine {wanted_version}.")
         return
-    reports: SimpleQueue[Any] = SimpleQueue()
+    reports: SimpleQueue[_Reply] = SimpleQueue()
 
     def work() -> None:
         try:
@@ -154,6 +190,7 @@ def _train(message: bytes, wanted: str) -> Iterator[Any]:
 
     threading.Thread(target=work, daemon=True).start()
     while True:
-        yield (news := reports.get())
-        if isinstance(news, Exception) or (isinstance(news, Snapshot) and news.is_last):
+        reply = reports.get()
+        yield reply
+        if isinstance(reply, Exception) or (isinstance(reply, Snapshot) and reply.is_last):
             return

@@ -1,10 +1,9 @@
 """Cut runs into shards: batches that each train in one process."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from seedbed.agents.algorithm import Algorithm
 from seedbed.agents.ops import ranks
@@ -28,13 +27,15 @@ MAX_CPU_RUNS = 32
 
 @dataclass(frozen=True)
 class Shard:
+    """Runs that train together, along the run axis of one trainer."""
+
     algorithm: Algorithm
     env: EnvSource
     runs: Sequence[Run]
     jobs: Sequence[int]  # for each run, the job that it belongs to
     device: str
     memory: int  # an estimate, in bytes
-    cores: int = 1  # more if there are fewer shards than cores
+    cores: int = 1  # it gets several if there are fewer shards than cores
 
     @cached_property
     def start(self) -> int:
@@ -47,81 +48,120 @@ class Capacity:
     """What shards are cut to fit."""
 
     workers: int
-    bytes: int  # of one machine
-    per_machine: int  # workers that share those
+    bytes: int  # free on one machine
+    per_machine: int  # the workers that share those bytes
     loaded: int = 0  # bytes that a lone worker needs less, since it is this very process
-    is_limited: bool = False  # by a job or container, and not by the machine
+    is_limited: bool = False  # whether a job or container limits the bytes, and not the machine
 
 
-def local_room(machine: Machine) -> Capacity:
-    workers = machine.workers or (usable_cores() if machine.device == "cpu" else 1)
-    workers = 1 if ranks.size > 1 else workers
+@dataclass(frozen=True)
+class _Compatible:
+    """Runs that may share a shard, since they differ only in their seeds and per-run settings."""
+
+    job: Job  # of the first run. The others' jobs have the same algorithm and env
+    runs: list[Run]
+    jobs: list[int]  # as in `Shard`
+
+    @cached_property
+    def run_bytes(self) -> int:
+        return _bytes_per_rank(self.job, self.runs[0].settings)
+
+
+def local_capacity(machine: Machine) -> Capacity:
+    if ranks.size > 1:
+        workers = 1
+    else:
+        workers = machine.workers or (usable_cores() if machine.device == "cpu" else 1)
     free = available_bytes(machine.device)
     if machine.device != "cpu":
         return Capacity(workers, free, workers)
     return Capacity(workers, free, workers, bytes_loaded(), is_memory_limited())
 
 
-def cut_shards(jobs: Sequence[Job], room: Capacity, device: str) -> tuple[list[Shard], int]:
+def cut_shards(jobs: Sequence[Job], capacity: Capacity, device: str) -> tuple[list[Shard], int]:
     """The shards, and how many of them can train at once. Runs of different jobs may share one."""
-    batches: dict[Any, list[tuple[int, Run]]] = defaultdict(list)
-    for index, job in enumerate(jobs):
-        env = (job.env.name, job.env.backend, repr(job.env.kwargs), job.env.spaces.adapter_version)
-        for run in job.runs:
-            # Continued runs keep their company, since another batch could round differently.
-            key = (id(job.algorithm), env, run.settings.structure(), run.batch, job.start_from)
-            batches[key].append((index, run))
-    if not batches:
+    groups = _compatible_runs(jobs)
+    if not groups:
         return [], 1
-    members = list(batches.values())
-    firsts = [(jobs[index], run) for (index, run), *_ in members]
-    for _, run in firsts:
-        _check_ranks(run)
-    needs = [
-        bytes_per_run(run.settings, job.env, job.algorithm) // ranks.size for job, run in firsts
-    ]
+    for group in groups:
+        _check_ranks(group.runs[0])
 
-    least = WORKER_BYTES + max(needs)
-    if least > room.bytes:  # no new process would fit, but this one may
-        room = replace(room, workers=1, bytes=room.bytes + room.loaded)
-    if least > room.bytes:
-        job, run = firsts[needs.index(max(needs))]
-        where = " within the limit of this job or container" if room.is_limited else ""
+    largest = max(groups, key=lambda group: group.run_bytes)
+    least_bytes = WORKER_BYTES + largest.run_bytes  # for a worker that can take any one run
+    if least_bytes > capacity.bytes:  # no new process would fit, but this one may
+        capacity = replace(capacity, workers=1, bytes=capacity.bytes + capacity.loaded)
+    if least_bytes > capacity.bytes:
+        where = " within the limit of this job or container" if capacity.is_limited else ""
         raise UsageError(
-            f"One run would need about {least / 2**30:,.1f} GB of memory, and "
-            f"{room.bytes / 2**30:,.1f} GB is free{where}. "
-            + _remedy(job, run.settings, room.bytes)
+            f"One run would need about {least_bytes / 2**30:,.1f} GB of memory, and "
+            f"{capacity.bytes / 2**30:,.1f} GB is free{where}. "
+            + _remedy(largest.job, largest.runs[0].settings, capacity.bytes)
         )
-    sharing = min(room.per_machine, room.bytes // least)
-    workers = max(1, room.workers * sharing // room.per_machine)
+    per_machine = min(capacity.per_machine, capacity.bytes // least_bytes)
+    workers = max(1, capacity.workers * per_machine // capacity.per_machine)
+    bytes_for_runs = capacity.bytes // per_machine - WORKER_BYTES  # of each worker
 
     shards = []
-    for batch, need in zip(members, needs, strict=True):
-        most = (room.bytes // sharing - WORKER_BYTES) // need
-        most = min(most, MAX_CPU_RUNS) if device == "cpu" else most
-        most = 1 if jobs[batch[0][0]].env.one_at_a_time else most
-        rounds = -(-len(batch) // (most * workers))
-        count = min(len(batch), rounds * workers)  # equal shares, so that workers end together
-        count = -(-len(batch) // most) if batch[0][1].batch else count
-        job = jobs[batch[0][0]]
-        for k in range(count):
-            part = batch[k * len(batch) // count : (k + 1) * len(batch) // count]
-            indices, runs = zip(*part, strict=True)
-            memory = WORKER_BYTES + len(runs) * need
-            algorithm = replace(job.algorithm, callback=None)  # that stays in this process
-            shards.append(Shard(algorithm, job.env, runs, indices, device, memory))
+    for group in groups:
+        count = _count_shards(group, bytes_for_runs, workers, device)
+        shards += _split(group, count, device)
     workers = min(workers, len(shards))
-    cores = max(1, room.per_machine // workers) if device == "cpu" else 1
+    cores = max(1, capacity.per_machine // workers) if device == "cpu" else 1
     return [replace(shard, cores=cores) for shard in shards], workers
 
 
+def _compatible_runs(jobs: Sequence[Job]) -> list[_Compatible]:
+    groups: dict[Hashable, _Compatible] = {}
+    for index, job in enumerate(jobs):
+        env = (job.env.name, job.env.backend, repr(job.env.kwargs), job.env.spaces.adapter_version)
+        for run in job.runs:
+            # A continued run stays with those of its earlier shard, `run.batch`, since a batch of
+            # another size could round differently.
+            key = (id(job.algorithm), env, run.settings.structure(), run.batch, job.start_from)
+            group = groups.setdefault(key, _Compatible(job, runs=[], jobs=[]))
+            group.runs.append(run)
+            group.jobs.append(index)
+    return list(groups.values())
+
+
+def _count_shards(group: _Compatible, bytes_for_runs: int, workers: int, device: str) -> int:
+    most_runs = bytes_for_runs // group.run_bytes  # in one shard
+    if device == "cpu":
+        most_runs = min(most_runs, MAX_CPU_RUNS)
+    if group.job.env.one_at_a_time:
+        most_runs = 1
+    if group.runs[0].batch:  # continued runs are split only if they no longer fit
+        return math.ceil(len(group.runs) / most_runs)
+    # Every worker gets as many shards as the others, so that they end together.
+    per_worker = math.ceil(len(group.runs) / (most_runs * workers))
+    return min(len(group.runs), per_worker * workers)
+
+
+def _split(group: _Compatible, count: int, device: str) -> list[Shard]:
+    """`count` shards, whose sizes differ by one run at most."""
+    shards = []
+    for k in range(count):
+        part = slice(k * len(group.runs) // count, (k + 1) * len(group.runs) // count)
+        runs = tuple(group.runs[part])
+        memory = WORKER_BYTES + len(runs) * group.run_bytes
+        algorithm = replace(group.job.algorithm, callback=None)  # the launching process calls that
+        shards.append(Shard(algorithm, group.job.env, runs, group.jobs[part], device, memory))
+    return shards
+
+
+def _bytes_per_rank(job: Job, settings: Settings) -> int:
+    """What one run needs in each process that has a share of it."""
+    return bytes_per_run(settings, job.env, job.algorithm) // ranks.size
+
+
 def _remedy(job: Job, settings: Settings, available: int) -> str:
+    """Advice for a run that does not fit into the available bytes."""
     if available <= WORKER_BYTES:
         return "No setting would make it fit; it needs more memory."
     fewer = settings
     while fewer.n_envs > 1:
         fewer = replace(fewer, n_envs=fewer.n_envs // 2)
-        if WORKER_BYTES + bytes_per_run(fewer, job.env, job.algorithm) // ranks.size <= available:
+        if WORKER_BYTES + _bytes_per_rank(job, fewer) <= available:
             return (
                 f"It would fit with n_envs {fewer.n_envs:,}. Or lower n_steps, or spread the envs "
                 "over machines with --distributed."
@@ -130,10 +170,12 @@ def _remedy(job: Job, settings: Settings, available: int) -> str:
 
 
 def _check_ranks(run: Run) -> None:
+    """A run must divide evenly over the ranks, and go on with as many as it began with."""
     for name in ("n_envs", "minibatch_size"):
         if (getattr(run.settings, name) or 0) % ranks.size:
             raise UsageError(f"{name} must be a multiple of the {ranks.size} ranks.")
-    for content in list(run.saved.values())[:1]:
+    if run.saved:
+        content = next(iter(run.saved.values()))
         before = int(decode_checkpoint(content, run.number).get("ranks", 1))
         if before != ranks.size:
             how = f"--distributed on {before} ranks" if before > 1 else "one process"

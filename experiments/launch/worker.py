@@ -10,14 +10,16 @@ import sys
 import threading
 import traceback
 from queue import SimpleQueue
-from typing import Any, BinaryIO
+from typing import BinaryIO
+
+_STDIN = 0
+_STDOUT = 1
+_STDERR = 2
 
 
 def serve() -> None:
-    # Private copies of the pipes, so that an env which prints or asks cannot garble them.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    """Train one shard after another, until the launcher closes the pipe or a shard fails."""
+    requests, replies = _take_pipes()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
@@ -25,12 +27,13 @@ def serve() -> None:
     shards: SimpleQueue[bytes | None] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, shards, stop), daemon=True).start()
 
+    # seedbed may be importable only now, with the launcher's path.
     from seedbed.envs.errors import TrainingError, UsageError
     from seedbed.envs.user_code.files import SEEN_FILES
     from seedbed.envs.user_code.loading import training
-    from seedbed.experiments.launch.local import train_watched
+    from seedbed.experiments.launch.on_this_machine import train_noting_imports
 
-    def reply(message: Any) -> None:
+    def reply(message: object) -> None:
         try:
             pickle.dump(message, replies)
             replies.flush()
@@ -42,17 +45,26 @@ def serve() -> None:
             seen, shard = pickle.loads(message)
             SEEN_FILES.learn(seen)
             with training():  # unpickling imports the user's modules
-                train_watched(pickle.loads(shard), reply, stop.is_set)
+                train_noting_imports(pickle.loads(shard), reply, stop.is_set)
     except (UsageError, TrainingError) as error:
         reply(error)
     except BaseException:
         reply(traceback.format_exc())
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(0)  # the listener may still hold the pipe, which would stall a normal exit
+    os._exit(0)  # `_listen` may still hold the pipe, which would stall a normal exit
 
 
-def _listen(requests: BinaryIO, shards: SimpleQueue, stop: threading.Event) -> None:
+def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
+    """Private copies of the pipes, so that an env which prints or asks cannot garble them."""
+    requests = os.fdopen(os.dup(_STDIN), "rb")
+    replies = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
+    os.dup2(_STDERR, _STDOUT)
+    return requests, replies
+
+
+def _listen(requests: BinaryIO, shards: SimpleQueue[bytes | None], stop: threading.Event) -> None:
     """A closed pipe means stop, whether the launcher closed it or died."""
     try:
         while True:

@@ -3,19 +3,23 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
 
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.storage.records import CodeRecord, CommandRecord, Manifest
 from seedbed.experiments.storage.run_folder import RunFolder
 
-ALGORITHM, ENV, ORIGIN = "algorithm", "env", "origin"
-# What is hashed beside files: an object that was given in Python, and what an env id stands for.
-DEFINITION, REGISTRATION = "<definition>", "<registration>"
-CONTENTS = "<contents>"  # such an object's lists, dicts and arrays, which running it may change
+# The roles that code can have.
+ALGORITHM = "algorithm"
+ENV = "env"
+ORIGIN = "origin"  # the code of the run that this one started from
+
+# What is hashed beside files.
+DEFINITION = "<definition>"  # an object that was given in Python
+REGISTRATION = "<registration>"  # what an env id stands for
+CONTENTS = "<contents>"  # the lists, dicts and arrays of either, which running it may change
 CHOICE = "<choice>"  # which algorithm it is
 
 
@@ -23,7 +27,7 @@ CHOICE = "<choice>"  # which algorithm it is
 class Version:
     """One file, as it was when a run was trained."""
 
-    role: str  # ORIGIN is for the code of the run that this one started from
+    role: str
     file: str  # its path from the folder that it is imported from
     digest: str
     folder: str = "."  # that folder, where the algorithm or env was named as folder/file.py:NAME
@@ -43,6 +47,7 @@ class Version:
 
     @property
     def title(self) -> str:
+        """Its name in a message."""
         if self.file.startswith(CHOICE):
             return "the algorithm"
         if self.file == CONTENTS:
@@ -67,18 +72,20 @@ def _history(folder: RunFolder) -> History:
     manifest = folder.manifest
     additions = manifest.get("additions", [])
     by_name_too = any("code_by_role" not in entry for entry in (manifest, *additions))
+    commands: list[tuple[CommandRecord, list[int]]] = [(manifest, _first_runs(manifest))]
+    commands += [(addition, addition["runs"]) for addition in additions]
 
-    # From the last entry back: a run that was rewound has lost what earlier entries trained.
-    reached = {run["run"]: math.inf for run in folder.runs}
+    # From the last command back, since a run that was rewound has lost what earlier ones trained.
+    rewound_to = {run["run"]: math.inf for run in folder.runs}
     history: History = defaultdict(list)
-    for entry in (*reversed(additions), manifest | {"runs": _first_runs(manifest)}):
+    for entry, runs in reversed(commands):
         versions = versions_in(entry, manifest, by_name_too)
-        steps = entry.get("from_steps", [None] * len(entry["runs"]))
-        for run, step in zip(entry["runs"], steps, strict=True):
-            if reached[run] > (step or 0):
+        from_steps = entry.get("from_steps", [None] * len(runs))
+        for run, step in zip(runs, from_steps, strict=True):
+            if rewound_to[run] > (step or 0):
                 history[run] = [*versions, *history[run]]
             if step is not None:
-                reached[run] = min(reached[run], step)
+                rewound_to[run] = min(rewound_to[run], step)
     for origin in manifest.get("origin_code", []):
         version = Version(ORIGIN, str(origin["file"]), str(origin["digest"]))
         for run in origin["runs"]:
@@ -87,11 +94,17 @@ def _history(folder: RunFolder) -> History:
 
 
 def versions_in(
-    entry: Mapping[str, Any], sources: Mapping[str, Any], by_name_too: bool = False
+    entry: CodeRecord, sources: Mapping[str, object], by_name_too: bool = False
 ) -> list[Version]:
-    """`sources` has the keys algorithm_source and env_source."""
+    """The versions that an entry records.
+
+    Args:
+        entry: a command's record of code.
+        sources: has the keys algorithm_source and env_source, as a manifest does.
+        by_name_too: add the files as version 0.1.0 named them, to compare with such an entry.
+    """
     versions = [
-        Version(role, str(file), str(digest), _folder_of(sources.get(f"{role}_source")))
+        Version(role, str(file), str(digest), _folder_of(_module_of(sources, role)))
         for role, hashes in entry.get("code_by_role", {}).items()
         for file, digest in hashes.items()
     ]
@@ -103,56 +116,69 @@ def versions_in(
     return versions
 
 
-def _by_file_name(code: Mapping[str, str], sources: Mapping[str, Any]) -> Iterator[Version]:
+def _by_file_name(code: Mapping[str, str], sources: Mapping[str, object]) -> Iterator[Version]:
     """Version 0.1.0 recorded only file names, and not whether the algorithm or the env used one."""
-    where = {
-        role: (sources.get(f"{role}_source") or "").rpartition(":")[0] for role in (ALGORITHM, ENV)
-    }
+    modules = {role: _module_of(sources, role) for role in (ALGORITHM, ENV)}
     paths = {
-        role: PurePosixPath(text if text.endswith(".py") else text.replace(".", "/") + ".py")
-        for role, text in where.items()
-        if text and not text.startswith("seedbed.")
+        role: PurePosixPath(module if module.endswith(".py") else module.replace(".", "/") + ".py")
+        for role, module in modules.items()
+        if module and not module.startswith("seedbed.")
     }
     for name, digest in code.items():
         roles = [role for role, path in paths.items() if path.name == name]
         if len({paths[role] for role in roles}) > 1:  # of two namesakes, the env's was kept
             roles = [ENV]
-        for role in roles or list(paths)[:1]:
-            package = "" if where[role].endswith(".py") else paths[role].parent
+        if not roles:  # a file that one of them imported counts for the first
+            roles = list(paths)[:1]
+        for role in roles:
+            package = "" if modules[role].endswith(".py") else paths[role].parent
             file = str(PurePosixPath(package, name))
-            yield Version(role, file, str(digest), _folder_of(sources[f"{role}_source"]))
+            yield Version(role, file, str(digest), _folder_of(modules[role]))
 
 
-def _folder_of(source: str | None) -> str:
-    where = (source or "").rpartition(":")[0]
-    return str(PurePosixPath(where).parent) if where.endswith(".py") else "."
+def _module_of(sources: Mapping[str, object], role: str) -> str:
+    """The part before the colon of folder/file.py:NAME or module:NAME; otherwise empty."""
+    source = sources.get(f"{role}_source") or ""
+    if not isinstance(source, str):
+        raise TypeError(f"{role}_source is not text")
+    return source.rpartition(":")[0]
 
 
-def _first_runs(manifest: Mapping[str, Any]) -> list[int]:
+def _folder_of(module: str) -> str:
+    return str(PurePosixPath(module).parent) if module.endswith(".py") else "."
+
+
+def _first_runs(manifest: Manifest) -> list[int]:
     """The runs that the folder began with. A study may have added seeds since."""
-    with suppress(ValueError, IndexError):
-        words = shlex.split(manifest["command"])
-        seeds = words[words.index("--seeds") + 1]
-        first = int(words[words.index("--first-seed") + 1]) if "--first-seed" in words else 0
-        listed = (
-            set(map(int, seeds.split(","))) if "," in seeds else range(first, first + int(seeds))
-        )
-        return [run["run"] for run in manifest["runs"] if run["seed"] in listed]
-    return [run["run"] for run in manifest["runs"]]
+    try:
+        seeds = _seeds_in(manifest["command"])
+    except (ValueError, IndexError):
+        return [run["run"] for run in manifest["runs"]]
+    return [run["run"] for run in manifest["runs"] if run["seed"] in seeds]
 
 
-def choice_of(manifest: Mapping[str, Any]) -> list[Version]:
-    """Folders of different algorithms may share no file, and are still not one arm."""
+def _seeds_in(command: str) -> Container[int]:
+    words = shlex.split(command)
+    seeds = words[words.index("--seeds") + 1]
+    first = int(words[words.index("--first-seed") + 1]) if "--first-seed" in words else 0
+    if "," in seeds:
+        return {int(seed) for seed in seeds.split(",")}
+    return range(first, first + int(seeds))
+
+
+def choice_of(manifest: Manifest) -> list[Version]:
+    """The algorithm's name as a version, so that folders which share no file still differ."""
     versions = [Version(ALGORITHM, CHOICE, manifest["algorithm"])]
-    if ":" in (source := str(manifest.get("algorithm_source"))):
+    source = str(manifest.get("algorithm_source"))
+    if ":" in source:
         name = PurePosixPath(source).name.replace(".py:", ":")
         versions.append(Version(ALGORITHM, f"{CHOICE} of file", name))
     return versions
 
 
-def incomparable_roles(folder: RunFolder, code: Mapping[str, Any]) -> list[str]:
-    """Those for which the folder recorded nothing that `code` could be checked against."""
-    versions = {version for own in history_of(folder).values() for version in own}
+def incomparable_roles(folder: RunFolder, code: CodeRecord) -> list[str]:
+    """The roles for which the folder recorded nothing that `code` could be checked against."""
+    versions = set(_all_versions(folder))
     roles = []
     optional = {REGISTRATION, CONTENTS}
     for role, hashes in code["code_by_role"].items():
@@ -163,15 +189,19 @@ def incomparable_roles(folder: RunFolder, code: Mapping[str, Any]) -> list[str]:
     return roles
 
 
-def changed_files(folder: RunFolder, code: Mapping[str, Any]) -> list[str]:
-    versions = [version for own in history_of(folder).values() for version in own]
-    return differing(versions, code, folder.manifest)
+def changed_files(folder: RunFolder, code: CodeRecord) -> list[str]:
+    """The titles of the files that differ from those that any of the folder's runs used."""
+    return differing(_all_versions(folder), code, folder.manifest)
+
+
+def _all_versions(folder: RunFolder) -> list[Version]:
+    return [version for of_run in history_of(folder).values() for version in of_run]
 
 
 def differing(
-    versions: Iterable[Version], code: Mapping[str, Any], sources: Mapping[str, Any]
+    versions: Iterable[Version], code: CodeRecord, sources: Mapping[str, object]
 ) -> list[str]:
-    """The titles of the files of which `code`, an entry as in run.json, has another version."""
+    """The titles of the files of which `code` has another version."""
     now = versions_in(code, sources, by_name_too=True)
     current = {(version.role, version.file): version.digest for version in now}
     distinct = dict.fromkeys(versions)

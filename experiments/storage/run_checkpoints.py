@@ -1,20 +1,20 @@
 """Notice a checkpoint that is not the one that its run wrote."""
 
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from seedbed.agents.saving.checkpoints import DamagedCheckpoint, State, read_checkpoint
 from seedbed.envs.errors import UsageError
+from seedbed.envs.messages import warn
 from seedbed.envs.streams import is_position_of_seed
 from seedbed.envs.user_code.files import digest
+from seedbed.experiments.storage.records import Outcome
 from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
 
 
-def refuse_foreign(folder: RunFolder, run: Mapping[str, Any], file: Path, state: State) -> None:
-    """`state` is the content of `file`, which should be one of the checkpoints of `run`."""
+def refuse_foreign(folder: RunFolder, run: Outcome, file: Path, state: State) -> None:
+    """Raise unless `file`, whose content is `state`, is a checkpoint that `run` saved."""
     digests = folder.written(run).get("checkpoints")
     if digests is not None:
         is_own = digest(file.read_bytes()) in digests
@@ -31,7 +31,7 @@ def refuse_foreign(folder: RunFolder, run: Mapping[str, Any], file: Path, state:
         )
 
 
-def check_latest(folder: RunFolder, run: Mapping[str, Any]) -> None:
+def check_latest(folder: RunFolder, run: Outcome) -> None:
     """Refuses a checkpoint that is damaged or foreign, or is not the last of a finished run."""
     file = checkpoint_path(folder.path, run["run"])
     state = read_checkpoint(file)
@@ -47,11 +47,11 @@ def check_latest(folder: RunFolder, run: Mapping[str, Any]) -> None:
         )
 
 
-def warn_of_foreign(folder: RunFolder, runs: Iterable[Mapping[str, Any]]) -> None:
-    """For commands that only read: weights may have been altered on purpose."""
+def warn_of_foreign(folder: RunFolder, runs: Iterable[Outcome]) -> None:
+    """Commands that only read warn and go on, since weights may have been altered on purpose."""
     for run in runs:
         try:
-            with suppress(DamagedCheckpoint):  # whoever needs it says so
+            with suppress(DamagedCheckpoint):  # the code that loads it reports that
                 check_latest(folder, run)
         except UsageError as error:
-            print(f"Warning: {error}", file=sys.stderr)
+            warn(str(error))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.storage.code_history import Version, history_of, versions_in
@@ -11,10 +11,22 @@ from seedbed.experiments.storage.files import read_json
 from seedbed.experiments.storage.run_folder import RunFolder, checked, read_versioned
 
 FORMAT_VERSION = 1
-SEEDBED, SB3 = "seedbed", "stable-baselines3"
+# The libraries that can train a cell.
+SEEDBED = "seedbed"
+SB3 = "stable-baselines3"
 
 _INDEX = {"command": str, "file": str, "text": str, "cells": list}
 _CELL = {"arm": str, "env": str, "library": str, "folder": str, "seeds": list}
+
+
+class StudyIndex(TypedDict):
+    """study.json."""
+
+    format_version: int
+    command: str
+    file: str  # the name of the study's file
+    text: str  # its content
+    cells: list[dict[str, object]]  # the fields of each `Cell`
 
 
 @dataclass(frozen=True)
@@ -31,14 +43,14 @@ class Cell:
         return root / self.folder / f"seed-{seed}"
 
     def outcomes(self, root: Path) -> dict[int, Mapping[str, Any]]:
-        """By seed, the runs that have ended."""
+        """By seed, the runs that have ended. Those of Stable-Baselines3 have only a status."""
         if self.library == SB3:
-            return {s: {"status": "finished"} for s in self.seeds if self.sb3_run(root, s).is_dir()}
-        if not (root / self.folder / "run.json").exists():
+            seeds = [seed for seed in self.seeds if self.sb3_run(root, seed).is_dir()]
+            return {seed: {"status": "finished"} for seed in seeds}
+        folder = self._run_folder(root)
+        if folder is None:
             return {}
-        ended = {
-            r["seed"]: r for r in RunFolder(root / self.folder).runs if r["status"] != "interrupted"
-        }
+        ended = {run["seed"]: run for run in folder.runs if run["status"] != "interrupted"}
         return {seed: ended[seed] for seed in self.seeds if seed in ended}
 
     def code(self, root: Path) -> dict[int, list[Version]]:
@@ -46,11 +58,16 @@ class Cell:
         if self.library == SB3:
             files = {seed: self.sb3_run(root, seed) / "result.json" for seed in self.outcomes(root)}
             return {seed: _sb3_code(file) for seed, file in files.items()}
-        if not (root / self.folder / "run.json").exists():
+        folder = self._run_folder(root)
+        if folder is None:
             return {}
-        folder = RunFolder(root / self.folder)
         history = history_of(folder)
         return {r["seed"]: history[r["run"]] for r in folder.runs if r["seed"] in self.seeds}
+
+    def _run_folder(self, root: Path) -> RunFolder | None:
+        """None until the cell has begun to train."""
+        path = root / self.folder
+        return RunFolder(path) if (path / "run.json").exists() else None
 
 
 def _sb3_code(file: Path) -> list[Version]:
@@ -60,13 +77,20 @@ def _sb3_code(file: Path) -> list[Version]:
         raise UsageError(f"{file} is damaged in its record of code.") from None
 
 
-def read_index(root: Path) -> tuple[dict[str, Any], list[Cell]]:
+def read_index(root: Path) -> tuple[StudyIndex, list[Cell]]:
+    """The checked content of study.json, and its cells."""
     file = root / "study.json"
     index = checked(file, read_versioned(file, FORMAT_VERSION), _INDEX)
-    cells = [Cell(**{key: checked(file, c, _CELL)[key] for key in _CELL}) for c in index["cells"]]
+    entries = [checked(file, entry, _CELL) for entry in index["cells"]]
+    cells = [Cell(**{key: entry[key] for key in _CELL}) for entry in entries]
     for cell in cells:
-        paths = (PurePosixPath(cell.folder), PureWindowsPath(cell.folder))
-        outside = any(path.anchor or ".." in path.parts for path in paths)
-        if outside or not cell.seeds or not all(type(seed) is int for seed in cell.seeds):
+        has_seeds = cell.seeds and all(type(seed) is int for seed in cell.seeds)
+        if _leads_outside(cell.folder) or not has_seeds:
             raise UsageError(f"{file} is damaged in the entry for {cell.arm} on {cell.env}.")
-    return index, cells
+    return cast(StudyIndex, index), cells
+
+
+def _leads_outside(folder: str) -> bool:
+    """Whether the path could leave the study's folder, on any system."""
+    paths = (PurePosixPath(folder), PureWindowsPath(folder))
+    return any(path.anchor or ".." in path.parts for path in paths)

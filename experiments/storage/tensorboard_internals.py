@@ -19,6 +19,7 @@ _FRAME_BYTES = 16  # around each record: its length, and a checksum for that and
 
 
 def internal(name: str) -> Any:
+    """One of TensorBoard's classes or functions, imported when it is first needed."""
     try:
         return getattr(importlib.import_module(_MODULES[name]), name)
     except (ImportError, AttributeError) as error:
@@ -38,7 +39,8 @@ class EventFile:
     def __iter__(self) -> Iterator[Any]:
         from google.protobuf.message import DecodeError
 
-        loader, event = internal("RawEventFileLoader"), internal("Event")
+        loader = internal("RawEventFileLoader")
+        event = internal("Event")
         try:
             for record in loader(str(self.path.absolute())).Load():
                 self.unread_bytes -= len(record) + _FRAME_BYTES

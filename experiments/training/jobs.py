@@ -1,8 +1,6 @@
 """Train jobs into their folders."""
 
-import errno
 import hashlib
-import itertools
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,20 +9,33 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from seedbed.agents.algorithm import Algorithm
 from seedbed.envs.errors import TrainingError
-from seedbed.experiments.launch.launchers import Launcher, launcher_for
+from seedbed.experiments.launch.launcher import Launcher, launcher_for
 from seedbed.experiments.launch.machines import Machine
 from seedbed.experiments.launch.shard_loop import Progress, Snapshot
 from seedbed.experiments.launch.shards import Shard
 from seedbed.experiments.planning.plan import Job, plan_job, read_seeds
 from seedbed.experiments.planning.warm_start import with_origins
 from seedbed.experiments.result import Result
-from seedbed.experiments.storage.files import check_writable, folder_name, locked, with_home
+from seedbed.experiments.storage.files import (
+    DISK_FULL,
+    check_writable,
+    folder_name,
+    locked,
+    with_home,
+)
+from seedbed.experiments.storage.records import OutcomeUpdate
+from seedbed.experiments.training.metric_logs import RunRow
 from seedbed.experiments.training.progress import ProgressDisplay
-from seedbed.experiments.training.run_writer import RunWriter, refuse_if_taken
+from seedbed.experiments.training.run_writer import (
+    RunSnapshot,
+    RunStart,
+    RunWriter,
+    refuse_if_taken,
+)
 
 # A run folder gets a figure for each of these columns that it has.
 _FIGURES = {
@@ -33,6 +44,7 @@ _FIGURES = {
     "episode_cost": "cost.png",
     "multiplier": "multiplier.png",
 }
+_MAX_NAME_LENGTH = 100  # of a folder that seedbed names, before its number
 
 
 def train(
@@ -55,11 +67,14 @@ def train(
 ) -> Result:
     """Train every seed, evaluate each, and write a run folder.
 
+    Ctrl-C saves every run's state before it raises, and `resume` goes on from there.
+
     Args:
         algorithm: a name such as "ppo", "file.py:NAME", or an algorithm of your own.
         env: a Gymnasium or PettingZoo id, "file.py:name", "module:name", or a function that
             makes an env.
         seeds: how many, counted from `first_seed`; or a list of them.
+        first_seed: where a count of seeds starts.
         out: a new or empty folder. The default is a new one under runs/.
         preset: "default", "cleanrl" or "sb3".
         sweep: values to try for some settings. Every combination gets every seed.
@@ -71,6 +86,13 @@ def train(
         start_from: a run folder, whose final state each seed starts from.
         ray: the address of a Ray cluster to train on.
         settings: any setting that `seedbed list settings` shows, such as steps=500_000.
+
+    Returns:
+        The run folder, opened. A run that diverged is listed as such, and raises nothing.
+
+    Raises:
+        UsageError: if the request is mistaken, or `out` is taken.
+        TrainingError: if a worker fails or the disk is full. The checkpoints stay usable.
     """
     machine = Machine(workers, device, quiet, ray)
     job = plan_job(
@@ -103,7 +125,8 @@ def train_jobs(jobs: Mapping[Path, Job], launcher: Launcher, may_exist: bool = F
         for path, job in jobs.items():
             stack.enter_context(locked(path))
             writers.append(RunWriter(path, job, launcher.machine.device, may_exist))
-        if not (writers := [writer for writer in writers if writer.job.runs]):
+        writers = [writer for writer in writers if writer.job.runs]
+        if not writers:
             return
         shards, workers = launcher.cut([writer.job for writer in writers])
         try:
@@ -122,53 +145,74 @@ def train_jobs(jobs: Mapping[Path, Job], launcher: Launcher, may_exist: bool = F
         finally:
             for writer in writers:
                 if not writer.is_empty:
-                    writer.logs.tidy({})
-                    result = Result(writer.path)
-                    for column in _FIGURES.keys() & writer.logs.columns:
-                        result.plot(writer.path / _FIGURES[column], metric=column)
+                    writer.logs.tidy()
+                    _draw_figures(writer)
+
+
+def _draw_figures(writer: RunWriter) -> None:
+    result = Result(writer.path)
+    for column, file in _FIGURES.items():
+        if column in writer.logs.columns:
+            result.plot(writer.path / file, metric=column)
 
 
 def _begin(writers: Sequence[RunWriter], shards: Sequence[Shard]) -> None:
-    starts: dict[int, list[Any]] = defaultdict(list)
+    starts: dict[int, list[RunStart]] = defaultdict(list)  # by job
     for shard in shards:
-        pairs = list(zip(shard.jobs, shard.runs, strict=True))
-        members = [
-            (writers[job].path.name if len(writers) > 1 else "", r.number) for job, r in pairs
-        ]
-        name = shard.runs[0].batch or hashlib.sha256(repr(members).encode()).hexdigest()[:8]
-        for job, run in pairs:
-            starts[job].append((run, shard.start, name))
+        name = shard.runs[0].batch or _name_shard(shard, writers)
+        for job, run in zip(shard.jobs, shard.runs, strict=True):
+            starts[job].append(RunStart(run, shard.start, name))
     for job, writer in enumerate(writers):
         writer.begin(starts[job])
+
+
+def _name_shard(shard: Shard, writers: Sequence[RunWriter]) -> str:
+    """A hash of the shard's members. A lone folder's name is left out, so that it has no effect."""
+    members = [
+        (writers[job].path.name if len(writers) > 1 else "", run.number)
+        for job, run in zip(shard.jobs, shard.runs, strict=True)
+    ]
+    return hashlib.sha256(repr(members).encode()).hexdigest()[:8]
 
 
 def _record(
     writers: Sequence[RunWriter], display: ProgressDisplay, shard: Shard, news: Progress | Snapshot
 ) -> None:
+    """Pass a shard's report on to the folders of its runs, and to the display."""
     for job in set(shard.jobs):
         writers[job].add_notes(news.notes)
     display.note(news.notes)
-    by_job: dict[int, list[Any]] = defaultdict(list)
     if isinstance(news, Progress):
-        for place, row in news.rows.items():
-            by_job[shard.jobs[place]].append((shard.runs[place], row))
-        for job, rows in by_job.items():
-            writers[job].add_rows(news.step, news.seconds, rows)
-            if callback := writers[job].job.algorithm.callback:
-                for run, row in rows:
-                    keys = {
-                        "run": run.number,
-                        "seed": run.seed,
-                        "step": news.step - row["idle_steps"],
-                    }
-                    callback(keys | {name: row[name] for name in writers[job].logs.columns})
+        _record_rows(writers, shard, news)
         display.update(shard, news)
     else:
-        states = zip(shard.runs, news.outcomes, news.checkpoints, strict=True)
-        for job, state in zip(shard.jobs, states, strict=True):
-            by_job[job].append(state)
-        for job, runs in by_job.items():
-            writers[job].save(news.span, runs)
+        _record_snapshot(writers, shard, news)
+
+
+def _record_rows(writers: Sequence[RunWriter], shard: Shard, news: Progress) -> None:
+    by_job: dict[int, list[RunRow]] = defaultdict(list)
+    for place, row in news.rows.items():
+        by_job[shard.jobs[place]].append(RunRow(shard.runs[place], row))
+    for job, rows in by_job.items():
+        writer = writers[job]
+        writer.add_rows(news.step, news.seconds, rows)
+        callback = writer.job.algorithm.callback
+        if not callback:
+            continue
+        for run, values in rows:
+            keys = {"run": run.number, "seed": run.seed, "step": news.step - values["idle_steps"]}
+            callback(keys | {name: values[name] for name in writer.logs.columns})
+
+
+def _record_snapshot(writers: Sequence[RunWriter], shard: Shard, news: Snapshot) -> None:
+    by_job: dict[int, list[RunSnapshot]] = defaultdict(list)
+    members = zip(shard.jobs, shard.runs, news.outcomes, news.checkpoints, strict=True)
+    for job, run, update, checkpoint in members:
+        by_job[job].append(RunSnapshot(run, cast(OutcomeUpdate, update), checkpoint))
+    for job, snapshots in by_job.items():
+        if news.imports is not None:
+            writers[job].add_imports(news.imports)
+        writers[job].save(news.span, snapshots)
 
 
 @contextmanager
@@ -176,7 +220,7 @@ def _reporting_a_full_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in DISK_FULL:
             raise
         raise TrainingError(
             f"Cannot write the results: {error.strerror}. The last checkpoints are intact. "
@@ -185,22 +229,30 @@ def _reporting_a_full_disk() -> Iterator[None]:
 
 
 def _announcement(writers: Sequence[RunWriter], where: str) -> str:
-    job, count = writers[0].job, sum(len(writer.job.runs) for writer in writers)
-    runs = f"{count} run{'s' * (count != 1)}"
-    what = (
-        f"{job.algorithm.name} on {job.env.name} ({job.env.backend} backend, {job.preset} preset)"
-    )
-    verb = "Continuing" if any(run.saved for w in writers for run in w.job.runs) else "Training"
-    lines = [
-        f"{verb} {runs} of {f'{len(writers)} configurations' if writers[1:] else what} {where}"
-    ]
-    lines += dict.fromkeys(note for writer in writers for note in writer.job.notes)
-    if any(writer.restarted_runs() for writer in writers):
+    """Such as "Training 10 runs of ppo on ... in 2 workers", and a line for each note."""
+    jobs = [writer.job for writer in writers]
+    runs = [run for job in jobs for run in job.runs]
+    verb = "Continuing" if any(run.saved for run in runs) else "Training"
+    noun = "run" if len(runs) == 1 else "runs"
+    if len(jobs) > 1:
+        what = f"{len(jobs)} configurations"
+    else:
+        [job] = jobs
+        env = job.env
+        what = f"{job.algorithm.name} on {env.name} ({env.backend} backend, {job.preset} preset)"
+    lines = [f"{verb} {len(runs)} {noun} of {what} {where}"]
+    lines += dict.fromkeys(note for job in jobs for note in job.notes)
+    if any(writer.has_restarted_episodes() for writer in writers):
         lines.append("Note: this env's state cannot be saved, so its episodes restart here.")
     return "\n".join(lines)
 
 
 def _free_folder(job: Job) -> Path:
-    stem = folder_name(f"{job.algorithm.name}-{Path(job.env.name).name}")[:100]
-    names = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
+    """The first of runs/NAME, runs/NAME-2, ... that does not exist."""
+    stem = folder_name(f"{job.algorithm.name}-{Path(job.env.name).name}")[:_MAX_NAME_LENGTH]
+    path = Path("runs", stem)
+    number = 1
+    while path.exists():
+        number += 1
+        path = Path("runs", f"{stem}-{number}")
+    return path

@@ -6,15 +6,14 @@ import subprocess
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
 
 from seedbed.envs.builtin import NATIVE, native_arguments
 from seedbed.envs.source import EnvSource
-from seedbed.envs.teams import MultiAgentSpaces
-from seedbed.experiments.planning.plan import Job
+from seedbed.experiments.planning.plan import Job, Run
 from seedbed.experiments.provenance.code import describe_code
 from seedbed.experiments.provenance.trusted_code import remember
 from seedbed.experiments.storage.files import plain
+from seedbed.experiments.storage.records import Addition, Manifest, PlannedRun, SoftwareRecord
 from seedbed.experiments.storage.run_folder import FORMAT_VERSION
 
 _PACKAGES = (
@@ -23,17 +22,10 @@ _PACKAGES = (
 )
 
 
-def describe_job(job: Job, device: str) -> dict[str, Any]:
+def describe_job(job: Job, device: str) -> Manifest:
+    """The manifest of a new folder. It also notes that this user trusts the job's code."""
     env = job.env
-    runs = [
-        {
-            "run": run.number,
-            "seed": run.seed,
-            "settings": {name: getattr(run.settings, name) for name in job.swept},
-        }
-        for run in job.runs
-    ]
-    manifest = {
+    manifest: Manifest = {
         "format_version": FORMAT_VERSION,
         "algorithm": job.algorithm.name,
         "algorithm_source": job.algorithm_source,
@@ -46,31 +38,46 @@ def describe_job(job: Job, device: str) -> dict[str, Any]:
         "backend": env.backend,
         "reward_convention": reward_convention(env),
         "env_reading": dict(env.reading),
-        "notes": env.notes,
+        "notes": list(env.notes),
         "preset": job.preset,
         "start_from": job.start_from,
         "command": job.command,
         **describe_code(job.code),
-        "workspace": hashlib.sha256(bytes(job.base)).hexdigest()[:16],  # tells copies of it apart
+        "workspace": hashlib.sha256(bytes(job.base)).hexdigest()[:16],
         **describe_software(device),
         "settings": asdict(job.runs[0].settings),
         "spaces": asdict(env.spaces),
-        "runs": runs,
+        "runs": [describe_run(job, run) for run in job.runs],
     }
     remember(manifest, job.base)
     return plain(manifest)
 
 
+def describe_run(job: Job, run: Run) -> PlannedRun:
+    swept = {name: getattr(run.settings, name) for name in job.swept}
+    return {"run": run.number, "seed": run.seed, "settings": swept}
+
+
+def describe_addition(job: Job, device: str) -> Addition:
+    """The entry of a command that trains `job` in a folder that exists already."""
+    return {
+        "runs": [run.number for run in job.runs],
+        "command": job.command,
+        **describe_code(job.code),
+        **describe_software(device),
+    }
+
+
 def reward_convention(env: EnvSource) -> str | None:
-    """One name, such as simple_spread, covers many rewards. This tells a team's apart."""
-    if not isinstance(env.spaces, MultiAgentSpaces):
+    """How a multi-agent env's return is counted: one name, such as simple_spread, has many ways."""
+    if not env.spaces.is_multi_agent:
         return None
     arguments = (native_arguments(env.name) if env.name in NATIVE else {}) | dict(env.kwargs)
     words = [f"{k}={v}" for k, v in sorted(arguments.items()) if k != "continuous_actions"]
     return ", ".join(["mean per agent", *words])
 
 
-def describe_software(device: str) -> dict[str, Any]:
+def describe_software(device: str) -> SoftwareRecord:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):

@@ -8,6 +8,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -25,19 +26,39 @@ from seedbed.experiments.storage.files import folder_name, write_atomically
 from seedbed.experiments.storage.run_folder import RunFolder, run_name
 from seedbed.experiments.training.tensorboard_log import log_scalars
 
-_KEYS = ("run", "seed", "step")
+_KEYS = ("run", "seed", "step")  # the first columns of metrics.csv
+_TIMES_COLUMNS = ("run", "step", "seconds")
+_LEAST_SECONDS = 1e-3  # times are stored in milliseconds, so an early one may be 0
+
+Row = Mapping[str, float]  # by column
+
+
+class RunRow(NamedTuple):
+    """What one run logs at one point."""
+
+    run: Run
+    values: Row  # with `idle_steps`: those in which a vector env only reset, and which do not count
 
 
 class MetricLogs:
+    """Appends rows as they arrive, and takes them back when a run is rewound.
+
+    Attributes:
+        columns: those that are logged now, after run, seed and step.
+        counts: how many rows each run that is training has, by its number.
+    """
+
     def __init__(self, folder: Path, swept: Sequence[str], columns: Sequence[str]) -> None:
-        self._folder, self._swept = folder, swept
-        # Times are kept apart, so that metrics.csv repeats byte for byte.
-        self._headers = {METRICS: (*_KEYS, *columns), TIMES: ("run", "step", "seconds")}
         self.columns = tuple(columns)
-        self.counts: dict[int, int] = defaultdict(int)  # of rows, for the runs that are training
-        self._found: dict[str, pd.DataFrame] = {}
+        self.counts: dict[int, int] = defaultdict(int)
+        self._folder = folder
+        self._swept = swept
+        # Times are kept apart, so that metrics.csv repeats byte for byte.
+        self._headers = {METRICS: (*_KEYS, *columns), TIMES: _TIMES_COLUMNS}
+        self._existing: dict[str, pd.DataFrame] = {}  # by file, until they are rewritten
+        # By run, the (step, mean return, episodes) of each row in which episodes ended.
         self._returns: dict[int, list[tuple[float, float, float]]] = defaultdict(list)
-        self._seconds_before: dict[int, float] = defaultdict(float)
+        self._seconds_before: dict[int, float] = defaultdict(float)  # by run, in earlier commands
 
     def read_existing_rows(self, folder: RunFolder, training: Container[int]) -> dict[int, int]:
         """Read the rows that the folder holds, and return how many each run has lost.
@@ -46,17 +67,18 @@ class MetricLogs:
         """
         for name, header in self._headers.items():
             if (folder.path / name).exists():
-                table = self._found[name] = read_rows(folder, name)
+                table = read_rows(folder, name)
+                self._existing[name] = table
                 self._headers[name] = tuple(dict.fromkeys([*header, *table.columns]))
-        metrics = self._found.get(METRICS, pd.DataFrame({"run": [], "step": []}))
+        metrics = self._existing.get(METRICS, pd.DataFrame({"run": [], "step": []}))
         refuse_cut_runs(folder, metrics, [r for r in folder.runs if r["run"] not in training])
-        return count_lost_rows(folder, metrics, self._found.get(TIMES))
+        return count_lost_rows(folder, metrics, self._existing.get(TIMES))
 
     def describe_columns(self) -> list[str]:
         """How the columns of the existing rows differ from those that are logged now."""
-        if METRICS not in self._found or self._found[METRICS].empty:
+        if METRICS not in self._existing or self._existing[METRICS].empty:
             return []
-        stored = [name for name in self._found[METRICS] if name not in _KEYS]
+        stored = [name for name in self._existing[METRICS] if name not in _KEYS]
         notes = []
         if added := [name for name in self.columns if name not in stored]:
             notes.append(f"The earlier rows of {METRICS} have no {', '.join(added)}.")
@@ -66,28 +88,30 @@ class MetricLogs:
 
     def rewind(self, steps: Sequence[tuple[Run, int]]) -> None:
         """Keep each of these runs' rows up to a step. Later ones are about to be made again."""
-        kept = self.tidy({run.number: step for run, step in steps})
+        self._rewrite_existing()
+        last_steps = {run.number: step for run, step in steps}
+        metrics = self._tidy_file(METRICS, last_steps)
+        times = self._tidy_file(TIMES, last_steps)
         for run, _ in steps:
             shutil.rmtree(self._tensorboard(run), ignore_errors=True)
-            seconds = {row["step"]: row["seconds"] for row in kept[TIMES][run.number]}
+            seconds = {row["step"]: row["seconds"] for row in times[run.number]}
             self._seconds_before[run.number] = max(seconds.values(), default=0.0)
-            for row in kept[METRICS][run.number]:
-                self._note(run, row, seconds.get(row["step"], math.nan))
+            for row in metrics[run.number]:
+                self._track(run, row, seconds.get(row["step"], math.nan))
 
-    def add(self, step: int, seconds: float, rows: Sequence[tuple[Run, Mapping]]) -> None:
+    def add(self, step: int, seconds: float, rows: Sequence[RunRow]) -> None:
+        """Append a row for each run, which has reached `step` after `seconds` of this command."""
         lines: dict[str, list[str]] = {METRICS: [], TIMES: []}
-        others = "," * (len(self._headers[TIMES]) - 3)  # columns that the user added
-        for run, row in rows:
-            logged = {name: row[name] for name in self.columns if math.isfinite(row[name])}
-            cells = [
-                f"{logged[name]:.9g}" if name in logged else ""
-                for name in self._headers[METRICS][len(_KEYS) :]
-            ]
-            real, elapsed = step - row["idle_steps"], seconds + self._seconds_before[run.number]
-            lines[METRICS].append(f"{run.number},{run.seed},{real},{','.join(cells)}\n")
-            lines[TIMES].append(f"{run.number},{real},{elapsed:.3f}{others}\n")
-            # As written, so that a resumed run works with the very same numbers.
-            self._note(run, _parse(lines[METRICS][-1], self._headers[METRICS]), elapsed)
+        # Columns that the user added to times.csv stay empty.
+        empty_cells = "," * (len(self._headers[TIMES]) - len(_TIMES_COLUMNS))
+        for run, values in rows:
+            own_step = step - values["idle_steps"]
+            elapsed = seconds + self._seconds_before[run.number]
+            line = f"{run.number},{run.seed},{own_step},{self._cells(values)}\n"
+            lines[METRICS].append(line)
+            lines[TIMES].append(f"{run.number},{own_step},{elapsed:.3f}{empty_cells}\n")
+            # The row is tracked as written, so that a resumed run works with the same numbers.
+            self._track(run, _parse(line, self._headers[METRICS]), elapsed)
         for name, new in lines.items():
             with (self._folder / name).open("a", newline="") as file:
                 file.writelines(new)
@@ -104,44 +128,56 @@ class MetricLogs:
         logged = self._returns.pop(run.number, [])
         return train_return(logged, run.settings.n_envs, steps)
 
-    def tidy(self, last_steps: Mapping[int, int]) -> dict[str, dict[int, list[dict[str, float]]]]:
-        """Sort the rows by run, as workers deliver them in no fixed order, and drop a cut line.
+    def tidy(self) -> None:
+        """Sort the rows by run, as workers deliver them in no fixed order, and drop a cut line."""
+        self._rewrite_existing()
+        for name in self._headers:
+            self._tidy_file(name, last_steps={})
 
-        The runs in `last_steps` lose their later rows; their remaining ones are returned.
-        """
-        self._rewrite_found()
-        kept: dict[str, dict[int, list]] = {name: defaultdict(list) for name in self._headers}
-        for name, header in self._headers.items():
-            file, by_run = self._folder / name, defaultdict(list)
-            lines = file.read_text("utf-8", "replace").splitlines(True)[1:] if file.exists() else []
-            for number, line in enumerate(lines, 2):
-                if not line.endswith("\n"):
-                    continue
-                try:
-                    run = int(line.partition(",")[0])
-                    row = _parse(line, header) if run in last_steps else None
-                except ValueError:
-                    raise UsageError(f"{file} is damaged in line {number}.") from None
-                if row is None or row["step"] <= last_steps[run]:
-                    by_run[run].append(line)
-                    kept[name][run] += [row] if row else []
-            rows = "".join(line for run in sorted(by_run) for line in by_run[run])
-            write_atomically(file, _header_line(header) + rows)
-        return kept
+    def _tidy_file(self, name: str, last_steps: Mapping[int, int]) -> dict[int, list[Row]]:
+        """The runs in `last_steps` also lose their later rows. Returns their remaining ones."""
+        file = self._folder / name
+        header = self._headers[name]
+        text = file.read_text("utf-8", "replace") if file.exists() else ""
+        lines: dict[int, list[str]] = defaultdict(list)  # by run
+        remaining: dict[int, list[Row]] = defaultdict(list)
+        for number, line in enumerate(text.splitlines(keepends=True)[1:], start=2):
+            if not line.endswith("\n"):
+                continue
+            try:
+                run = int(line.partition(",")[0])
+                row = _parse(line, header) if run in last_steps else None
+            except ValueError:
+                raise UsageError(f"{file} is damaged in line {number}.") from None
+            if row is None:
+                lines[run].append(line)
+            elif row["step"] <= last_steps[run]:
+                lines[run].append(line)
+                remaining[run].append(row)
+        body = "".join(line for run in sorted(lines) for line in lines[run])
+        write_atomically(file, _header_line(header) + body)
+        return remaining
 
-    def _rewrite_found(self) -> None:
-        """From here on, the cells of every line are in the order of the header."""
-        for name, table in self._found.items():
+    def _rewrite_existing(self) -> None:
+        """Put the cells of the existing rows in the order of the header, which new rows have."""
+        for name, table in self._existing.items():
             header = self._headers[name]
             rows = table.reindex(columns=header).itertuples(index=False, name=None)
             lines = [",".join(map(_cell, row)) + "\n" for row in rows]
             write_atomically(self._folder / name, _header_line(header) + "".join(lines))
-        self._found = {}
+        self._existing = {}
 
-    def _note(self, run: Run, row: Mapping[str, float], seconds: float) -> None:
+    def _cells(self, values: Row) -> str:
+        """A line of metrics.csv after its keys. What is not logged, or not finite, stays empty."""
+        logged = {name: values[name] for name in self.columns if math.isfinite(values[name])}
+        names = self._headers[METRICS][len(_KEYS) :]
+        return ",".join(f"{logged[name]:.9g}" if name in logged else "" for name in names)
+
+    def _track(self, run: Run, row: Row, seconds: float) -> None:
+        """Count a row of metrics.csv, copy it to TensorBoard, and keep its return."""
         self.counts[run.number] += 1
         values = {name: row[name] for name in self._headers[METRICS][len(_KEYS) :]}
-        values["fps"] = row["step"] / max(seconds, 1e-3)
+        values["fps"] = row["step"] / max(seconds, _LEAST_SECONDS)
         log_scalars(self._tensorboard(run), int(row["step"]), values)
         if row["episodes"]:
             self._returns[run.number].append((row["step"], row["episode_return"], row["episodes"]))
@@ -157,12 +193,13 @@ def _parse(line: str, header: Sequence[str]) -> dict[str, float]:
 
 
 def _header_line(names: Sequence[str]) -> str:
-    csv.writer(line := io.StringIO(), lineterminator="\n").writerow(names)
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(names)
     return line.getvalue()
 
 
 def _cell(value: float) -> str:
-    """As it was first written, unless that would lose a digit."""
+    """A stored value in the format of new rows, unless that would lose a digit."""
     if isinstance(value, int):
         return str(value)
     if math.isnan(value):

@@ -30,7 +30,7 @@ def log_scalars(folder: Path, step: int, values: Mapping[str, float]) -> None:
     event = Event(wall_time=time.time(), step=step)
     for name, value in values.items():
         if math.isfinite(value):
-            signed = -value if name == "entropy" else value
+            signed = -value if name == "entropy" else value  # its tag is that of a loss
             event.summary.value.add(tag=TAGS.get(name, f"train/{name}"), simple_value=signed)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "events.out.tfevents.seedbed").open("ab") as file:

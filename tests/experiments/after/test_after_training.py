@@ -32,7 +32,7 @@ def train(env, **options):
         ("Pendulum-v1", {"sweep": {"policy_layers": [(32,), (64,)]}, "normalize_obs": True}),
     ],
 )
-def test_b2_b3_b10_eval_gives_the_logged_scores_and_changes_nothing(env, options, capsys):
+def test_eval_gives_the_logged_scores_and_changes_nothing(env, options, capsys):
     run = train(env, **options)
     files = {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
     arms = json.loads(cli(capsys, "eval", run, "--json")[1])["arms"]
@@ -54,7 +54,7 @@ def test_eval_takes_changes_to_the_env_but_not_other_spaces(capsys):
     ("env", "file"),
     [("CartPole-v1", "a.gif"), ("Taxi-v4", "a.mp4"), ("MinAtar/Breakout-v1", "a.gif")],
 )
-def test_a_film_moves(env, file, capsys):
+def test_a_video_moves(env, file, capsys):
     status, out, _ = cli(
         capsys, "record", train(env), "--out", file, "--max-steps", 12, "--seed", 1
     )
@@ -63,7 +63,7 @@ def test_a_film_moves(env, file, capsys):
     assert len(frames) > 1 and min(frames[0].shape[:2]) >= 200 and np.ptp(frames, axis=0).any()
 
 
-def test_mujoco_is_filmed_without_a_screen_or_says_what_is_missing(monkeypatch):
+def test_mujoco_is_recorded_without_a_screen_or_says_what_is_missing(monkeypatch):
     for name in ("DISPLAY", "MUJOCO_GL"):
         monkeypatch.delenv(name, raising=False)
     words = ["record", train("Hopper-v5"), "--max-steps", "10"]

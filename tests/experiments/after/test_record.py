@@ -1,4 +1,4 @@
-"""A film plays at the env's speed, and `record` names what is wrong with an env."""
+"""A video plays at the env's speed, and `record` names what is wrong with an env."""
 
 import gymnasium
 import imageio.v3 as imageio
@@ -47,11 +47,11 @@ def run(tmp_path_factory):
 
 @pytest.fixture
 def record(run, capsys, monkeypatch):
-    def film(make, *words):
-        monkeypatch.setattr("helpers.filmed", make, raising=False)
-        return cli(capsys, "record", run, "--env", "helpers:filmed", *words)
+    def record_video(make, *words):
+        monkeypatch.setattr("helpers.recorded", make, raising=False)
+        return cli(capsys, "record", run, "--env", "helpers:recorded", *words)
 
-    return film
+    return record_video
 
 
 def seconds_of(file):
@@ -65,7 +65,7 @@ def seconds_of(file):
     ("fps", "skip", "file"),
     [(60, 1, "a.gif"), (30, 1, "a.gif"), (60, 4, "a.gif"), (60, 4, "a.mp4")],
 )
-def test_a_film_lasts_as_long_as_the_episode(fps, skip, file, record):
+def test_a_video_lasts_as_long_as_the_episode(fps, skip, file, record):
     def make():
         return wrappers.MaxAndSkipObservation(Clock(fps), skip) if skip > 1 else Clock(fps)
 

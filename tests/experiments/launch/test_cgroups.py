@@ -108,7 +108,7 @@ def container(monkeypatch):
             monkeypatch.setattr(cgroups, name, partial(getattr(cgroups, name), root))
         monkeypatch.setattr(machines.os, "sched_getaffinity", lambda _: range(64), raising=False)
         monkeypatch.setattr(shards, "bytes_loaded", lambda: 300 * MB)
-        return shards.local_room(machines.Machine(device="cpu"))
+        return shards.local_capacity(machines.Machine(device="cpu"))
 
     return enter
 

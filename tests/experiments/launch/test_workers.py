@@ -75,13 +75,13 @@ def test_a_stopped_job_leaves_a_folder_that_opens(number, workers):
 
 def test_shards_are_even_hold_each_run_once_and_fit_in_memory(monkeypatch):
     job = plan_job("ppo", "CartPole-v1", seeds=range(70), settings={})
-    cut, workers = shards.cut_shards([job], shards.local_room(Machine(2, "cpu")), "cpu")
+    cut, workers = shards.cut_shards([job], shards.local_capacity(Machine(2, "cpu")), "cpu")
     assert ([len(shard.runs) for shard in cut], workers) == ([17, 18, 17, 18], 2)
     assert [run for shard in cut for run in shard.runs] == job.runs
 
     room = WORKER_BYTES + 10 * bytes_per_run(job.runs[0].settings, job.env)
     monkeypatch.setattr(shards, "available_bytes", lambda _: room)
-    cut, workers = shards.cut_shards([job], shards.local_room(Machine(2, "cpu")), "cpu")
+    cut, workers = shards.cut_shards([job], shards.local_capacity(Machine(2, "cpu")), "cpu")
     assert ([len(shard.runs) for shard in cut], workers) == ([10] * 7, 1)
 
 
@@ -89,7 +89,7 @@ def test_overlapping_training_time_counts_once():
     assert covered_seconds([(5, 6), (0, 2), (1, 3), (1.5, 2)]) == 4
 
 
-def test_g3_a_shard_uses_one_thread_and_gives_the_others_back():
+def test_a_shard_uses_one_thread_and_gives_the_others_back():
     def make():
         return Bandit(lambda *_: torch.get_num_threads())
 

@@ -19,10 +19,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import seedbed
 from helpers import QUICK, QUICK_FLAGS, cli
-from seedbed.agents.accel import recording as replay
+from seedbed.agents.accel import recording
 from seedbed.agents.saving.checkpoints import read_checkpoint
-from seedbed.experiments.launch import local as launcher
-from seedbed.experiments.launch import shard_loop
+from seedbed.experiments.launch import on_this_machine, shard_loop
 from seedbed.experiments.storage.files import locked
 
 OPTIONS = {"seeds": 3, "workers": 1, "quiet": True, "checkpoint_seconds": 0, "n_logs": 4, **QUICK}
@@ -40,7 +39,7 @@ def assert_same(first, second):
 
 def stopped_at(step, monkeypatch, *args, **options):
     """Train until `step` is reported, and die before its checkpoint."""
-    train = launcher.train_shard
+    train = on_this_machine.train_shard
 
     def dying(shard, report, should_stop):
         def passing_on(news):
@@ -51,7 +50,7 @@ def stopped_at(step, monkeypatch, *args, **options):
         train(shard, passing_on, should_stop)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(launcher, "train_shard", dying)
+        patch.setattr(on_this_machine, "train_shard", dying)
         patch.setattr(shard_loop, "HEARTBEAT_SECONDS", 0)
         seedbed.train(*args, out="run", **OPTIONS | options)
     return Path("run")
@@ -71,7 +70,7 @@ def stopped_at(step, monkeypatch, *args, **options):
         ("ppo", "Pendulum-v1", {"sweep": {"learning_rate": [1e-3, 1e30]}}),
     ],
 )
-def test_b7_b8_b11_a_resumed_run_equals_an_uninterrupted_one(algorithm, env, settings, monkeypatch):
+def test_a_resumed_run_equals_an_uninterrupted_one(algorithm, env, settings, monkeypatch):
     run = stopped_at(448, monkeypatch, algorithm, env, **settings)
     assert seedbed.load(run).runs[0]["steps"] == 384 and seedbed.load(run).metrics.step.max() <= 448
     seedbed.resume(shutil.move(run, "moved"), workers=1)
@@ -82,7 +81,7 @@ def test_b7_b8_b11_a_resumed_run_equals_an_uninterrupted_one(algorithm, env, set
 
 
 def test_phases_too_large_to_record_resume_exactly_too(monkeypatch):
-    monkeypatch.setattr(replay, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(recording, "MAX_BYTES", 100_000)
     seedbed.resume(stopped_at(448, monkeypatch, "ppo", "Acrobot-v1"), workers=1)
     assert_same("run", seedbed.train("ppo", "Acrobot-v1", out="calm", **OPTIONS))
 
@@ -221,7 +220,7 @@ def test_resuming_changes_no_env_and_erases_no_result(capsys):
 def test_a_mistyped_total_can_be_taken_back(monkeypatch):
     run = seedbed.train("ppo", "CartPole-v1", out="run", **OPTIONS)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(launcher, "train_shard", lambda *_: 1 / 0)
+        patch.setattr(on_this_machine, "train_shard", lambda *_: 1 / 0)
         seedbed.resume("run", steps=10**9, workers=1)
     assert seedbed.resume("run", steps=640, workers=1).runs == run.runs
 

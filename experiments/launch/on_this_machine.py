@@ -1,4 +1,4 @@
-"""Hand shards to worker processes, and pass their reports on."""
+"""Train shards on this machine: in worker processes, or in this one if a single worker is used."""
 
 import os
 import pickle
@@ -7,25 +7,26 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
-
-import cloudpickle
 
 from seedbed.envs.errors import TrainingError, UsageError
 from seedbed.envs.user_code.files import SEEN_FILES
-from seedbed.envs.user_code.loading import by_value, training
+from seedbed.envs.user_code.loading import training
+from seedbed.experiments.launch.dispatch import Listener, packed, seeds_of, stop_on_signals
 from seedbed.experiments.launch.shard_loop import Progress, Report, Snapshot, train_shard
 from seedbed.experiments.launch.shards import Shard
-from seedbed.experiments.provenance.code import IMPORTS, OUTDATED
-
-Listener = Callable[[Shard, Progress | Snapshot], None]
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_POLL_SECONDS = 0.2  # how soon a signal is passed on to workers that are silent
+
+# What comes from a worker: a report, an error of seedbed's, the traceback of any other error, or
+# None once its process has ended.
+_Reply = Progress | Snapshot | UsageError | TrainingError | str | None
 
 
 def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
@@ -39,43 +40,28 @@ def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> Non
         else:
             for shard in shards:
                 if not stop.is_set():
-                    train_watched(shard, partial(listener, shard), stop.is_set)
+                    train_noting_imports(shard, partial(listener, shard), stop.is_set)
     if stop.is_set():
         raise KeyboardInterrupt
 
 
-def train_watched(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
+def train_noting_imports(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
     """As `train_shard`, and each snapshot tells which of the user's files were imported."""
 
     def report_with_imports(news: Progress | Snapshot) -> None:
         if isinstance(news, Snapshot):
-            for job in set(shard.jobs):
-                news.outcomes[shard.jobs.index(job)][IMPORTS] = SEEN_FILES
+            news = replace(news, imports=SEEN_FILES)
         report(news)
 
     with training():
         train_shard(shard, report_with_imports, should_stop)
 
 
-def packed(shard: Shard, with_modules: bool = False) -> bytes:
-    """`with_modules` is for another machine, which cannot import the user's own modules."""
-    try:
-        with by_value(SEEN_FILES.texts if with_modules else OUTDATED):
-            return cloudpickle.dumps(shard)
-    except (pickle.PicklingError, TypeError) as error:
-        raise UsageError(
-            f"The env or algorithm cannot be sent to a worker process ({error}). "
-            "Create that object inside the factory, or train with one worker."
-        ) from None
-
-
-def seeds_of(shard: Shard) -> str:
-    return ", ".join(dict.fromkeys(str(run.seed) for run in shard.runs))
-
-
 class _Worker:
-    def __init__(self, inbox: SimpleQueue) -> None:
-        self.shard: Shard | None = None
+    """A process that runs worker.py. A thread puts its replies into `inbox`."""
+
+    def __init__(self, inbox: "_Inbox") -> None:
+        self.shard: Shard | None = None  # None while it is idle
         self.process = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
             stdin=subprocess.PIPE,
@@ -87,7 +73,8 @@ class _Worker:
         threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
 
     def start(self, shard: Shard) -> None:
-        message = pickle.dumps((SEEN_FILES, packed(shard)))  # so that later edits do not reach it
+        # The user's files go along as they were read, so that later edits do not reach the worker.
+        message = pickle.dumps((SEEN_FILES, packed(shard)))
         self.shard = shard
         self._send(message)
 
@@ -96,18 +83,18 @@ class _Worker:
         with suppress(BrokenPipeError):
             self.process.stdin.close()
 
-    def obituary(self) -> str:
+    def exit_reason(self) -> str:
         code = self.process.wait()
         cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         return f"{cause}. It may have run out of memory, or its env may have crashed."
 
-    def _send(self, message: Any) -> None:
+    def _send(self, message: object) -> None:
         assert self.process.stdin
-        with suppress(BrokenPipeError):  # its listener reports a dead worker
+        with suppress(BrokenPipeError):  # `_listen` reports a dead worker
             pickle.dump(message, self.process.stdin)
             self.process.stdin.flush()
 
-    def _listen(self, inbox: SimpleQueue) -> None:
+    def _listen(self, inbox: "_Inbox") -> None:
         assert self.process.stdout
         with self.process.stdout as replies, suppress(EOFError, pickle.UnpicklingError):
             while True:
@@ -115,14 +102,19 @@ class _Worker:
         inbox.put((self, None))
 
 
+_Inbox = SimpleQueue[tuple[_Worker, _Reply]]
+
+
 def _run_in_workers(
     waiting: deque[Shard], count: int, listener: Listener, stop: threading.Event
 ) -> None:
-    inbox: SimpleQueue[tuple[_Worker, Any]] = SimpleQueue()
+    """After a failure the other workers save their state and end, and then it is raised."""
+    inbox: _Inbox = SimpleQueue()
     workers: list[_Worker] = []
     failure: Exception | None = None
     try:
-        workers.extend(_Worker(inbox) for _ in range(count))
+        for _ in range(count):
+            workers.append(_Worker(inbox))
         while True:
             for worker in workers:
                 if failure or stop.is_set():
@@ -132,47 +124,40 @@ def _run_in_workers(
             if not any(worker.shard for worker in workers):
                 break
             try:
-                worker, message = inbox.get(timeout=0.2)
+                worker, reply = inbox.get(timeout=_POLL_SECONDS)
             except Empty:
                 continue
-            if not (shard := worker.shard):
-                continue
-            if isinstance(message, Progress | Snapshot):
-                listener(shard, message)
-            elif isinstance(message, UsageError | TrainingError):
-                failure = failure or message
-            else:
-                cause = worker.obituary() if message is None else f"failed:\n{message.rstrip()}"
-                failure = failure or TrainingError(
-                    f"The worker for seeds {seeds_of(shard)} {cause}"
-                )
-            if getattr(message, "is_last", not isinstance(message, Progress)):
-                worker.shard = None
+            error = _take_reply(worker, reply, listener)
+            failure = failure or error
     finally:
-        for worker in workers:
-            worker.ask_to_stop()
-            if worker.shard:
-                worker.process.kill()
-        for worker in workers:
-            worker.process.wait()
+        _shut_down(workers)
     if failure:
         raise failure
 
 
-@contextmanager
-def stop_on_signals() -> Iterator[threading.Event]:
-    stop = threading.Event()
+def _take_reply(worker: _Worker, reply: _Reply, listener: Listener) -> Exception | None:
+    """Pass a report on, or return the error. Either may end the shard, and free the worker."""
+    shard = worker.shard
+    if shard is None:
+        return None
+    if isinstance(reply, Progress | Snapshot):
+        listener(shard, reply)
+        if isinstance(reply, Snapshot) and reply.is_last:
+            worker.shard = None
+        return None
+    if isinstance(reply, UsageError | TrainingError):
+        error: Exception = reply
+    else:
+        cause = worker.exit_reason() if reply is None else f"failed:\n{reply.rstrip()}"
+        error = TrainingError(f"The worker for seeds {seeds_of(shard)} {cause}")
+    worker.shard = None
+    return error
 
-    def handle(*_: Any) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt  # asked twice: do not wait
-        stop.set()
 
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+def _shut_down(workers: Sequence[_Worker]) -> None:
+    for worker in workers:
+        worker.ask_to_stop()
+        if worker.shard:  # this process has failed, so nothing would take the worker's reports
+            worker.process.kill()
+    for worker in workers:
+        worker.process.wait()

@@ -19,12 +19,12 @@ from seedbed.experiments.after.step_timer import seconds_per_frame
 from seedbed.experiments.storage.files import write_atomically
 
 _MAX_FPS = 25  # a GIF's delays are whole hundredths, and viewers slow shorter ones down
-_SMALLEST_SIDE = 200
+_SMALLEST_SIDE = 200  # a picture is enlarged until its longer side has at least this many pixels
 _ROUNDING = 1e-9  # so that three thirds make a whole
 
 
 def go_headless() -> None:
-    """Must come before MuJoCo is imported."""
+    """Let pygame and MuJoCo draw with no screen. It must be called before MuJoCo is imported."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -33,7 +33,7 @@ def go_headless() -> None:
         os.environ.setdefault("MUJOCO_GL", found[0].lower() if found else "disable")
 
 
-class Film:
+class Video:
     """Takes pictures of an env as it is played, and writes them when the block ends."""
 
     def __init__(self, out: Path) -> None:
@@ -41,17 +41,19 @@ class Film:
             import imageio.v2 as imageio
         except ImportError:
             raise missing_extra("seedbed record", "record") from None
-        self._out, self._open, self._stack = out, imageio.get_writer, ExitStack()
+        self._out = out
+        self._open_writer = imageio.get_writer
+        self._stack = ExitStack()
         self._first: np.ndarray | None = None
-        self._interval = 0.0  # seconds from one picture of the film to the next
+        self._interval = 0.0  # seconds from one picture of the video to the next
         self._unshown = 0.0  # seconds of play since the last picture
 
-    def __enter__(self) -> "Film":
+    def __enter__(self) -> "Video":
         self._scratch = tempfile.TemporaryDirectory()
-        self._file = Path(self._scratch.name, f"film{self._out.suffix.lower()}")
+        self._file = Path(self._scratch.name, f"video{self._out.suffix.lower()}")
         return self
 
-    def __exit__(self, error: Any, *_: Any) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         with self._scratch:
             self._stack.close()
             if error is None:
@@ -60,10 +62,10 @@ class Film:
     def take(self, env: Any, seconds: float | None = None) -> None:
         """`seconds` of the env's time have passed since the last call; by default, one frame's.
 
-        Pictures are left out or repeated, so that the film keeps to that time.
+        Pictures are left out or repeated, so that the video keeps to that time.
         """
         if self._first is None:
-            self._first = _picture(env)  # it waits, since the first step decides the frame rate
+            self._first = _picture(env)  # kept back until the first step tells the frame rate
             return
         seconds = seconds or seconds_per_frame(env)
         if not self._interval:
@@ -77,20 +79,25 @@ class Film:
                 self._writer.append_data(picture)
 
     def _begin(self, first: np.ndarray, step_seconds: float) -> None:
-        self._interval = step_seconds * math.ceil(1 / (_MAX_FPS * step_seconds) - _ROUNDING)
+        steps_per_picture = math.ceil(1 / (_MAX_FPS * step_seconds) - _ROUNDING)
+        self._interval = step_seconds * steps_per_picture
         options: dict[str, Any]
         if self._file.suffix == ".mp4":
-            options = {"fps": 1 / self._interval, "macro_block_size": 2}
-            options["ffmpeg_log_level"] = "error"
+            options = {
+                "fps": 1 / self._interval,
+                "macro_block_size": 2,
+                "ffmpeg_log_level": "error",
+            }
         else:
             hundredths = round(100 * self._interval)
             self._interval = hundredths / 100
-            options = {"duration": 10 * hundredths, "loop": 0}
-        self._writer = self._stack.enter_context(self._open(self._file, **options))
+            options = {"duration": 10 * hundredths, "loop": 0}  # milliseconds, and no end
+        self._writer = self._stack.enter_context(self._open_writer(self._file, **options))
         self._writer.append_data(first)
 
 
 def _picture(env: Any) -> np.ndarray:
+    """[height, width, channel] in bytes."""
     if is_vmas(env):
         try:
             return env.render(mode="rgb_array")
@@ -110,10 +117,8 @@ def _picture(env: Any) -> np.ndarray:
             "The env's render() must return an image of shape (height, width, 3), not "
             f"{describe_value(drawn)}."
         )
-    frame = (
-        (frame * 255 if frame.dtype.kind in "fb" and frame.max() <= 1 else frame)
-        .clip(0, 255)
-        .astype(np.uint8)
-    )
-    zoom = -(-_SMALLEST_SIDE // max(frame.shape[:2]))
+    if frame.dtype.kind in "fb" and frame.max() <= 1:  # floats or booleans from 0 to 1
+        frame = frame * 255
+    frame = frame.clip(0, 255).astype(np.uint8)
+    zoom = math.ceil(_SMALLEST_SIDE / max(frame.shape[:2]))
     return frame.repeat(zoom, 0).repeat(zoom, 1)

@@ -1,0 +1,51 @@
+"""Choose how shards are run: on this machine, on a Ray cluster, or over torchrun's ranks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from seedbed.agents.ops import ranks
+from seedbed.experiments.launch import on_ranks, on_this_machine
+from seedbed.experiments.launch.dispatch import Listener
+from seedbed.experiments.launch.machines import Machine
+from seedbed.experiments.launch.shards import Capacity, Shard, cut_shards, local_capacity
+from seedbed.experiments.planning.plan import Job
+
+
+@dataclass(frozen=True)
+class Launcher:
+    machine: Machine  # with its device chosen
+    capacity: Capacity
+    run: Callable[[Sequence[Shard], int, Listener], None]  # (shards, how many at once, listener)
+
+    def cut(self, jobs: Sequence[Job]) -> tuple[list[Shard], int]:
+        """The jobs' shards, and how many of them can train at once."""
+        return cut_shards(jobs, self.capacity, self.machine.device)
+
+    def describe(self, shards: Sequence[Shard], workers: int) -> str:
+        """Where the shards train, such as "in 2 workers"."""
+        if ranks.size > 1:
+            where = f"over {ranks.size} ranks"
+        elif self.machine.ray:
+            where = "in 1 Ray task" if len(shards) == 1 else f"in {len(shards)} Ray tasks"
+        else:
+            where = "in 1 worker" if workers == 1 else f"in {workers} workers"
+        return where if self.machine.device == "cpu" else f"{where} on {self.machine.device}"
+
+
+@contextmanager
+def launcher_for(machine: Machine, jobs: Sequence[Job]) -> Iterator[Launcher]:
+    """A launcher that suits the jobs. Any connection to a cluster lasts as long as the block."""
+    machine = machine.chosen_for(jobs)
+    with ExitStack() as stack:
+        if machine.ray:
+            from seedbed.experiments.launch import on_ray  # Ray is an extra
+
+            capacity = stack.enter_context(on_ray.connected(machine))
+            launcher = Launcher(machine, capacity, on_ray.run_shards)
+        elif ranks.size > 1:
+            launcher = Launcher(machine, local_capacity(machine), on_ranks.run_shards)
+        else:
+            launcher = Launcher(machine, local_capacity(machine), on_this_machine.run_shards)
+        launcher.cut(jobs)  # refuses jobs that are too large, before anything is written
+        yield launcher
