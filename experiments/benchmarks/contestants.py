@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any
 
 from seedbed.experiments.benchmarks.measure import Measured, measure
-from seedbed.experiments.launch.local import ONE_THREAD
+from seedbed.experiments.launch.on_this_machine import ONE_THREAD
 from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.training.run_writer import covered_seconds
 
@@ -28,6 +28,7 @@ def time_seedbed(words: Sequence[Any], cold: bool = False) -> dict[str, Any]:
         caches = {"NUMBA_CACHE_DIR": f"{scratch}/numba", "WARP_CACHE_PATH": f"{scratch}/warp"}
         measured = measure([[*command, "--out", f"{scratch}/run"]], caches if cold else None)
         speed = RunFolder(Path(scratch, "run")).summary["steps_per_second"]
+    assert speed is not None
     return _numbers(measured, speed, version("seedbed"))
 
 

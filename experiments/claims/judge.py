@@ -95,8 +95,8 @@ def judge(
 def _check_weights(runs: Path, cells: Sequence[Cell]) -> None:
     for cell in (cell for cell in cells if cell.library != SB3):
         folder = RunFolder(runs / cell.folder)
-        for run in cell.outcomes(runs).values():
-            if run["status"] == "finished":
+        for run in folder.runs:
+            if run["seed"] in cell.seeds and run["status"] == "finished":
                 check_latest(folder, run)
 
 

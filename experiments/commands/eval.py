@@ -36,10 +36,10 @@ def run(arguments: Namespace) -> None:
     from seedbed.experiments.analysis.intervals import mean_interval
     from seedbed.experiments.figures.tables import Table
     from seedbed.experiments.launch.machines import read_device
+    from seedbed.experiments.planning.reopen import env_of
     from seedbed.experiments.result import network_of, warn_of_faults
     from seedbed.experiments.storage.files import to_json
     from seedbed.experiments.storage.run_folder import RunFolder
-    from seedbed.experiments.training.resuming import env_of
 
     folder, device = RunFolder(arguments.folder.absolute()), read_device(arguments.device)
     device = "cpu" if device == "auto" else device
@@ -61,7 +61,7 @@ def run(arguments: Namespace) -> None:
             end="",
         )
         return
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for arm in results:
         scored = [run for run in arm["runs"] if "eval_capped" in run]
         counts = (f"{len(scored)} of {len(arm['runs'])}", arm["episodes"], arm["actions"])

@@ -30,12 +30,12 @@ def run(arguments: Namespace) -> None:
     from seedbed.envs.native.mazes.tasks import MAZES
     from seedbed.envs.teams import MultiAgentSpaces
     from seedbed.experiments.after.evaluate import say_notes
-    from seedbed.experiments.after.film import Film, go_headless
-    from seedbed.experiments.after.record import Shoot, play_alone, play_batched
+    from seedbed.experiments.after.record import PlayOptions, play_alone, play_batched
+    from seedbed.experiments.after.video import Video, go_headless
+    from seedbed.experiments.planning.reopen import env_of
     from seedbed.experiments.result import load_agents, network_of
     from seedbed.experiments.storage.run_checkpoints import warn_of_foreign
     from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
-    from seedbed.experiments.training.resuming import env_of
 
     go_headless()
     folder = RunFolder(arguments.folder.absolute())
@@ -47,13 +47,13 @@ def run(arguments: Namespace) -> None:
     changes = options.read_env_kwargs(arguments.env_kwargs)
     episodes = COUNT.read("episodes", arguments.episodes)
     max_steps = COUNT.read("max_steps", arguments.max_steps)
-    shoot = Shoot(chosen["seed"], episodes, max_steps, SWITCH.read("deterministic", greedy))
+    play = PlayOptions(chosen["seed"], episodes, max_steps, SWITCH.read("deterministic", greedy))
     source = arguments.env or folder.manifest["env_source"]
     if source in ONLY_NATIVE and source not in MAZES:
         raise UsageError(f"{source} has nothing to draw.")
     backend = "native" if source in MAZES else "gymnasium"
     with (
-        Film(out.absolute()) as film,
+        Video(out.absolute()) as video,
         env_of(folder, arguments.env, changes, backend, "cpu") as env,
     ):
         if isinstance(env.spaces, MultiAgentSpaces) or source in MAZES:
@@ -62,10 +62,10 @@ def run(arguments: Namespace) -> None:
             settings = replace(folder.settings(chosen), fused=False)
             network = network_of(folder, arguments.algorithm)
             policies = load_policies([state], env.spaces, settings, network)
-            played = play_batched(policies, env, shoot, film)
+            played = play_batched(policies, env, play, video)
         else:
             policy = load_agents(folder, chosen, arguments.algorithm)[""]
-            played = play_alone(policy, env, shoot, film)
+            played = play_alone(policy, env, play, video)
     say_notes(env.notes)
     returns = [
         f"{episode.score:.4g}" + (" (cut off at --max-steps)" if episode.is_cut_off else "")

@@ -1,13 +1,13 @@
 """What `seedbed train` prints at the end."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from seedbed.envs.teams import sides_of
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.storage.records import Outcome
 from seedbed.experiments.storage.run_folder import STATUSES, RunFolder, run_name
 
 _MAX_REASONS = 10
@@ -61,6 +61,6 @@ def closing_summary(path: Path) -> str:
     return "\n".join(lines)
 
 
-def count_statuses(runs: list[dict[str, Any]]) -> str:
+def count_statuses(runs: list[Outcome]) -> str:
     counts = {status: sum(run["status"] == status for run in runs) for status in STATUSES}
     return ", ".join(f"{count} {status}" for status, count in counts.items() if count)

@@ -20,6 +20,7 @@ from seedbed.envs.registry import find_env
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.figures import canvas
 from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.storage.records import Outcome
 from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
 
 _N_TARGETS = 3
@@ -63,7 +64,7 @@ def draw_distances(path: Path) -> canvas.Drawing:
 
 @torch.no_grad()
 def _learnt_distances(
-    folder: RunFolder, runs: list[dict], maze: Maze, targets: np.ndarray
+    folder: RunFolder, runs: list[Outcome], maze: Maze, targets: np.ndarray
 ) -> np.ndarray:
     """[run, target, cell]"""
     settings, spaces = replace(folder.settings(runs[0]), fused=False), folder.spaces()

@@ -20,6 +20,7 @@ from seedbed.agents.settings.core import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.streams import skipping
 from seedbed.envs.teams import sides_of
+from seedbed.envs.user_code.files import SeenFiles
 from seedbed.experiments.catalog import fit_to
 from seedbed.experiments.launch.shards import Shard
 
@@ -42,6 +43,7 @@ class Snapshot:
     iteration: int
     is_last: bool = False
     notes: Sequence[str] = ()  # of the final evaluation
+    imports: SeenFiles | None = None  # the user's files that the training process has imported
 
 
 Report = Callable[[Progress | Snapshot], None]

@@ -26,10 +26,10 @@ from seedbed.envs.user_code.imported_text import has_changed_constants, text_run
 from seedbed.envs.user_code.loading import PRIVATE, is_import_path, roots_of
 from seedbed.experiments.provenance.fingerprint import Fingerprint, registered_values
 from seedbed.experiments.storage.code_history import CONTENTS, DEFINITION, REGISTRATION
+from seedbed.experiments.storage.records import CodeRecord
 
 # Modules that are not as importing their files would make them. Workers must be sent their code.
 OUTDATED: set[Path] = set()
-IMPORTS = "imports"  # the key under which a shard's outcome tells what its process imported
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ def _code_in_memory(modules: Modules, running: Mapping[Path, Mapping[str, Any]])
     return Code(modules, digests, notes=tuple(notes))
 
 
-def describe_code(code: Mapping[str, Code]) -> dict[str, Any]:
+def describe_code(code: Mapping[str, Code]) -> CodeRecord:
     """The keys of run.json that record the code of each role."""
     by_name = {name: x for own in code.values() for name, x in own.by_file_name().items()}
     return {"code": by_name, "code_by_role": {role: own.hashes() for role, own in code.items()}}

@@ -25,7 +25,8 @@ _NEEDED = {
 
 def read_rows(folder: RunFolder, name: str) -> pd.DataFrame:
     """metrics.csv or times.csv, by run and step."""
-    file, steps = folder.path / name, {run["run"]: run["steps"] for run in folder.runs}
+    file = folder.path / name
+    steps: dict[float, int] = {run["run"]: run["steps"] for run in folder.runs}
 
     def is_saved(row: Mapping[str, str]) -> bool:
         try:
@@ -193,7 +194,7 @@ def _describe_origins(folder: RunFolder, histories: Iterable[Sequence[Version]])
     ]
 
 
-def _scores(run: dict[str, Any]) -> dict[str, float]:
+def _scores(run: Mapping[str, Any]) -> dict[str, float]:
     scores = {f"eval_return_{side}": x for side, x in run.get("eval_returns", {}).items()}
     scores |= {name: run.get(name) for name in ("eval_return", *SIGNAL_SCORES)}
     return {name: score for name, score in scores.items() if score is not None}

@@ -26,8 +26,8 @@ def read_study_folder(root: Path) -> list[Arm]:
             arm = read_run_folder(RunFolder(root / cell.folder))[0]
         found = {record.name: record for record in arm.records}
         records = [found.get(str(s)) or Record(str(s), nothing, "interrupted") for s in cell.seeds]
-        own = {"command": index["command"], "study": (index["file"], index["text"])}
-        arms.append(replace(arm, label=cell.arm, records=records, source=str(root), **own))
+        arm = replace(arm, command=index["command"], study=(index["file"], index["text"]))
+        arms.append(replace(arm, label=cell.arm, records=records, source=str(root)))
     return [_beside(arm, [other for other in arms if other.env == arm.env]) for arm in arms]
 
 

@@ -16,7 +16,7 @@ from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.arms import Arm, Record
 from seedbed.experiments.analysis.mixes import ACCEPT, mixes_in
 from seedbed.experiments.figures.tables import Table, one_line
-from seedbed.experiments.launch.launchers import launcher_for
+from seedbed.experiments.launch.launcher import launcher_for
 from seedbed.experiments.launch.machines import Machine, usable_cores
 from seedbed.experiments.planning.plan import Job, as_trained
 from seedbed.experiments.planning.warm_start import with_origins

@@ -25,7 +25,7 @@ from seedbed.envs.streams import stream_key
 from seedbed.envs.user_code.files import SEEN_FILES
 from seedbed.envs.user_code.loading import is_import_path, load_env_id, training
 from seedbed.experiments.benchmarks.peer_sb3 import TRANSLATED, make_model
-from seedbed.experiments.launch.local import ONE_THREAD
+from seedbed.experiments.launch.on_this_machine import ONE_THREAD
 from seedbed.experiments.planning.plan import Job, resolve
 from seedbed.experiments.provenance.code import Code, describe_code
 from seedbed.experiments.storage.files import to_json
@@ -108,7 +108,7 @@ def _train(
     first = stream_key(seed, "evaluation") % 2**31
     unseen = make_vec_env(env, count, first, env_kwargs={"max_episode_steps": limit})
     score = evaluate_policy(model, unseen, count, settings["eval_deterministic"])[0]
-    result = {"algorithm": algorithm, "settings": settings, "eval_return": score}
+    result: dict[str, object] = {"algorithm": algorithm, "settings": settings, "eval_return": score}
     result["version"] = stable_baselines3.__version__
     result |= describe_code({role: own.with_later_imports() for role, own in code.items()})
 

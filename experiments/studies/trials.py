@@ -11,7 +11,7 @@ import numpy as np
 
 from seedbed.envs.errors import TrainingError, UsageError
 from seedbed.experiments.figures.tables import one_line
-from seedbed.experiments.launch.launchers import launcher_for
+from seedbed.experiments.launch.launcher import launcher_for
 from seedbed.experiments.planning.plan import Job, as_trained
 from seedbed.experiments.readers.seedbed_studies import read_study_folder
 from seedbed.experiments.storage.files import DISK_FULL

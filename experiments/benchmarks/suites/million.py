@@ -28,7 +28,7 @@ def million_page(steps: int, command: str, out: Path | None) -> str:
         "Whole command": f"{measured.seconds:.0f} s",
         "Steps/s": f"{summary['steps_per_second']:,.0f}",
         "Peak MB": f"{measured.all_processes / 2**20:,.0f}",
-        "Final greedy return": show(run["eval_return"]),
+        "Final greedy return": show(result.scores[0]),
     }
     return (
         f"# Learning with a million envs\n\n    {command}\n\nIt times this, on {usable_cores()} "

@@ -11,9 +11,9 @@ from seedbed.experiments.analysis.arms import Arm
 from seedbed.experiments.analysis.intervals import mean_interval
 from seedbed.experiments.analysis.scores import Metric
 from seedbed.experiments.figures.tables import Table
+from seedbed.experiments.planning.reopen import env_of
 from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.storage.study_folder import read_index
-from seedbed.experiments.training.resuming import env_of
 
 GAME, N_GAMES = "tictactoe_v3", 1000
 

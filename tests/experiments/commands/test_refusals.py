@@ -9,7 +9,7 @@ import seedbed
 from helpers import cli
 from seedbed.envs.errors import unknown
 from seedbed.experiments.cli import main
-from seedbed.experiments.launch import local as launcher
+from seedbed.experiments.launch import on_this_machine as launcher
 from seedbed.experiments.storage.files import write_atomically
 from seedbed.experiments.studies.study import plan_study
 from seedbed.experiments.studies.toml_file import parse_toml

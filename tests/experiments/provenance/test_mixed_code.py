@@ -23,7 +23,7 @@ from code_helpers import (
     write,
 )
 from helpers import cli
-from seedbed.experiments.launch import local as launcher
+from seedbed.experiments.launch import on_this_machine as launcher
 from seedbed.experiments.readers.sources import notes_of, read_sources
 from seedbed.experiments.training import jobs
 

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 import seedbed
 from helpers import QUICK_FLAGS, cli
-from seedbed.experiments.launch import local as launcher
+from seedbed.experiments.launch import on_this_machine as launcher
 from seedbed.experiments.studies.study import plan_study
 from seedbed.experiments.studies.toml_file import read_toml
 

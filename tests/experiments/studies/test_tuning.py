@@ -13,7 +13,7 @@ import pytest
 
 import seedbed
 from helpers import cli
-from seedbed.experiments.launch import local as launcher
+from seedbed.experiments.launch import on_this_machine as launcher
 from seedbed.experiments.studies.search_space import read_range
 from seedbed.experiments.studies.study import plan_study
 from seedbed.experiments.studies.toml_file import parse_toml, read_toml, toml_text
