@@ -14,7 +14,9 @@ from seedbed.agents.models.gru import hold
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.contract import Env, Step
+from seedbed.envs.spaces import Spaces
 from seedbed.envs.streams import Stream
+from seedbed.envs.teams import sides_of
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,17 @@ class Evaluation:
         """[run, episode]"""
         return self.returns_of(slice(None))
 
-    def signal_means(self, run: int) -> dict[str, float]:
-        return {f"eval_{name}": float(x[run].mean()) for name, x in self.signals.items()}
+    def scores(self, run: int, spaces: Spaces) -> dict[str, object]:
+        """One run's means, under their keys in summary.json."""
+        scores: dict[str, object] = {
+            "eval_return": float(self.returns[run].mean()),
+            "eval_capped": int(self.capped[run].sum()),
+        }
+        scores |= {f"eval_{name}": float(x[run].mean()) for name, x in self.signals.items()}
+        if sides := sides_of(spaces):
+            by_side = {side: self.returns_of(agents)[run] for side, agents in sides.items()}
+            scores["eval_returns"] = {side: float(x.nanmean()) for side, x in by_side.items()}
+        return scores
 
     def returns_of(self, agents: slice | list[int]) -> Tensor:
         """[run, episode]: the mean over those of the agents that took part; NaN if none did."""

@@ -29,7 +29,7 @@ class Inputs:
     def of_rollout(self, rollout: Rollout, policy: Policy) -> dict[str, Tensor]:
         """Each is [run, time, env, agent, ...], and becomes a note of the estimate."""
         names = [name for name in ("reward", "terminated", "truncated") if name in self.asked]
-        found = {name: getattr(rollout, name) for name in names}
+        found: dict[str, Tensor] = {name: getattr(rollout, name) for name in names}
         if "next_obs" in self.asked:
             found["next_obs"] = policy.prepare(rollout.final_obs)
         return found

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from seedbed.envs.errors import UsageError, quoted, unknown
 
 Value = bool | int | float | str | tuple[int, ...] | tuple[str, ...] | None
-T = TypeVar("T", bound=Value, covariant=True)
+T = TypeVar("T", covariant=True)
 
 MAX_LAYERS = 1024
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9}

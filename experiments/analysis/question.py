@@ -100,7 +100,9 @@ def _per_env(value: object) -> Mapping[str, object]:
     return value if isinstance(value, Mapping) else {EVERY_ENV: value}
 
 
-def _low_and_high(pair: str | Iterable[object]) -> tuple[float, float]:
+def _low_and_high(pair: object) -> tuple[float, float]:
+    if not isinstance(pair, Iterable):
+        raise TypeError
     low, high = map(FINITE.convert, pair.split(":") if isinstance(pair, str) else pair)
     if low >= high:
         raise ValueError

@@ -119,8 +119,8 @@ def _check_weights(runs: Path, cells: Sequence[Cell]) -> None:
     """Refuse a checkpoint that is not the last one that its run wrote."""
     for cell in (cell for cell in cells if cell.library != SB3):
         folder = RunFolder(runs / cell.folder)
-        for run in cell.outcomes(runs).values():
-            if run["status"] == "finished":
+        for run in folder.runs:
+            if run["seed"] in cell.seeds and run["status"] == "finished":
                 check_latest(folder, run)
 
 

@@ -49,10 +49,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from seedbed.experiments.after.evaluate import evaluate_folder
     from seedbed.experiments.launch.machines import read_device
-    from seedbed.experiments.result import network_of, warn_of_faults
+    from seedbed.experiments.planning.reopen import env_of
+    from seedbed.experiments.result import architecture_of, warn_of_faults
     from seedbed.experiments.storage.files import to_json
     from seedbed.experiments.storage.run_folder import RunFolder
-    from seedbed.experiments.training.resuming import env_of
 
     folder = RunFolder(arguments.folder.absolute())
     device = read_device(arguments.device)
@@ -64,10 +64,10 @@ def run(arguments: Namespace) -> None:
     backend = arguments.backend
     if backend is None and folder.manifest["backend"].startswith("mujoco"):
         backend = "auto"  # whichever of the two suits this device
-    network = network_of(folder, arguments.algorithm)
+    architecture = architecture_of(folder, arguments.algorithm)
     with env_of(folder, arguments.env, kwargs, backend, device) as env:
         warn_of_faults(folder)
-        results = evaluate_folder(folder, env, changes, device, arguments.random, network)
+        results = evaluate_folder(folder, env, changes, device, arguments.random, architecture)
     if arguments.json:
         arms = [{**arm, "mean": vars(arm["mean"])} for arm in results]
         data = {"env": env.name, "backend": env.backend, "random": arguments.random, "arms": arms}

@@ -30,12 +30,12 @@ def run(arguments: Namespace) -> None:
     from seedbed.envs.builtin import ONLY_NATIVE
     from seedbed.envs.native.mazes.tasks import MAZES
     from seedbed.experiments.after.evaluate import say_notes
-    from seedbed.experiments.after.film import Film, go_headless
-    from seedbed.experiments.after.record import Shoot, play_alone, play_batched
-    from seedbed.experiments.result import load_agents, network_of
+    from seedbed.experiments.after.record import PlayOptions, play_alone, play_batched
+    from seedbed.experiments.after.video import Video, go_headless
+    from seedbed.experiments.planning.reopen import env_of
+    from seedbed.experiments.result import architecture_of, load_agents
     from seedbed.experiments.storage.run_checkpoints import warn_of_foreign
     from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
-    from seedbed.experiments.training.resuming import env_of
 
     go_headless()
     folder = RunFolder(arguments.folder.absolute())
@@ -43,29 +43,29 @@ def run(arguments: Namespace) -> None:
     out = arguments.out or arguments.folder / f"run-{chosen['run']}.gif"
     if out.suffix.lower() not in (".gif", ".mp4"):
         raise UsageError(f"A film's file must end in .gif or .mp4, unlike {out}.")
-    greedy = arguments.deterministic or folder.settings(chosen).eval_deterministic
+    greedy = arguments.deterministic or folder.core_settings(chosen).eval_deterministic
     changes = read_env_kwargs(arguments.env_kwargs)
     episodes = COUNT.read("episodes", arguments.episodes)
     max_steps = COUNT.read("max_steps", arguments.max_steps)
-    shoot = Shoot(chosen["seed"], episodes, max_steps, SWITCH.read("deterministic", greedy))
+    play = PlayOptions(chosen["seed"], episodes, max_steps, SWITCH.read("deterministic", greedy))
     source = arguments.env or folder.manifest["env_source"]
     if source in ONLY_NATIVE and source not in MAZES:
         raise UsageError(f"{source} has nothing to draw.")
     backend = "native" if source in MAZES else "gymnasium"
     with (
-        Film(out.absolute()) as film,
+        Video(out.absolute()) as video,
         env_of(folder, arguments.env, changes, backend, "cpu") as env,
     ):
         if env.spaces.is_multi_agent or source in MAZES:
             warn_of_foreign(folder, [chosen])
             state = read_checkpoint(checkpoint_path(folder.path, chosen["run"]))
             settings = replace(folder.settings(chosen), fused=False)
-            network = network_of(folder, arguments.algorithm)
-            policies = load_policies([state], env.spaces, settings, network)
-            played = play_batched(policies, env, shoot, film)
+            architecture = architecture_of(folder, arguments.algorithm)
+            policies = load_policies([state], env.spaces, settings, architecture)
+            played = play_batched(policies, env, play, video)
         else:
             policy = load_agents(folder, chosen, arguments.algorithm)[""]
-            played = play_alone(policy, env, shoot, film)
+            played = play_alone(policy, env, play, video)
     say_notes(env.notes)
     returns = [
         f"{episode.score:.4g}" + (" (cut off at --max-steps)" if episode.is_cut_off else "")

@@ -44,7 +44,7 @@ def _score_table(folder: RunFolder) -> Table:
         for signal in spaces.signals:
             rows.append((f"- {signal}", "", _mean(run.get(f"eval_{signal}") for run in runs), ""))
 
-    how = "greedy" if folder.settings(folder.runs[0]).eval_deterministic else "sampled"
+    how = "greedy" if folder.core_settings(folder.runs[0]).eval_deterministic else "sampled"
     if "eval_deterministic" in folder.runs[0]["settings"]:
         how = "as swept"
     header = (folder.manifest["env"], "runs", f"evaluation return ({how})", "training return")

@@ -1,6 +1,5 @@
 """Train one shard from its start or its checkpoints to the end, and report on the way."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -20,7 +19,7 @@ from seedbed.agents.self_check import fallback_warning
 from seedbed.agents.settings.core import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.streams import skipping
-from seedbed.envs.teams import sides_of
+from seedbed.envs.user_code.files import SeenFiles
 from seedbed.experiments.launch.shards import Shard
 from seedbed.marl.critic import fit_to
 
@@ -43,6 +42,7 @@ class Snapshot:
     iteration: int
     is_last: bool = False
     notes: Sequence[str] = ()  # of the final evaluation
+    imports: SeenFiles | None = None  # the user's files that the training process has imported
 
 
 Report = Callable[[Progress | Snapshot], None]
@@ -189,17 +189,14 @@ def _logs(settings: Settings, iteration: int) -> bool:
     return iteration * count // total > (iteration - 1) * count // total
 
 
-def _ending(trainer: Trainer, evaluation: Evaluation | None, run: int) -> dict[str, Any]:
-    if (reason := trainer.health.reason(run)) or not evaluation:
+def _ending(trainer: Trainer, evaluation: Evaluation | None, run: int) -> dict[str, object]:
+    """How a run has ended, as summary.json has it."""
+    reason = trainer.health.reason(run)
+    if reason or not evaluation:
         return {"status": "diverged", "reason": reason}
-    if not math.isfinite(score := float(evaluation.returns[run].mean())):
+    if not evaluation.returns[run].mean().isfinite():
         return {"status": "diverged", "reason": "the evaluation met a non-finite value"}
-    capped = int(evaluation.capped[run].sum())
-    ending = {"status": "finished", "eval_return": score, "eval_capped": capped}
-    ending |= evaluation.signal_means(run)
-    sides = sides_of(trainer.env.spaces).items()
-    by_side = {side: float(evaluation.returns_of(agents)[run].nanmean()) for side, agents in sides}
-    return ending | ({"eval_returns": by_side} if by_side else {})
+    return {"status": "finished", **evaluation.scores(run, trainer.env.spaces)}
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from seedbed.agents.algorithm import Algorithm
 from seedbed.envs.errors import UsageError
@@ -26,10 +25,10 @@ from seedbed.envs.user_code.imported_text import has_changed_constants, text_run
 from seedbed.envs.user_code.loading import PRIVATE, is_import_path, roots_of
 from seedbed.experiments.provenance.fingerprint import Fingerprint, registered_values
 from seedbed.experiments.storage.code_history import CONTENTS, DEFINITION, REGISTRATION
+from seedbed.experiments.storage.records import CodeRecord
 
 # Modules that are not as importing their files would make them. Workers must be sent their code.
 OUTDATED: set[Path] = set()
-IMPORTS = "imports"  # the key under which a shard's outcome tells what its process imported
 
 # The backends that make an env from what is registered under its id.
 _USES_REGISTRY = ("gymnasium", "vector", "tensor", "pettingzoo")
@@ -192,7 +191,7 @@ def _notes_on_old_code(modules: Modules, changed: list[Path]) -> Iterator[str]:
             )
 
 
-def describe_code(code: Mapping[str, Code]) -> dict[str, Any]:
+def describe_code(code: Mapping[str, Code]) -> CodeRecord:
     """The keys of run.json that record the code of each role, "algorithm" or "env"."""
     by_name: dict[str, str] = {}
     for own in code.values():

@@ -25,7 +25,7 @@ import numpy as np
 import torch
 
 from seedbed.agents.algorithm import Algorithm
-from seedbed.agents.settings.core import Setting
+from seedbed.agents.settings.schema import Setting
 from seedbed.envs.user_code.files import digest, file_of, is_users, registration_of
 from seedbed.envs.user_code.imported_text import code_within
 from seedbed.experiments.provenance.public_names import (

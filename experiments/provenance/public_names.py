@@ -8,7 +8,7 @@ import dataclasses
 
 from seedbed.agents.algorithm import Algorithm
 from seedbed.agents.on_policy.critic import ValueEstimator
-from seedbed.agents.settings.core import Setting
+from seedbed.agents.settings.schema import Setting
 from seedbed.experiments.catalog import ALGORITHMS
 
 # Stored hashes depend on the names in these two lists, and on their order.

@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 
 import pandas as pd
 
@@ -137,7 +136,6 @@ def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -
     checked(folder.path / "run.json", {"env_reading": reading}, {"env_reading": dict})
     arms = []
     for variant, runs in folder.variants().items():
-        settings = folder.settings(runs[0])
         records = [
             Record(
                 str(run["seed"]),
@@ -156,8 +154,8 @@ def arms_of(folder: RunFolder, metrics: pd.DataFrame, lost: Mapping[int, int]) -
             env=manifest["env"],
             records=records,
             source=str(folder.path),
-            facts=_facts(folder, is_greedy=settings.eval_deterministic),
-            settings=asdict(settings),
+            facts=_facts(folder, is_greedy=folder.core_settings(runs[0]).eval_deterministic),
+            settings=folder.stored_settings(runs[0]),
             command=manifest["command"],
             notes=[
                 *describe_lost_rows(folder, own_lost),

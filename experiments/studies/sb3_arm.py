@@ -19,12 +19,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from seedbed.agents.algorithm import A2C, PPO
+from seedbed.agents.algorithms.a2c import A2C
+from seedbed.agents.algorithms.ppo import PPO
 from seedbed.envs.errors import TrainingError, UsageError, missing_extra
 from seedbed.envs.streams import stream_key
 from seedbed.envs.user_code.files import SEEN_FILES
 from seedbed.envs.user_code.loading import is_import_path, load_env_id, training
-from seedbed.experiments.launch.local import ONE_THREAD
+from seedbed.experiments.launch.on_this_machine import ONE_THREAD
 from seedbed.experiments.planning.plan import Job, resolve
 from seedbed.experiments.provenance.code import Code, describe_code
 from seedbed.experiments.storage.files import to_json

@@ -65,8 +65,9 @@ def read_range(name: str, text: str, schema: Schema) -> Range:
     if ":" not in text:
         return Range(text, read_sweep({name: text.split(",")}, schema)[name])
     is_log = text.endswith(":log")
-    ends = [read_settings({name: x}, schema)[name] for x in text.removesuffix(":log").split(":")]
-    are_numbers = [type(end) for end in ends] in ([int, int], [float, float])
+    values = [read_settings({name: x}, schema)[name] for x in text.removesuffix(":log").split(":")]
+    are_numbers = [type(value) for value in values] in ([int, int], [float, float])
+    ends = [value for value in values if isinstance(value, int | float)]
     if not are_numbers or ends[0] >= ends[1] or (is_log and ends[0] <= 0):
         raise UsageError(
             f"Cannot search {name} over {text!r}. Give LOW:HIGH, LOW:HIGH:log (above 0) or A,B,C."

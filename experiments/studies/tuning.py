@@ -122,7 +122,7 @@ def _points_so_far(search: Search, earlier: SearchRecord, root: Path) -> list[di
                     f"{name}={allowed.text} leaves out the {spell(point[name])} of its trial "
                     f"{number}. {remedy}"
                 )
-    return points
+    return [dict(point) for point in points]
 
 
 def _say_changes(search: Search, earlier: SearchRecord) -> None:

@@ -34,7 +34,8 @@ def median_loss(target: Tensor, median: Tensor) -> Tensor:
 class SoftMedian(Term):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.net = setup.mlp(setup.obs_size, *setup.settings.value_layers, 1, name="median")
+        layers = vars(setup.settings)["value_layers"]
+        self.net = setup.mlp(setup.obs_size, *layers, 1, name="median")
 
     def forward(self, obs: Tensor, target: Tensor, median_coef: Tensor) -> dict[str, Tensor]:
         median = self.net(obs).squeeze(-1)

@@ -142,7 +142,7 @@ def _loss_seconds(size: int, fused: bool) -> float:
     coef = torch.full((_RUNS, 1), 0.1)
 
     def gradient() -> tuple[torch.Tensor, ...]:
-        loss = info_nce(pair[0], pair[1], valid, coef, "norm", fused)
+        loss = info_nce(pair[0], pair[1], valid, coef, "norm")
         return torch.autograd.grad(loss.sum(), pair)
 
     call = Recorded(gradient) if fused else gradient

@@ -30,7 +30,7 @@ def run(request: Request) -> Outcome:
         "Whole command": f"{measured.seconds:.0f} s",
         "Steps/s": f"{summary['steps_per_second']:,.0f}",
         "Peak MB": contestants.spell_megabytes(measured.all_processes),
-        "Final greedy return": show(only["eval_return"]),
+        "Final greedy return": show(result.scores[0]),
     }
     page = (
         f"# Learning with a million envs\n\n    {request.command}\n\n"

@@ -53,6 +53,7 @@ class EarlyError(Term):
     """After the choice, the true value is 1 or 0. This is the critic's error in the first tenth."""
 
     def describe(self, batch: Batch, dist: Distribution, scalars: Scalars) -> dict[str, Tensor]:
+        assert batch.estimate.value is not None
         done, choice = batch.obs.unbind(-1)
         error = (batch.estimate.value - (choice > 0).float()).abs()
         return {"early_value_error": weighted_mean(error, batch.valid * (done > 0) * (done < 0.11))}

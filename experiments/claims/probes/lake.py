@@ -77,7 +77,8 @@ class Accuracy(Term):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.side, self.n_envs = int(vars(setup.settings)["side"]), setup.settings.n_envs
+        self.side = int(vars(setup.settings)["side"])
+        self.n_envs = setup.settings.n_envs
         self.exact = chain(self.side)[2]
 
     def describe(self, batch: Batch, dist: Distribution, scalars: Scalars) -> dict[str, Tensor]:
@@ -86,6 +87,7 @@ class Accuracy(Term):
             cell = row * self.side + column
         else:
             cell = batch.obs.argmax(-1)
+        assert batch.estimate.value is not None
         values = torch.stack([batch.estimate.value, self.exact[cell]])
         # An env's successive samples lie n_envs apart. A jump to cell 0 may be a reset.
         moved = (values[..., self.n_envs :] - values[..., : -self.n_envs]).abs()
