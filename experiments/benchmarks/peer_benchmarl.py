@@ -53,7 +53,7 @@ def main(job: dict[str, Any]) -> None:
     )
     experiment = Experiment(task, algorithm, actor, job["seeds"][0], config, critic)
     # This call ends each iteration. With no loggers it has nothing else to do.
-    ends = []
+    ends: list[float] = []
     experiment.logger.commit = lambda: ends.append(time.time())
     experiment.run()
     result = {"steps": rollout * (len(ends) - 1), "spans": [(ends[0], ends[-1])]}

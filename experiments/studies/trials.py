@@ -97,7 +97,7 @@ class TrialRunner:
                     trial.fail(error)
 
     def _train(self, trials: Sequence[Trial], record: SearchRecord) -> Exception | None:
-        """Returns an error for which a trial may be to blame. object other is raised."""
+        """Returns an error for which a trial may be to blame. Any other is raised."""
         if not trials:
             return None
         study = Study(SEARCH_FILE, record.text(), [self._cell(trial) for trial in trials])
