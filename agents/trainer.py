@@ -76,7 +76,7 @@ class Trainer(nn.Module):
             return self.source.next(self.health, self.learners[0].scalars)
 
     def metrics(self) -> dict[str, list[float]]:
-        """Each column with a value per run, after `iterate(measure=True)`. It restarts the counts."""
+        """Each column with a value per run, after `iterate(measure=True)`. It resets the counts."""
         row = self.source.metrics() | self.coordinator.metrics()
         return {name: values.flatten().tolist() for name, values in row.items()}
 

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium
@@ -10,11 +11,14 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
+from seedbed.agents.accel.kernels import using_kernels
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.registry import find_env
 from seedbed.envs.source import EnvSource
-from seedbed.experiments.catalog import ALGORITHMS, fit_to
+from seedbed.experiments.catalog import ALGORITHMS, schema_of
 from seedbed.experiments.cli import main
+from seedbed.experiments.setting_index import setting_index
+from seedbed.marl.critic import fit_to
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,7 +32,7 @@ def _envs_for(name):
     if name in ("cppo", "ppo-lagrangian"):
         return ["seedbed/HazardReach-v0"]
     choices = ["Acrobot-v1"] if name != "scheduled-noise" else []
-    return choices + (["Pendulum-v1"] if name not in ("band-po", "ripo") else [])
+    return choices + (["Pendulum-v1"] if name not in ("band-po", "ripo", "pqn") else [])
 
 
 # The whole catalogue, on discrete and on continuous actions where an algorithm takes both.
@@ -37,7 +41,7 @@ EVERY_ALGORITHM = [(name, env) for name in ALGORITHMS for env in _envs_for(name)
 
 def slow_unless_core(algorithm, *others):
     """A case of a costly test. `make test` runs it for these algorithms, and CI for all."""
-    core = ("ppo", "a2c", "spo", "d-ppo", "cppo", "ppo-lagrangian", "ppo-ewma", "sp3o")
+    core = ("ppo", "a2c", "spo", "d-ppo", "cppo", "ppo-lagrangian", "ppo-ewma", "sp3o", "pqn")
     return pytest.param(algorithm, *others, marks=() if algorithm in core else pytest.mark.slow)
 
 
@@ -46,16 +50,26 @@ def enough_digits(algorithm):
     return {"precision": "float64"} if algorithm == "decentralized-po" else {}
 
 
+def ppo_settings(**values):
+    return schema_of(ALGORITHMS["ppo"])(**values)
+
+
+def kernels_if(fused):
+    return using_kernels() if fused else nullcontext()
+
+
 def make_trainer(
     env="CartPole-v1", algorithm="ppo", seeds=(0,), per_run=None, env_kwargs=None, **settings
 ):
-    """`per_run` maps a setting to one value for each seed."""
+    """`per_run` maps a setting to one value for each seed. pqn goes without PPO's settings."""
     algorithm = ALGORITHMS[algorithm] if isinstance(algorithm, str) else algorithm
     if isinstance(env, str) or callable(env):
         env = find_env(env, env_kwargs)
+    schema = schema_of(algorithm)
     common = {**SMALL, **algorithm.defaults_for(env.spaces), **settings}
+    common = {k: x for k, x in common.items() if hasattr(schema, k) or k not in setting_index()}
     runs = [
-        algorithm.schema(**common | {name: values[k] for name, values in (per_run or {}).items()})
+        schema(**common | {name: values[k] for name, values in (per_run or {}).items()})
         for k in range(len(seeds))
     ]
     if isinstance(env, EnvSource):
@@ -73,18 +87,29 @@ def trained(iterations, *args, **kwargs):
 def estimated(trainer):
     """Collect and estimate, but do not update. Returns the first learner."""
     for learner, rollout in zip(trainer.learners, trainer.collect(), strict=True):
-        learner.rollout = rollout
-        learner.batch = learner.estimate(trainer.health)
+        learner.observe(rollout, trainer.health)
     return trainer.learners[0]
 
 
-def is_replayed(trainer):
+def phases_of(owner):
+    """What runs each phase of a source or a learner that has been called, by the method's name."""
+    return {name.partition(".")[2]: runner for name, runner in owner.runners.items()}
+
+
+def is_recorded(trainer):
     """Whether the rollout and the update are all served by recordings."""
-    phases = [trainer.roll_out, trainer.collector.play]
-    for own in trainer.learners:
-        phases += [own.prepare, own.estimate, own.minibatches, own.learn]
-    tapes = [tape for phase in phases for tape in phase.tapes.values() or [None]]
-    return not any(phase.guard.cause for phase in phases) and all(x and x.program for x in tapes)
+    by_owner = [phases_of(owner) for owner in (trainer.source, *trainer.learners)]
+    has_all = "play" in by_owner[0] and all("gradient_step" in own for own in by_owner[1:])
+    phases = [phase for own in by_owner for phase in own.values()]
+    recordings = [x for phase in phases for x in phase.recordings.values() or [None]]
+    is_undoubted = not any(phase.guard.cause for phase in phases)
+    return has_all and is_undoubted and all(x and x.program for x in recordings)
+
+
+def is_captured(owner):
+    """Whether a graph serves each phase of a source or a learner, or the phase that calls it."""
+    captures = [x for phase in owner.runners.values() for x in phase.captures.values()]
+    return bool(captures) and all(capture.graph for capture in captures)
 
 
 def weights(trainer):

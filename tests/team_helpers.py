@@ -104,7 +104,7 @@ def first_estimate(env, n_steps, algorithm="ippo", value=None, **settings):
 
 def column(trainer, tensor, agent, learner=0):
     """One agent's valid samples of a [run, sample] tensor, in order."""
-    count = trainer.squads[learner].own.n_agents
+    count = trainer.learners[learner].group.n_agents
     valid = trainer.learners[learner].batch.valid[0, agent::count] > 0
     return tensor[0, agent::count][valid].tolist()
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -38,6 +39,9 @@ from seedbed.agents.accel.torch_internals import (
     writes_to_arguments,
 )
 from seedbed.agents.accel.trees import copy_tensors, map_tensors
+
+if TYPE_CHECKING:
+    from seedbed.agents.accel.cpu.program import Program
 
 MAX_BYTES = 128 * 2**20
 _BYTES_PER_TENSOR = 2000  # the Python objects around it
@@ -145,7 +149,9 @@ def _is_ordinary(x: object) -> bool:
 
 @dataclass
 class Recording:
-    steps: list[Callable[[], object]] | None  # None if the function is too large to record
+    # The steps hold bare addresses, and the program keeps that memory alive.
+    program: "Program | None"  # None if the function is too large to record
+    steps: list[Callable[[], object]]
     inputs: tuple[object, ...]
     result: object
 
@@ -171,7 +177,7 @@ class Recorded:
         with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
             if recording is None:
                 return self.first_call(key, args)
-            if recording.steps is None:
+            if recording.program is None:
                 copy_tensors(recording.result, self._call(args))
             else:
                 for fixed, arg in zip(recording.inputs, args, strict=True):
@@ -195,9 +201,10 @@ class Recorded:
             return result
         if recorder.is_too_large:
             self.guard.is_too_large = True
-            self.recordings[key] = Recording(None, (), result)
+            self.recordings[key] = Recording(None, [], (), result)
         else:
-            self.recordings[key] = Recording(recorder.program.steps(), args, result)
+            program = recorder.program
+            self.recordings[key] = Recording(program, program.steps(), args, result)
         return result
 
 

@@ -1,4 +1,4 @@
-"""The parts that an algorithm of PPO's family names. `algorithms/ppo.py` shows how they are used."""
+"""The parts that an algorithm of PPO's family names. `algorithms/ppo.py` shows their use."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class OnPolicyAlgorithm(Algorithm):
         return names
 
     def asked_for(self, objective: Objective) -> set[str]:
-        """The names that its parts ask for with this objective, or that a user's code spells out."""
+        """The names that this objective and the terms ask for, or that a user's code spells out."""
         names = self._named_in_code - self.ignores
         for part in (objective, *self.terms):
             names.update(inputs_of(part))

@@ -41,7 +41,7 @@ class ValuedSteps:
 
         Args:
             gamma: The discount: [run, 1].
-            gae_lambda: 0 trusts the critic after one step, and 1 not before the data ends: [run, 1].
+            gae_lambda: 0 trusts the critic after one step, 1 only where the data ends: [run, 1].
 
         Returns:
             A: [run, time, env, agent]
@@ -159,7 +159,7 @@ class ValueEstimator(Estimator):
         return self.make_targets(output, steps, rollout.active, scalars)
 
     def loss(self, batch: Batch, scalars: Scalars) -> Tensor:
-        """(V(obs) - target)^2: [run, sample]. With `clip_range_vf`, V is held near its old value."""
+        """(V(obs) - target)^2: [run, sample]. `clip_range_vf` holds V near its old value."""
         old_value = batch.estimate.value
         target = batch.estimate.target
         assert old_value is not None and target is not None

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 
@@ -36,7 +35,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Snapshot:
-    outcomes: list[dict[str, Any]]  # one per run, with the keys of summary.json
+    outcomes: list[dict[str, object]]  # one per run, with the keys of an `OutcomeUpdate`
     checkpoints: list[bytes]
     span: tuple[float, float]  # when this process began to train, and now, by the wall clock
     iteration: int
@@ -138,7 +137,8 @@ def _train(
     def snapshot() -> Snapshot:
         trainer.env.check()
         steps = trainer.health.iterations.flatten() * steps_per_iteration
-        outcomes = [{"steps": n} for n in (steps - trainer.source.idle_steps).tolist()]
+        steps = steps - trainer.source.idle_steps
+        outcomes: list[dict[str, object]] = [{"steps": n} for n in steps.tolist()]
         return Snapshot(outcomes, checkpoints_of(trainer, done), (wall_start, time.time()), done)
 
     [stops] = ranks.on_any(should_stop())

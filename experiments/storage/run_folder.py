@@ -151,7 +151,7 @@ class RunFolder:
             return make_settings(schema, self.stored_settings(run))
 
     def plain_algorithm(self) -> "Algorithm":
-        """The built-in one that names its family. It has the same head, and needs no user's code."""
+        """The built-in one that names its family. It has the same head, and no user's code."""
         from seedbed.experiments.catalog import ALGORITHMS
 
         if self.family not in ALGORITHMS:

@@ -6,17 +6,19 @@ import numpy as np
 import pytest
 import torch
 
+import seedbed
 from helpers import (
     EVERY_ALGORITHM,
     Script,
     enough_digits,
     estimated,
     make_trainer,
+    ppo_settings,
     slow_unless_core,
     trained,
     weights,
 )
-from seedbed.agents.settings.core import PER_RUN
+from seedbed.agents.settings.core import per_run_names
 from seedbed.experiments.catalog import ALGORITHMS
 
 SEEDS = (0, 1, 2)
@@ -64,24 +66,22 @@ def test_another_runs_learning_rate_or_nan_changes_nothing(algorithm, extra, env
 
 @every_case
 @pytest.mark.parametrize("fused", [True, False])
-def test_r17_a_seed_alone_agrees_with_the_same_seed_anywhere_in_a_batch(
-    algorithm, extra, env, fused
-):
+def test_a_seed_alone_agrees_with_the_same_seed_anywhere_in_a_batch(algorithm, extra, env, fused):
     settings = EVERYTHING | extra | enough_digits(algorithm) | {"fused": fused}
     alone, batch = (trained(3, env, algorithm, seeds, **settings) for seeds in ((7,), (3, 0, 7)))
     torch.testing.assert_close(weights(alone)[0], weights(batch)[2], atol=2e-5, rtol=0)
 
 
 @every_case
-def test_r17_in_float64_they_agree_to_many_more_digits(algorithm, env, extra):
+def test_in_float64_they_agree_to_many_more_digits(algorithm, env, extra):
     settings = EVERYTHING | extra | {"precision": "float64"}
     alone, batch = (trained(3, env, algorithm, s, **settings) for s in ((7,), (3, 7)))
     assert weights(alone).dtype == torch.float64
     torch.testing.assert_close(weights(alone)[0], weights(batch)[1], atol=1e-12, rtol=0)
 
 
-@pytest.mark.parametrize("name", PER_RUN)
-def test_r14_each_per_run_setting_reaches_its_own_run(name):
+@pytest.mark.parametrize("name", per_run_names(type(ppo_settings())))
+def test_each_per_run_setting_reaches_its_own_run(name):
     """With as many samples as runs, a scalar on the wrong axis would broadcast in silence."""
     settings = {
         **{"n_envs": 3, "n_steps": 3, "minibatch_size": 3, "n_epochs": 4, "learning_rate": 0.01},
@@ -92,7 +92,7 @@ def test_r14_each_per_run_setting_reaches_its_own_run(name):
         algorithm, settings["trust_region"] = "decentralized-po", "clip"
     env, kwargs = "Pendulum-v1", None
     for special in ("cppo", "ppo-lagrangian", "ppo-ewma"):
-        if name in ALGORITHMS[special].reads:
+        if hasattr(ALGORITHMS[special].schema(), name) and not hasattr(seedbed.PPO.schema(), name):
             algorithm, env, kwargs = special, "seedbed/HazardReach-v0", {"max_episode_steps": 2}
             settings |= {"layer_norm": False, "multiplier_init": 1.0}
     if name == "advantage_span":
@@ -107,13 +107,13 @@ def test_r14_each_per_run_setting_reaches_its_own_run(name):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-def test_r6_an_early_stop_holds_weights_moments_and_count_of_one_run(fused):
+def test_an_early_stop_holds_weights_moments_and_count_of_one_run(fused):
     limits = {"target_kl": (1e-9, 1e9)}
     trainer = trained(1, "Pendulum-v1", "ppo", (0, 0), limits, n_epochs=3, fused=fused)
     assert trainer.learners[0].optimizer.count.flatten().tolist() == [1, 9]
     one_step = make_trainer("Pendulum-v1", fused=fused)
     learner = estimated(one_step)
-    learner.learn(one_step.health, *(x[0] for x in learner.minibatches(True)), False)
+    learner.gradient_step(one_step.health, *(x[0] for x in learner.minibatches(True)), False)
     torch.testing.assert_close(weights(trainer)[:1], weights(one_step))
     torch.testing.assert_close(
         state_of(trainer.learners[0].optimizer, [0]), learner.optimizer.state_dict()
@@ -122,7 +122,7 @@ def test_r6_an_early_stop_holds_weights_moments_and_count_of_one_run(fused):
     assert_identical(*trainer.learners[0].sampler.stream.position)
 
 
-def test_r9_each_run_has_orthogonal_weights_of_its_own():
+def test_each_run_has_orthogonal_weights_of_its_own():
     net = make_trainer(seeds=SEEDS).learners[0].policy.net
     (first, _), (hidden, bias), (head, _) = net.layers(net.weights.data)
     for product, gain in ((first @ first.mT, 2), (hidden @ hidden.mT, 2), (head.mT @ head, 1e-4)):
@@ -131,7 +131,7 @@ def test_r9_each_run_has_orthogonal_weights_of_its_own():
     assert not bias.any() and len(hidden.flatten(1).unique(dim=0)) == 3
 
 
-def test_r10_each_run_and_epoch_has_a_permutation_of_its_own():
+def test_each_run_and_epoch_has_a_permutation_of_its_own():
     trainer, orders = trained(1, seeds=SEEDS), []
     for _ in range(2):
         indices, kept = trainer.learners[0].minibatches(True)
@@ -140,7 +140,7 @@ def test_r10_each_run_and_epoch_has_a_permutation_of_its_own():
     assert len(set(map(tuple, orders))) == 6
 
 
-def test_r11_r12_dropping_by_weights_equals_deleting_the_samples():
+def test_dropping_by_weights_equals_deleting_the_samples():
     settings = {"n_epochs": 4, "minibatch_size": 11, "fused": False}
     batch = make_trainer("Pendulum-v1", "d-ppo", (0, 1), {"drop_ratio": (0.1, 0.4)}, **settings)
     ragged = make_trainer("Pendulum-v1", "ppo", (1,), **settings)
@@ -149,11 +149,11 @@ def test_r11_r12_dropping_by_weights_equals_deleting_the_samples():
     for epoch in range(4):
         indices, kept = whole.minibatches(epoch == 0)
         for minibatch in zip(indices, kept, strict=True):
-            whole.learn(batch.health, *minibatch, False)
+            whole.gradient_step(batch.health, *minibatch, False)
         survivors = indices[:, 1][kept[:, 1] > 0]
         sizes.append(len(survivors))
         for part in survivors.split(11):
-            cut.learn(ragged.health, part[None], torch.ones(1, len(part)), False)
+            cut.gradient_step(ragged.health, part[None], torch.ones(1, len(part)), False)
     assert sizes[0] == 65 and sizes[0] > sizes[1] > sizes[2] >= sizes[3] >= 11
     assert whole.optimizer.count[0] > whole.optimizer.count[1] == cut.optimizer.count[0]
     torch.testing.assert_close(weights(batch)[1], weights(ragged)[0], atol=1e-6, rtol=0)
@@ -172,7 +172,7 @@ def test_random_dropping_keeps_as_many_samples_but_other_ones():
 
 
 @pytest.mark.parametrize("field", ["observation", "reward"])
-def test_d2_r13_an_envs_nan_is_named_before_it_changes_anything(field):
+def test_an_envs_nan_is_named_before_it_changes_anything(field):
     numbers = itertools.count(-2)  # the first two envs are made to read the spaces
 
     def make():
@@ -196,7 +196,7 @@ def test_d2_r13_an_envs_nan_is_named_before_it_changes_anything(field):
     assert trainer.health.reason(0) is None and weights(trainer).isfinite().all()
 
 
-def test_r19_counters_are_64_bit():
+def test_counters_are_64_bit():
     trainer = make_trainer(steps=65 * 2**33, learning_rate=1.0)
     trainer.health.iterations.fill_(2**32)
     trainer.learners[0].optimizer.count.fill_(2**32)

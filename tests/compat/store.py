@@ -18,14 +18,14 @@ import numpy as np
 import torch
 
 import seedbed
-from seedbed.agents.settings.core import SETTINGS
+from seedbed.agents.settings.presets import PRESETS
 from seedbed.envs.builtin import NATIVE
 from seedbed.envs.mujoco import BATCHED
 from seedbed.experiments.catalog import ALGORITHMS
 from seedbed.experiments.claims.claim import BUILT_IN
 from seedbed.experiments.cli import COMMANDS, main
-from seedbed.experiments.planning.presets import PRESETS
 from seedbed.experiments.readers.baselines import stored_cells
+from seedbed.experiments.setting_index import setting_index
 
 TINY = {
     **{"seeds": 2, "steps": 64, "n_envs": 2, "n_steps": 16, "n_epochs": 2, "minibatch_size": 16},
@@ -141,7 +141,7 @@ def public_interface():
             "algorithms": " ".join(ALGORITHMS),
             "envs": " ".join([*NATIVE, *BATCHED]),
             "presets": " ".join(PRESETS),
-            "settings": " ".join(SETTINGS),
+            "settings": " ".join(setting_index()),
             "baselines": " ".join(sorted({f"baseline:{cell['label']}" for cell in stored_cells()})),
         },
         "own_flags": {name: " ".join(x.settings) for name, x in ALGORITHMS.items() if x.settings},

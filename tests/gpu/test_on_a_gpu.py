@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import seedbed
-from helpers import make_trainer, weights
+from helpers import is_captured, make_trainer, weights
 from seedbed.agents.accel.cuda_graphs import own_stream
 from seedbed.envs.builtin import NATIVE
 from seedbed.envs.random_play import random_reply
@@ -56,8 +56,7 @@ def test_graphs_train_as_eager_code_does_and_neither_waits_for_the_host(algorith
         train(DEVICE, algorithm, strict=True, cuda_graphs=graphs) for graphs in (True, False)
     )
     torch.testing.assert_close(ours, eager, atol=1e-5, rtol=0)
-    for phase in (trainer.roll_out, trainer.learners[0].learn) if DEVICE != "cpu" else ():
-        assert all(tape.graph for tape in phase.tapes.values())
+    assert DEVICE == "cpu" or (is_captured(trainer.source) and is_captured(trainer.learners[0]))
 
 
 def test_it_learns_resumes_and_loads_on_a_cpu():

@@ -26,7 +26,7 @@ def test_a_death_is_not_padded(fused):
     trainer = first_estimate(lambda: Lives(TWO_AND_FIVE), 5, **settings)
     assert trainer.learners[0].batch.valid.sum() == 7
     assert (targets(trainer, 0), targets(trainer, 1)) == ([2, 1], [5, 4, 3, 2, 1])
-    row = trainer.episodes.read()
+    row = trainer.source.episodes.read()
     assert (row["episode_return"].item(), row["episodes"].item()) == (3.5, 1)
 
 
@@ -48,7 +48,7 @@ def test_when_everyone_is_truncated_the_episode_ends_and_each_bootstraps():
 
     trainer = first_estimate(make, 2)
     assert targets(trainer, 0) == targets(trainer, 1) == pytest.approx([10.9, 10.9])
-    assert trainer.episodes.read()["episodes"] == 2
+    assert trainer.source.episodes.read()["episodes"] == 2
 
 
 @pytest.mark.parametrize("critic_input", ["state", "agent-specific"])
@@ -103,7 +103,7 @@ def test_the_loser_is_paid_for_its_last_move(algorithm, fused):
     moves = [("a", {}), ("b", {"a": -1, "b": 1})]
     trainer = first_estimate(lambda: Moves(moves), 4, algorithm, fused=fused)
     assert (targets(trainer, 0, 0), targets(trainer, 0, 1)) == ([-1, -1], [1, 1])
-    row = trainer.episodes.read()
+    row = trainer.source.episodes.read()
     assert [row[f"episode_return{x}"].item() for x in ("", "_a", "_b")] == [0, -1, 1]
 
 
@@ -159,7 +159,9 @@ def test_with_death_masking_the_dead_share_the_teams_future_but_are_no_samples()
     batch = trainer.learners[0].batch
     assert targets(trainer, 1) == [5, 4] and batch.valid.sum() == 12
     assert batch.estimate.critic_obs[0, 1::3].tolist() == [[7, 0, 1, 0]] * 2 + [[0, 0, 1, 0]] * 3
-    assert trainer.episodes.read()["episode_return"] == 4  # the log keeps the env's own rewards
+    assert (
+        trainer.source.episodes.read()["episode_return"] == 4
+    )  # the log keeps the env's own rewards
 
 
 @both_paths

@@ -8,12 +8,12 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import seedbed
-from helpers import QUICK, make_trainer, trained, weights
-from seedbed.agents.algorithm import D_PPO, SPO
+from helpers import QUICK, make_trainer, ppo_settings, trained, weights
+from seedbed.agents.algorithms.d_ppo import D_PPO
+from seedbed.agents.algorithms.spo import SPO
 from seedbed.agents.models.distributions import Categorical
 from seedbed.agents.on_policy.batch import Estimate
 from seedbed.agents.ops.normalizers import ValueScaler
-from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.marl.algorithms.decentralized_po import adapt_both_penalties, decentralized_objective
 from team_helpers import Lives, first_estimate
@@ -68,7 +68,7 @@ def test_the_decentralized_loss_on_the_worked_example(share, loss):
     [(0.020411, 1, (1, 2)), (1, 1e3, (1e3, 1e3)), (0, 1e-3, (1e-3, 1e-3))],
 )
 def test_each_penalty_adapts_on_its_own_within_bounds(kl, start, expected):
-    scalars = Scalars([Settings(kl_coef=start, root_kl_coef=start)])
+    scalars = Scalars([ppo_settings(kl_coef=start, root_kl_coef=start)])
     adapt_both_penalties(torch.tensor([[kl, 99.0]]), torch.tensor([[1.0, 0.0]]), scalars)
     assert (scalars.root_kl_coef.item(), scalars.kl_coef.item()) == pytest.approx(expected)
 

@@ -71,7 +71,8 @@ def _evaluate(
 ) -> Sequence[Mapping[str, object]]:
     """Each run's scores, with the agents in `random` acting at random."""
     with env_of(folder, None, None, backend, "cpu") as env:
-        return evaluate_folder(folder, env, changes, "cpu", random)[0]["runs"]
+        architecture = folder.plain_algorithm().architecture
+        return evaluate_folder(folder, env, changes, "cpu", random, architecture)[0]["runs"]
 
 
 def _column(runs: Sequence[Mapping[str, object]], key: str = "eval_return") -> np.ndarray:

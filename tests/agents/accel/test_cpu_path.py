@@ -10,12 +10,20 @@ import pytest
 import torch
 
 import seedbed
-from helpers import EVERY_ALGORITHM, QUICK, ROOT, enough_digits, is_replayed, trained, weights
-from seedbed.agents import self_check as versions
-from seedbed.agents.accel import reads, torch_internals
-from seedbed.agents.accel import recording as replay
+from helpers import (
+    EVERY_ALGORITHM,
+    QUICK,
+    ROOT,
+    enough_digits,
+    is_recorded,
+    phases_of,
+    trained,
+    weights,
+)
+from seedbed.agents import self_check
+from seedbed.agents.accel import reads, recording, torch_internals
 from seedbed.agents.accel.cpu.rules import RULES
-from seedbed.agents.experience import collector
+from seedbed.agents.experience import storage
 from seedbed.agents.models.mlp import MLP
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.streams import Stream
@@ -45,16 +53,16 @@ def test_the_mlp_kernels_match_autograd(seed):
 
 
 @pytest.mark.parametrize(("algorithm", "env"), EVERY_ALGORITHM)
-def test_training_matches_plain_torch_and_is_replayed(algorithm, env):
+def test_training_matches_plain_torch_and_is_recorded(algorithm, env):
     settings = {"normalize_obs": True, "normalize_reward": True, "clip_range_vf": 0.2}
     settings |= enough_digits(algorithm)
     fast, plain = (trained(3, env, algorithm, (0, 1), fused=f, **settings) for f in (True, False))
     torch.testing.assert_close(weights(fast), weights(plain), atol=1e-5, rtol=0)
     rows = fast.metrics(), plain.metrics()
     for row in rows:  # the reciprocal of a KL near 0 magnifies rounding
-        row["data_to_divergence"] = [1 / x for x in row["data_to_divergence"]]
+        row["data_to_divergence"] = [1 / x for x in row.get("data_to_divergence", [])]
     torch.testing.assert_close(*rows, atol=1e-4, rtol=1e-3, equal_nan=True)
-    assert is_replayed(fast) and not fast.learners[0].learn.guard.is_foreign
+    assert is_recorded(fast) and not phases_of(fast.learners[0])["gradient_step"].guard.is_foreign
 
 
 @pytest.mark.parametrize(
@@ -74,15 +82,16 @@ def test_our_own_parts_pass_the_checks_for_a_users_code(env, algorithm, settings
     torch.testing.assert_close(weights(trusted), weights(beside), atol=1e-6, rtol=0)
     for trainer in (trusted, beside):
         trainer.metrics()
-        assert is_replayed(trainer) and not trainer.notes()
+        assert is_recorded(trainer) and not trainer.notes()
 
 
 @pytest.mark.parametrize("limit", [0, 100_000])
 def test_phases_too_large_to_record_give_the_same_result(limit, monkeypatch):
     recorded = trained(3, trust_region="adaptive-kl", adaptive_kl_target=1e-5)
-    monkeypatch.setattr(replay, "MAX_BYTES", limit)
+    monkeypatch.setattr(recording, "MAX_BYTES", limit)
     unrecorded = trained(3, trust_region="adaptive-kl", adaptive_kl_target=1e-5)
-    assert not any(tape.program for tape in unrecorded.learners[0].learn.tapes.values())
+    step = phases_of(unrecorded.learners[0])["gradient_step"]
+    assert not any(x.program for x in step.recordings.values())
     assert "too large to record" in unrecorded.notes()[-1]
     torch.testing.assert_close(weights(recorded), weights(unrecorded), atol=1e-5, rtol=0)
 
@@ -91,25 +100,25 @@ def test_phases_too_large_to_record_give_the_same_result(limit, monkeypatch):
 def test_a_rollout_in_segments_equals_one_played_whole(segment, monkeypatch):
     settings = {"n_steps": 12, "normalize_obs": True, "memory_size": 8}
     whole = trained(3, **settings)
-    monkeypatch.setattr(collector, "MAX_SEGMENT", segment)
+    monkeypatch.setattr(storage, "MAX_SEGMENT", segment)
     assert torch.equal(weights(trained(3, **settings)), weights(whole))
 
 
 @pytest.fixture
 def untested(monkeypatch):
-    monkeypatch.setitem(versions.TESTED, "torch", "1.0")
-    versions.fallback_warning.cache_clear()
+    monkeypatch.setitem(self_check.TESTED, "torch", "1.0")
+    self_check.fallback_warning.cache_clear()
     yield
-    versions.fallback_warning.cache_clear()
+    self_check.fallback_warning.cache_clear()
 
 
 def test_the_tested_releases_are_those_that_the_tests_run_on():
     pinned = ROOT.joinpath("constraints.txt").read_text()
-    assert all(f"\n{name}=={release}." in pinned for name, release in versions.TESTED.items())
+    assert all(f"\n{name}=={release}." in pinned for name, release in self_check.TESTED.items())
 
 
 def test_an_untested_release_that_passes_the_check_keeps_the_fast_path(untested):
-    assert versions.fallback_warning() is None
+    assert self_check.fallback_warning() is None
 
 
 def wrong_product(monkeypatch):

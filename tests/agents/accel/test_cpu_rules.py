@@ -179,7 +179,7 @@ def compare(op, seed, call, rounds):
             given.fill(seed + number, is_odd)
             results.append(outcome(function))
         assert_same(*results, rounds, eps, f"seed {seed}, call {number}")
-        if not recorded.tapes:
+        if not recorded.recordings:
             return False
     return True
 
@@ -330,7 +330,9 @@ def test_random_programs_and_their_gradients_rerun_as_torch_runs_them(seed):
         for ours, theirs in zip(recorded(x, y), program(x, y), strict=True):
             scale = 1 + theirs.abs().max().item()
             torch.testing.assert_close(ours, theirs, atol=tolerance * scale, rtol=0)
-    assert recorded.guard.cause is None and all(tape.program for tape in recorded.tapes.values())
+    assert recorded.guard.cause is None and all(
+        tape.program for tape in recorded.recordings.values()
+    )
 
 
 class Doubled(torch.autograd.Function):

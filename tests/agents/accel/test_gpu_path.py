@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from helpers import cli, make_trainer, weights
+from helpers import cli, is_captured, make_trainer, weights
 from seedbed import PPO, Term
 from seedbed.agents.accel.cuda_graphs import Captured, HostWatch
 from seedbed.agents.accel.trees import map_tensors
@@ -92,30 +92,41 @@ def capturing(graph, stream):
         tensor.copy_(before)
 
 
-@every_case
-def test_captured_phases_train_as_eager_ones_do(algorithm, env, kwargs, more, monkeypatch):
+@pytest.fixture
+def stand_in_graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", StandInGraph)
     monkeypatch.setattr(torch.cuda, "graph", capturing)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+
+
+@every_case
+def test_captured_phases_train_as_eager_ones_do(algorithm, env, kwargs, more, stand_in_graphs):
     eager, captured = (
         make_trainer(env, algorithm, (0,), None, kwargs, **PLAIN | more) for _ in "ab"
     )
-    captured.accelerate(Captured, with_env=True)
+    captured.fast_path.capture()
     for _ in range(3):
         for trainer in (eager, captured):
             trainer.iterate(measure=True)
         assert str(eager.metrics()) == str(captured.metrics())
     assert torch.equal(weights(eager), weights(captured))
-    learner = captured.learners[0]
-    for phase in (captured.roll_out, learner.estimate, learner.minibatches, learner.learn):
-        assert all(tape.graph for tape in phase.tapes.values())
+    assert is_captured(captured.source) and is_captured(captured.learners[0])
 
 
-def test_a_users_counter_is_not_frozen_in_a_graph(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", StandInGraph)
-    monkeypatch.setattr(torch.cuda, "graph", capturing)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+@pytest.mark.parametrize("algorithm", ["ippo", "mappo", "pqn"])
+def test_a_captured_update_follows_an_env_that_cannot_be_captured(algorithm, stand_in_graphs):
+    """With agent ids, such a rollout has new tensors each time, and a graph reads the first."""
+    env = find_env("simple_spread_v4", {"max_cycles": 3}, "pettingzoo")
+    eager, captured = (make_trainer(env, algorithm, **PLAIN) for _ in "ab")
+    captured.fast_path.capture()
+    for _ in range(4):
+        eager.iterate()
+        captured.iterate()
+    assert is_captured(captured.learners[0])
+    assert torch.equal(weights(eager), weights(captured))
 
+
+def test_a_users_counter_is_not_frozen_in_a_graph(stand_in_graphs):
     class Counts(Term):
         count = 0
 
@@ -124,7 +135,7 @@ def test_a_users_counter_is_not_frozen_in_a_graph(monkeypatch):
             scalars.ent_coef.fill_(self.count)
 
     trainer = make_trainer(TensorReach, replace(PPO, terms=[Counts]), **PLAIN)
-    trainer.accelerate(Captured, with_env=True)
+    trainer.fast_path.capture()
     for _ in range(4):
         trainer.iterate()
     assert trainer.learners[0].scalars.ent_coef.item() == 4

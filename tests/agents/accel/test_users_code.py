@@ -19,7 +19,17 @@ from torch import nn
 from torch.nn import functional
 
 import seedbed
-from helpers import QUICK, Script, cli, is_replayed, make_trainer, trained, weights
+from helpers import (
+    QUICK,
+    Script,
+    cli,
+    is_recorded,
+    kernels_if,
+    make_trainer,
+    phases_of,
+    trained,
+    weights,
+)
 from seedbed import PPO, Term
 from seedbed.agents.ops.info_nce import info_nce
 from seedbed.envs.registry import find_env
@@ -462,9 +472,9 @@ STEADY = {
 
 
 @pytest.mark.parametrize("name", STEADY)
-def test_a_steady_part_is_replayed(name):
+def test_a_steady_part_is_recorded(name):
     fast, _ = assert_trains_alike(lambda: STEADY[name])
-    assert fast.notes() == [] and is_replayed(fast)
+    assert fast.notes() == [] and is_recorded(fast)
 
 
 def test_a_forward_derivative_goes_through_the_policy():
@@ -481,7 +491,8 @@ def test_a_second_derivative_goes_through_the_contrastive_loss():
     def second(fused):
         generator = torch.Generator().manual_seed(0)
         phi, psi = (torch.randn(2, 5, 3, generator=generator).requires_grad_() for _ in "ab")
-        loss = info_nce(phi, psi, torch.ones(2, 5), torch.ones(2, 1), "norm", fused).sum()
+        with kernels_if(fused):
+            loss = info_nce(phi, psi, torch.ones(2, 5), torch.ones(2, 1), "norm").sum()
         [slope] = torch.autograd.grad(loss, phi, create_graph=True)
         return torch.autograd.grad(slope.square().sum(), (phi, psi))
 
@@ -490,7 +501,8 @@ def test_a_second_derivative_goes_through_the_contrastive_loss():
 
 def test_a_stateful_term_leaves_the_rollout_recorded():
     fast, _ = course(counter_in_an_attribute, True)
-    assert fast.roll_out.tapes and fast.roll_out.guard.cause is None
+    roll_out = phases_of(fast.source)["roll_out"]
+    assert roll_out.recordings and roll_out.guard.cause is None
 
 
 def test_a_frozen_parameter_leaves_the_others_their_own_moments():

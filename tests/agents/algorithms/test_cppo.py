@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import seedbed
-from helpers import Sampled, cli, estimated, make_trainer, trained, weights
+from helpers import Sampled, cli, estimated, kernels_if, make_trainer, trained, weights
 from seedbed.agents.models.distributions import Categorical, Gaussian
 from seedbed.agents.ops.hindsight import hindsight_times
 from seedbed.agents.ops.info_nce import info_nce
@@ -36,7 +36,8 @@ def with_goals(goal, actions):
 def test_the_critics_loss_of_the_worked_example(fused):
     phi, psi = torch.tensor([[[0.0, 0], [3, 0]]]), torch.tensor([[[0.0, 1], [3, 4]]])
     for coef, expected in ((0.0, 0.607715), (0.1, 1.048678)):
-        loss = info_nce(phi, psi, torch.ones(1, 2), torch.tensor([[coef]]), "norm", fused)
+        with kernels_if(fused):
+            loss = info_nce(phi, psi, torch.ones(1, 2), torch.tensor([[coef]]), "norm")
         assert loss.mean().item() == pytest.approx(expected, abs=2e-6)
 
 
@@ -47,7 +48,8 @@ def test_loss_and_gradients_equal_cross_entropy_on_the_valid_samples(kind, fused
     pair = [torch.randn(3, 37, 5, generator=generator).requires_grad_() for _ in range(2)]
     valid = (torch.rand(3, 37, generator=generator) < 0.7).float()
     valid[2] = 0
-    ours = info_nce(*pair, valid, torch.full((3, 1), 0.3), kind, fused) * valid
+    with kernels_if(fused):
+        ours = info_nce(*pair, valid, torch.full((3, 1), 0.3), kind) * valid
     theirs = []
     for run in range(2):
         distances = torch.cdist(*(x[run, valid[run] > 0].double() for x in pair))
@@ -66,10 +68,11 @@ def test_loss_and_gradients_equal_cross_entropy_on_the_valid_samples(kind, fused
 def test_negatives_never_come_from_another_run(fused):
     generator = torch.Generator().manual_seed(0)
     phi, psi = torch.randn(2, 2, 9, 4, generator=generator)
-    arguments = (torch.ones(2, 9), torch.full((2, 1), 0.1), "norm", fused)
-    before = info_nce(phi, psi, *arguments)
-    psi[1] = phi[0]  # the hardest negatives that run 0 could meet
-    after = info_nce(phi, psi, *arguments)
+    arguments = (torch.ones(2, 9), torch.full((2, 1), 0.1), "norm")
+    with kernels_if(fused):
+        before = info_nce(phi, psi, *arguments)
+        psi[1] = phi[0]  # the hardest negatives that run 0 could meet
+        after = info_nce(phi, psi, *arguments)
     assert torch.equal(before[0], after[0]) and not torch.equal(before[1], after[1])
 
 
@@ -105,7 +108,7 @@ def test_the_continuous_advantage_of_the_worked_example(monkeypatch):
     monkeypatch.setattr("seedbed.agents.algorithms.cppo._standardized", lambda x, _: x)
     estimate = learner.estimator(rollout, learner.policy, learner.scalars)
     assert estimate.advantage.item() == pytest.approx(0.320347, abs=1e-5)
-    assert learner.policy.to_env(rollout.action).item() == pytest.approx(1 + 4 * np.tanh(0.4))
+    assert learner.policy.head.to_env(rollout.action).item() == pytest.approx(1 + 4 * np.tanh(0.4))
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_continuous_actions_are_learnt_within_shifted_bounds(algorithm):
         return Bandit(lambda obs, a: -(((a[0] - 15 - 2 * obs) / 5) ** 2), Box(10, 20, (1,)))
 
     trainer = solve(make, algorithm, log_std_init=-1.0)
-    best = trainer.learners[0].policy.to_env(distribution(trainer).mode())
+    best = trainer.learners[0].policy.head.to_env(distribution(trainer).mode())
     assert best.flatten().tolist() == pytest.approx([13, 17], abs=0.5)
 
 
@@ -85,14 +85,14 @@ def test_the_env_gets_a_clipped_action_and_the_update_the_sampled_one():
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
-def test_d5_the_ratio_is_one_before_the_first_step(env):
+def test_the_ratio_is_one_before_the_first_step(env):
     trainer = trained(3, env, n_epochs=1, minibatch_size=None, normalize_obs=True)
     assert trainer.metrics()["max_ratio_deviation"][0] < 1e-6
 
 
 @every_algorithm
 @pytest.mark.parametrize("fused", [True, False])
-def test_d1_a_minibatch_of_one_and_equal_advantages_stay_finite(algorithm, fused):
+def test_a_minibatch_of_one_and_equal_advantages_stay_finite(algorithm, fused):
     settings = {"minibatch_size": 64, "n_steps": 13, "normalize_advantage": True, "fused": fused}
     for env in ("CartPole-v1", lambda: Script([(0.0, 0, True, False)])):
         trainer = trained(2, env, algorithm, **settings)
@@ -132,7 +132,9 @@ def test_diagnostics_match_a_direct_calculation():
         )
     ratio = log_ratio.exp().numpy()[0]
     trainer.learners[0].scalars.learning_rate.zero_()
-    trainer.learners[0].learn(trainer.health, torch.arange(65)[None], torch.ones(1, 65), True)
+    trainer.learners[0].gradient_step(
+        trainer.health, torch.arange(65)[None], torch.ones(1, 65), True
+    )
     expected = {
         "approx_kl": np.mean(ratio - 1 - np.log(ratio)),
         "ratio_deviation": np.abs(ratio - 1).mean(),

@@ -74,7 +74,7 @@ def train_both(name, algorithm, ours, theirs, monkeypatch):
         columns = (rollout.final_obs, rollout.reward, rollout.terminated, rollout.truncated)
         script.steps = zip(*(column[:, k].numpy() for column in columns), strict=True)
         firsts = np.r_[True, rollout.ended[:-1, k]]
-        last = trainer.collector.step.obs[RUN, k, 0].numpy()
+        last = trainer.source.step.obs[RUN, k, 0].numpy()
         script.starts = itertools.chain(rollout.obs[:, k].numpy()[firsts], [last])
     actions, epochs = iter(rollout.action), iter(orders)
 

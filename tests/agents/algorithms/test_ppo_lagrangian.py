@@ -11,11 +11,10 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import seedbed
-from helpers import QUICK, Bandit, cli, estimated, make_trainer, trained, weights
+from helpers import QUICK, Bandit, cli, estimated, make_trainer, ppo_settings, trained, weights
 from seedbed.agents.algorithms.ppo import clip_objective
 from seedbed.agents.algorithms.ppo_lagrangian import Multiplier, penalized
 from seedbed.agents.experience.evaluation import evaluate
-from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.registry import find_env
 
@@ -84,7 +83,9 @@ def test_a_team_succeeds_only_if_every_agent_arrives():
         wins, episodes = wins + (arrivals[over] == 3).sum(), episodes + over.sum()
         arrivals[over] = 0
     assert 0 < wins < 0.2 * episodes
-    assert trainer.episodes.read()["episode_success"].item() == pytest.approx(wins / episodes)
+    assert trainer.source.episodes.read()["episode_success"].item() == pytest.approx(
+        wins / episodes
+    )
 
 
 @pytest.mark.parametrize("info", [{"cost": "high"}, {"cost": {"fuel": 1}}, {"success": None}])
@@ -104,7 +105,7 @@ def test_the_policy_loss_of_the_worked_example(cost_advantage, loss):
 
 
 def test_the_multiplier_of_the_worked_example_waits_for_an_episode_and_stays_positive():
-    multiplier, scalars = Multiplier(3), Scalars([Settings()] * 3)
+    multiplier, scalars = Multiplier(3), Scalars([ppo_settings()] * 3)
     known = torch.tensor([[True], [False], [True]])
     for cost, expected in ((40.0, 0.036), (30.0, 0.066487), (10.0, 0.068181)):
         found = multiplier(torch.tensor([[cost], [cost], [0.0]]), known, scalars)
@@ -157,7 +158,7 @@ def test_it_settles_near_the_limit_where_ppo_does_not():
         trainer.metrics()
         for _ in range(60):
             trainer.iterate()
-        costs[name] = trainer.episodes.read()["episode_cost"].item()
+        costs[name] = trainer.source.episodes.read()["episode_cost"].item()
     assert costs["ppo"] > 9 and costs["ppo-lagrangian"] == pytest.approx(3, abs=1)
 
 

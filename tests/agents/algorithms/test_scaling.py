@@ -7,14 +7,12 @@ import pytest
 import torch
 
 import seedbed
-from helpers import QUICK, cli, make_trainer, trained, weights
+from helpers import QUICK, cli, make_trainer, ppo_settings, trained, weights
 from seedbed.agents.accel.cpu import cores
 from seedbed.agents.algorithms.ppo_ewma import decoupled_objective
-from seedbed.agents.experience import episodes
-from seedbed.agents.on_policy import samplers
+from seedbed.agents.experience import episodes, minibatches
 from seedbed.agents.on_policy.batch import Estimate
 from seedbed.agents.saving.checkpoints import read_checkpoint
-from seedbed.agents.settings.core import Settings
 from seedbed.envs import streams
 from seedbed.envs.registry import find_env
 from seedbed.experiments.planning.rescaling import rescaled
@@ -84,7 +82,7 @@ def test_with_one_step_per_rollout_and_no_age_ewma_is_ppo():
     [("more-minibatches", 256, 3e-4), ("fixed-count", 4096, 3e-4), ("square-root", 4096, 1.2e-3)],
 )
 def test_the_three_rules_of_the_worked_example(rule, size, rate):
-    found = rescaled(Settings(n_envs=8, n_steps=128, rescale_to=128, rescale_rule=rule))
+    found = rescaled(ppo_settings(n_envs=8, n_steps=128, rescale_to=128, rescale_rule=rule))
     assert (found.n_envs, found.minibatch_size) == (128, size)
     assert found.learning_rate == pytest.approx(rate) and rescaled(found) == found
 
@@ -93,7 +91,7 @@ def test_the_three_rules_of_the_worked_example(rule, size, rate):
     ("c", "expected"), [(4, (2.5e-4, 0.969697, 0.6)), (16, (1.25e-4, 0.992248, 0.882353))]
 )
 def test_ewmas_rules_of_the_worked_example(c, expected):
-    base = Settings(n_envs=256, learning_rate=5e-4, rescale_rule="ewma")
+    base = ppo_settings(n_envs=256, learning_rate=5e-4, rescale_rule="ewma")
     new = rescaled(replace(base, rescale_to=256 // c))
     decays = (
         new.anchor_age / (new.anchor_age + 1),
@@ -124,7 +122,7 @@ def test_data_to_divergence_is_samples_over_the_exact_kl():
 
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("more", [{}, {"memory_size": 4, "chunk_length": 3, "target_kl": 1e-4}])
-def test_r19_an_accumulated_gradient_equals_one_pass(more, fused):
+def test_an_accumulated_gradient_equals_one_pass(more, fused):
     whole, pieces = (
         trained(2, "Pendulum-v1", seeds=(0, 1), samples_per_pass=size, fused=fused, **more)
         for size in (1000, 7)
@@ -138,7 +136,7 @@ def test_draws_and_episode_sums_in_pieces_change_nothing(monkeypatch):
     whole = trained(3, seeds=(0, 1))
     monkeypatch.setattr(streams, "_CHUNK", 37)
     monkeypatch.setattr(episodes, "_MAX_SAMPLES", 12)
-    monkeypatch.setattr(samplers, "_LONG", 8)
+    monkeypatch.setattr(minibatches, "_LONG_ROW", 8)
     pieces = trained(3, seeds=(0, 1))
     assert torch.equal(weights(whole), weights(pieces))
     assert str(whole.metrics()) == str(pieces.metrics())

@@ -14,11 +14,14 @@ from torch import tensor
 import seedbed
 from helpers import Script, estimated, make_trainer, trained, weights
 from seedbed.agents.algorithms import variants
-from seedbed.agents.algorithms.variants import band_po as bands
-from seedbed.agents.algorithms.variants import bounded_po as bounded
-from seedbed.agents.algorithms.variants import discovered_po as discovered
-from seedbed.agents.algorithms.variants import scheduled_noise
-from seedbed.agents.algorithms.variants import sp3o as sparse_value
+from seedbed.agents.algorithms.variants import (
+    band_po,
+    bounded_po,
+    discovered_po,
+    ripo,
+    scheduled_noise,
+    sp3o,
+)
 from seedbed.agents.algorithms.variants.vc_ppo import decoupled_gae
 from seedbed.agents.on_policy.critic import ValuedSteps
 from seedbed.experiments.catalog import VARIANTS
@@ -32,7 +35,7 @@ def close(actual, expected, tolerance=2e-6):
 def test_discovered_losses_and_slopes():
     ratio = tensor([1.5, 3, 0.5, 0.8, 0.5, 1.5, 0.55938], requires_grad=True)
     advantage = tensor([1.0, 2, 1, -1, -1, -1, -1])
-    result = discovered.discovered_objective(ratio, advantage, tensor(2.0), tensor(0.6))
+    result = discovered_po.discovered_objective(ratio, advantage, tensor(2.0), tensor(0.6))
     close(-result[:6], [-1.489837, -3.928055, -0.5, 0.809749, 0.701457, 1.5])
     slopes = torch.autograd.grad(result.sum(), ratio)[0]
     close(slopes, [0.940015, 0.141302, 1, -0.841885, 0.343109, -1, 0], 5e-6)
@@ -47,9 +50,11 @@ def test_with_one_step_per_rollout_discovered_po_is_ppo():
 def test_bounded_losses():
     median, ratio = tensor([1.5, 1.5, 2.5, 1.5]), tensor([1.1, 1.5, 1.1, 1.1])
     temperature, target = tensor([0.001, 0.001, 0.001, 1]), tensor(2.0)
-    result = bounded.bounded_objective(ratio, target, tensor(1.0), median, tensor(0.3), temperature)
+    result = bounded_po.bounded_objective(
+        ratio, target, tensor(1.0), median, tensor(0.3), temperature
+    )
     close(-result, [0.2, 0.2, 0.4, 0.026524])
-    close(bounded.median_loss(target, median), [0.724077] * 4)
+    close(bounded_po.median_loss(target, median), [0.724077] * 4)
 
 
 def bounded_step(policy, q, temperature):
@@ -57,7 +62,7 @@ def bounded_step(policy, q, temperature):
 
     def wanted(median):
         numbers = (0.0, q, q - 1, median, 0.3, temperature)
-        return -bounded.bounded_objective(
+        return -bounded_po.bounded_objective(
             *(tensor(x, dtype=torch.float64) for x in numbers)
         ).numpy()
 
@@ -70,7 +75,7 @@ def test_the_bounded_bandit_and_the_median_that_its_loss_learns():
     new, median = bounded_step(old, q, 1.0)
     assert [*new, median] == pytest.approx([0.196572, 0.222019, 0.581409, 1.78398], abs=1e-6)
     u = tensor(median, requires_grad=True)
-    close(torch.autograd.grad(bounded.median_loss(tensor(q), u) @ tensor(old), u)[0], [0])
+    close(torch.autograd.grad(bounded_po.median_loss(tensor(q), u) @ tensor(old), u)[0], [0])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -89,13 +94,15 @@ def test_exact_bounded_steps_never_lower_the_value_of_any_state(seed):
 
 def test_bands():
     p, delta = tensor([0.01, 0.08, 0.5, 0.9]), tensor(0.05)
-    kl, ripo = (torch.stack(f(p, delta)) for f in (bands.kl_bounds, bands.ripo_bounds))
+    kl, widened = (torch.stack(f(p, delta)) for f in (band_po.kl_bounds, ripo.ripo_bounds))
     close(kl[0], [0.002497, 0.261696, 0.691516, 0.866579])
     close(kl[1], [7.809846, 2.410554, 1.308484, 1.076357])
-    close(ripo, [0.5, 0.5, 0.683772, 0.764298, 3.236068, 1.790569, 1.316228, 1.235702])
-    close(torch.stack(bands.kl_bounds(tensor([0.0, 1]), delta)), [0, math.exp(-0.05), 100, 1], 1e-5)
-    close(-bands.banded_objective(tensor(2.0), tensor(1.0), *kl[:, 1]), [-2])
-    close(-bands.ripo_objective(tensor(2.0), tensor(1.0), p[1].log(), delta), [-1.790569])
+    close(widened, [0.5, 0.5, 0.683772, 0.764298, 3.236068, 1.790569, 1.316228, 1.235702])
+    close(
+        torch.stack(band_po.kl_bounds(tensor([0.0, 1]), delta)), [0, math.exp(-0.05), 100, 1], 1e-5
+    )
+    close(-band_po.banded_objective(tensor(2.0), tensor(1.0), *kl[:, 1]), [-2])
+    close(-ripo.ripo_objective(tensor(2.0), tensor(1.0), p[1].log(), delta), [-1.790569])
 
 
 def test_each_sample_carries_the_band_of_its_own_action():
@@ -155,7 +162,7 @@ def test_only_the_critic_learns_during_the_warm_up():
     [(1, [0]), (3, [1]), (10, [3, 5, 8]), (16, [4, 9, 14]), (100, [30, 59, 89])],
 )
 def test_anchors(length, anchors):
-    found = sparse_value.is_anchor(torch.arange(length), tensor(float(length)))
+    found = sp3o.is_anchor(torch.arange(length), tensor(float(length)))
     assert found.nonzero().flatten().tolist() == anchors
 
 
@@ -200,5 +207,6 @@ def test_a_seed_trains_alike_alone_in_plain_torch_and_in_a_batch_on_the_fast_pat
 def test_the_variants_take_only_public_names_from_seedbed():
     for file in Path(variants.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("seedbed"):
-                assert {x.name for x in node.names} <= {*seedbed.__all__, "Setup"}, file
+            is_seedbeds = isinstance(node, ast.ImportFrom) and node.module.startswith("seedbed")
+            if is_seedbeds and not node.module.startswith(variants.__name__):
+                assert {x.name for x in node.names} <= {*seedbed.__all__}, file

@@ -7,13 +7,20 @@ import pytest
 import torch
 from torch import tensor
 
-from seedbed.agents.algorithms import ppo as objectives
+from helpers import kernels_if, ppo_settings
+from seedbed.agents.algorithms.a2c import a2c_objective, n_step_advantage
+from seedbed.agents.algorithms.d_ppo import cross_terms, survivors_of
+from seedbed.agents.algorithms.ppo import (
+    adapt_kl_coef,
+    clip_objective,
+    kl_objective,
+    unconstrained_objective,
+)
+from seedbed.agents.algorithms.spo import spo_objective
 from seedbed.agents.models.distributions import Categorical, Gaussian
-from seedbed.agents.on_policy.critic import ValuedSteps, gae, n_step_advantage
-from seedbed.agents.on_policy.samplers import cross_terms, survivors_of
+from seedbed.agents.on_policy.critic import ValuedSteps, gae
 from seedbed.agents.ops.tensors import weighted_variance
-from seedbed.agents.settings.core import Settings
-from seedbed.agents.settings.scalars import Scalars, adapt_kl_coef
+from seedbed.agents.settings.scalars import Scalars
 
 RATIO, ADVANTAGE, EPS = tensor([[1.5, 0.5, 1.1, 0.7]]), tensor([[1, 1, -2, -1.0]]), tensor([[0.2]])
 SURROGATE = tensor([[3, 2, 1, 0.5, -0.5, -1, -2, -2.5, 4, -1.5]])
@@ -26,8 +33,8 @@ def assert_values(actual, expected):
 @pytest.mark.parametrize(
     ("objective", "terms", "slopes"),
     [
-        (objectives.clip_objective, [1.2, 0.5, -2.2, -0.8], [0, 1, -2, 0]),
-        (objectives.spo_objective, [0.875, -0.125, -2.25, -0.925], [-1.5, 3.5, -3, 0.5]),
+        (clip_objective, [1.2, 0.5, -2.2, -0.8], [0, 1, -2, 0]),
+        (spo_objective, [0.875, -0.125, -2.25, -0.925], [-1.5, 3.5, -3, 0.5]),
     ],
 )
 def test_terms_and_slopes(objective, terms, slopes):
@@ -38,23 +45,23 @@ def test_terms_and_slopes(objective, terms, slopes):
 
 
 def test_unconstrained_loss():
-    assert_values(-objectives.unconstrained_objective(RATIO, ADVANTAGE).mean(), [0.225])
+    assert_values(-unconstrained_objective(RATIO, ADVANTAGE).mean(), [0.225])
 
 
-def test_d6_both_branches_of_the_clip():
-    loss = -objectives.clip_objective(tensor([[1.5, 1.5]]), tensor([[1.0, -1.0]]), EPS)
+def test_both_branches_of_the_clip():
+    loss = -clip_objective(tensor([[1.5, 1.5]]), tensor([[1.0, -1.0]]), EPS)
     assert_values(loss, [-1.2, 1.5])
 
 
 def test_kl_penalty():
     old, new = (Categorical(tensor([[p]]).log()) for p in ([0.5, 0.5], [0.6, 0.4]))
     assert_values(old.kl(new), [0.020411])
-    result = objectives.kl_objective(tensor(1.2), tensor(1.0), new, old, tensor([[1.0], [3.0]]))
+    result = kl_objective(tensor(1.2), tensor(1.0), new, old, tensor([[1.0], [3.0]]))
     assert_values(result, [1.179589, 1.138767])
 
 
 def test_the_adaptive_weight_doubles_halves_or_stays():
-    scalars = Scalars([Settings()] * 3)
+    scalars = Scalars([ppo_settings()] * 3)
     adapt_kl_coef(tensor([[0.020411], [0.005], [0.01]]), torch.ones(3, 1), scalars)
     assert_values(scalars.kl_coef, [2, 0.5, 1])
 
@@ -66,16 +73,17 @@ def test_the_adaptive_weight_doubles_halves_or_stays():
 )
 def test_advantages(rule, expected, fused):
     columns = ([1.0, 1, 1], [0.5, 0.4, 0.3], [0.4, 0.3, 0.2], [False] * 3)
-    steps = ValuedSteps(*(tensor(column).view(1, 3, 1, 1) for column in columns), fused=fused)
+    steps = ValuedSteps(*(tensor(column).view(1, 3, 1, 1) for column in columns))
     scalars = SimpleNamespace(gamma=tensor([[0.99]]), gae_lambda=tensor([[0.95]]))
-    assert_values(rule(steps, scalars), expected)
+    with kernels_if(fused):
+        assert_values(rule(steps, scalars), expected)
 
 
 def test_a2c_and_ppo_share_a_gradient_but_not_a_loss():
     logits, advantage = torch.zeros(1, 1, 2, requires_grad=True), tensor([[2.0]])
     log_prob = Categorical(logits).log_prob(tensor([[0]]))
-    a2c = -objectives.a2c_objective(log_prob, advantage)
-    ppo = -objectives.clip_objective((log_prob - log_prob.detach()).exp(), advantage, EPS)
+    a2c = -a2c_objective(log_prob, advantage)
+    ppo = -clip_objective((log_prob - log_prob.detach()).exp(), advantage, EPS)
     for loss, value in ((a2c, 1.386294), (ppo, -2)):
         assert_values(loss, [value])
         assert_values(torch.autograd.grad(loss, logits, retain_graph=True)[0], [-1, 1])

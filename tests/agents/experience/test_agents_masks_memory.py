@@ -50,7 +50,7 @@ def train(env, iterations, algorithm="ppo", **settings):
 def test_a_team_learns_within_its_mask(fused):
     trainer = train(MultiAgentSpaces(), 25, gamma=0.0, fused=fused)
     assert (trainer.learners[0].rollout.action != 3).all()
-    step = trainer.collector.step
+    step = trainer.source.step
     best = trainer.learners[0].policy(step.obs, None, step.action_mask)[0].mode()
     assert (best == torch.arange(3)).all()
 
@@ -72,7 +72,7 @@ class Counting(Policy):
         return super().forward(obs * (1 + memory), None, mask)[0], memory + 1
 
 
-def test_memory_restarts_with_each_episode_and_is_replayed_in_the_update(monkeypatch):
+def test_memory_restarts_with_each_episode_and_is_recorded_in_the_update(monkeypatch):
     monkeypatch.setattr("seedbed.agents.learner.Policy", Counting)
     trainer = train(MultiAgentSpaces(), 2, n_steps=5, n_epochs=1, minibatch_size=None)
     assert trainer.learners[0].rollout.memory[0, :, 0, 0, 0].tolist() == [1, 2, 3, 0, 1]

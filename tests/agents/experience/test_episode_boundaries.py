@@ -18,7 +18,7 @@ def estimate_with_value_equal_to_obs(steps, starts, **settings):
 @pytest.mark.parametrize(
     ("terminated", "bootstrap", "target"), [(False, True, 10.9), (True, True, 1), (False, False, 1)]
 )
-def test_a1_a2_a_time_limit_bootstraps_from_the_final_observation(
+def test_a_time_limit_bootstraps_from_the_final_observation(
     algorithm, mid_rollout, terminated, bootstrap, target
 ):
     steps = [(10.0, 1, terminated, True)] + [(5.0, 0, False, False)] * mid_rollout
@@ -29,7 +29,7 @@ def test_a1_a2_a_time_limit_bootstraps_from_the_final_observation(
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
-def test_a3_a_time_limit_cuts_the_advantage(algorithm):
+def test_a_time_limit_cuts_the_advantage(algorithm):
     steps = [(0.0, 1, False, True), (0.0, 100, False, False)]
     estimate = estimate_with_value_equal_to_obs(
         steps, (0.0,), algorithm=algorithm, gamma=0.5, gae_lambda=1
@@ -41,7 +41,7 @@ def three_step_episodes():
     return Script([(1.0, 1, False, False), (2.0, 1, False, False), (3.0, 1, True, False)])
 
 
-def test_a4_a5_r15_no_reset_step_is_trained_on():
+def test_no_reset_step_is_trained_on():
     trainer = trained(1, three_step_episodes, n_envs=1, n_steps=8)
     assert trainer.learners[0].batch.obs.flatten().tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
     assert trainer.learners[0].rollout.reward.flatten().tolist() == [1] * 8
@@ -49,7 +49,7 @@ def test_a4_a5_r15_no_reset_step_is_trained_on():
 
 
 @pytest.mark.parametrize("n_steps", [2, 3, 9])
-def test_a6_every_episode_is_counted_whole_and_in_raw_rewards(n_steps):
+def test_every_episode_is_counted_whole_and_in_raw_rewards(n_steps):
     trainer = make_trainer(three_step_episodes, n_envs=4, n_steps=n_steps, normalize_reward=True)
     count = 0
     for _ in range(18 // n_steps):

@@ -14,7 +14,7 @@ def score(trainer, env, episodes=10):
     return evaluate(trainer.policies, env, trainer.settings, [0])
 
 
-def test_f4_r16_short_episodes_do_not_crowd_out_long_ones():
+def test_short_episodes_do_not_crowd_out_long_ones():
     lengths = itertools.cycle([1, 10])
 
     def make():
@@ -23,7 +23,7 @@ def test_f4_r16_short_episodes_do_not_crowd_out_long_ones():
     assert score(make_trainer(Bandit), make).returns.mean() == 5.5
 
 
-def test_f6_an_endless_episode_is_cut_off_and_counted():
+def test_an_endless_episode_is_cut_off_and_counted():
     trainer = make_trainer(Bandit, eval_max_steps=7)
     result = score(trainer, lambda: Script([(0.0, 1, False, False)]), episodes=3)
     assert result.returns.tolist() == [[7, 7, 7]] and result.capped.all()
@@ -31,7 +31,7 @@ def test_f6_an_endless_episode_is_cut_off_and_counted():
 
 
 @pytest.mark.parametrize(("greedy", "expected"), [(True, 1), (False, 0.7)])
-def test_f5_greedy_and_sampled_scores_differ(greedy, expected):
+def test_greedy_and_sampled_scores_differ(greedy, expected):
     trainer = make_trainer(Bandit, eval_deterministic=greedy)
     net = trainer.learners[0].policy.net
     net.layers(net.weights.data)[-1][1].copy_(torch.tensor([0.3, 0.7]).log())
@@ -39,7 +39,7 @@ def test_f5_greedy_and_sampled_scores_differ(greedy, expected):
     assert returns.mean().item() == pytest.approx(expected, abs=0.04)
 
 
-def test_f3_evaluation_repeats_and_leaves_training_untouched():
+def test_evaluation_repeats_and_leaves_training_untouched():
     settings = {"normalize_obs": True, "normalize_reward": True, "eval_deterministic": False}
     evaluated, untouched = trained(2, **settings), trained(3, **settings)
     first, second = (score(evaluated, "CartPole-v1").returns for _ in range(2))

@@ -45,7 +45,7 @@ def first_distribution(action_space):
 
 
 @pytest.mark.parametrize("space", SPACES, ids=range(len(SPACES)))
-def test_c1_c7_each_space_works_for_observations_and_actions_alike(space):
+def test_each_space_works_for_observations_and_actions_alike(space):
     def make():
         return Sampled(space, space)
 
@@ -64,15 +64,15 @@ def test_c1_c7_each_space_works_for_observations_and_actions_alike(space):
         (spaces.Tuple((Discrete(3), Box(-1, 1))), 4, 2.518),
     ],
 )
-def test_c2_c3_entropies_add(space, outputs, entropy):
+def test_entropies_add(space, outputs, entropy):
     dist, trainer = first_distribution(space)
     assert trainer.learners[0].policy.net.sizes[-1] == outputs
     assert dist.entropy().item() == pytest.approx(entropy, abs=1e-3)
 
 
-def test_c4_c5_only_finite_bounds_rescale_and_the_clipped_share_is_logged():
+def test_only_finite_bounds_rescale_and_the_clipped_share_is_logged():
     dist, trainer = first_distribution(HALF_BOUNDED)
-    assert trainer.learners[0].policy.to_env(dist.mode() + 0.5).flatten().tolist() == [
+    assert trainer.learners[0].policy.head.to_env(dist.mode() + 0.5).flatten().tolist() == [
         0.5,
         0.5,
         17.5,
@@ -96,7 +96,7 @@ def test_a_mixed_action_is_learnt_part_by_part():
     assert actions["amount"].flatten() == pytest.approx([13] * 3, abs=1)
 
 
-def test_c8_a_thousand_masked_actions_stay_finite():
+def test_a_thousand_masked_actions_stay_finite():
     logits = torch.zeros(1, 1, 1000, requires_grad=True)
     dist = Categorical.masked(logits, torch.arange(1000) < 2)
     assert dist.log_probs.exp()[0, 0, :3].tolist() == [0.5, 0.5, 0]
@@ -135,7 +135,7 @@ class Masked(Sampled):
 
 @pytest.mark.parametrize("where", ["info", "obs", "method"])
 @pytest.mark.parametrize("space", [Discrete(3, start=-1), MultiDiscrete([3, 3])])
-def test_c8_masks_hold_in_training_evaluation_and_a_loaded_policy(where, space):
+def test_masks_hold_in_training_evaluation_and_a_loaded_policy(where, space):
     result = seedbed.train("ppo", lambda: Masked(where, space), seeds=1, quiet=True, **QUICK)
     assert result.metrics.entropy[0] == pytest.approx(
         np.size(space.sample()) * math.log(2), abs=0.01
@@ -146,7 +146,7 @@ def test_c8_masks_hold_in_training_evaluation_and_a_loaded_policy(where, space):
         result.policy().predict({"n": 0})
 
 
-def test_c9_a_mask_that_allows_nothing_is_named():
+def test_a_mask_that_allows_nothing_is_named():
     class Stuck(Masked):
         def mask(self):
             return super().mask() & (self.age < 2)
@@ -279,7 +279,7 @@ def test_only_a_policy_with_memory_recalls_a_cue(memory_size, reaches):
         assert action == cue
 
 
-def test_d2_resetting_an_episode_that_turns_nan_is_opt_in_and_counted():
+def test_resetting_an_episode_that_turns_nan_is_opt_in_and_counted():
     def make():
         return Script([(1.0, 1, False, False), (np.nan, 1, False, False)])
 

@@ -76,13 +76,13 @@ MAKERS = [Rebinds, CountsBeforeAnLstm, MaxNorm, masked_gradient, dropout_switche
 
 @pytest.mark.parametrize("make", [*MAKERS, spectral_norm, batch_norm])
 @pytest.mark.parametrize("n_runs", [1, 3])
-@pytest.mark.parametrize("is_replayed", [False, True])
-def test_each_run_learns_as_its_own_copy_does(make, n_runs, is_replayed):
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_each_run_learns_as_its_own_copy_does(make, n_runs, is_recorded):
     stacked, copies = Stacked(make, Stream(range(n_runs), "test")), []
     for seed in Stream(range(n_runs), "test").integers(1).flatten().tolist():
         torch.manual_seed(seed)
         copies.append(make())
-    step = Recorded(lambda x: learn(stacked, x)) if is_replayed else lambda x: learn(stacked, x)
+    step = Recorded(lambda x: learn(stacked, x)) if is_recorded else lambda x: learn(stacked, x)
     for x in torch.randn(4, n_runs, 5, 3):
         alone = torch.stack([learn(*pair) for pair in zip(copies, x, strict=True)])
         torch.testing.assert_close(step(x), alone, atol=1e-4, rtol=1e-4)

@@ -29,8 +29,8 @@ ONE, TWO = np.zeros(4), np.zeros((2, 4))
 def policies_of(env, algorithm="ppo", **settings):
     trainer = make_trainer(env, algorithm, fused=False, **settings)
     return [
-        TrainedPolicy(policy.requires_grad_(False), squad, 0, seed=0)
-        for squad, policy in zip(trainer.squads, trainer.policies, strict=True)
+        TrainedPolicy(learner.policy.requires_grad_(False), learner.group, 0, seed=0)
+        for learner in trainer.learners
     ]
 
 

@@ -8,7 +8,7 @@ import torch
 import seedbed
 from helpers import QUICK, make_trainer, trained
 from seedbed.agents.saving.checkpoints import checkpoints_of, decode_checkpoint
-from seedbed.agents.saving.warm_start import inherit
+from seedbed.agents.saving.warm_start import warm_start
 
 HERE = QUICK | {"seeds": 1, "workers": 1, "quiet": True, "n_eval_episodes": 2, "steps": 64}
 
@@ -18,7 +18,7 @@ def started(env, before, after, has_digest=True, **settings):
     states = [decode_checkpoint(content, "") for content in checkpoints_of(source, 2)]
     states = [{k: x for k, x in s.items() if has_digest or "trains" not in k} for s in states]
     target = make_trainer(env, after, (0, 1), **settings)
-    notes = inherit(target, states, source.settings)
+    notes = warm_start(target, states, source.settings)
     return source.learners[0], target.learners[0], notes
 
 

@@ -9,7 +9,7 @@ import torch
 import seedbed
 from helpers import QUICK, Script, make_trainer, trained, weights
 from seedbed import MAPPO, PPO
-from seedbed.agents.on_policy.samplers import Dropout
+from seedbed.agents.algorithms.d_ppo import Dropout
 from seedbed.experiments.planning.plan import plan_job
 
 HERE = QUICK | {"seeds": 1, "workers": 1, "quiet": True, "n_eval_episodes": 2}

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from seedbed import UsageError
+from seedbed.agents.on_policy.presets import preset_values
+from seedbed.agents.settings.presets import PresetRequest
 from seedbed.envs.registry import find_env, find_factory
 from seedbed.experiments.after.step_timer import StepTimer
-from seedbed.experiments.planning.presets import preset_values
 
 
 def test_cleanrls_id_gets_the_preprocessing_and_the_settings():
@@ -13,7 +14,9 @@ def test_cleanrls_id_gets_the_preprocessing_and_the_settings():
     assert [field.shape for field in source.spaces.observations.fields] == [(4, 84, 84)]
     assert "a frameskip of 4" in source.notes[0] and "do not stick" in source.notes[0]
     for name in ("ale_py:PongNoFrameskip-v4", "PongNoFrameskip-v4", "ALE/Pong-v5"):
-        assert preset_values("cleanrl", name, source.spaces, "ppo", {})["sign_reward"]
+        assert preset_values(PresetRequest("cleanrl", name, source.spaces, "ppo", {}))[
+            "sign_reward"
+        ]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_an_aec_env_that_is_parallel_at_heart_steps_all_agents_at_once():
 )
 def test_a_librarys_env_trains(name, kwargs, groups):
     trainer = trained(1, name, "mappo", env_kwargs=kwargs, n_envs=2, normalize_obs=True)
-    assert [group.name for group in trainer.collector.env.spaces.groups] == groups
+    assert [group.name for group in trainer.env.spaces.groups] == groups
     row = trainer.metrics()
     assert trainer.health.alive.all() and row["episodes"] == [2] and row["gradient_steps"][0] > 0
 

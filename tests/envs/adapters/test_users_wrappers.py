@@ -104,7 +104,7 @@ def test_wrappers_in_other_processes_are_out_of_reach_and_are_named():
 def test_a_normaliser_above_other_processes_is_seen_through():
     source = find_env(lambda: wrappers.vector.NormalizeReward(AsyncVectorEnv([monitored])))
     trainer = trained(1, source, n_envs=1, n_steps=6, fused=False)
-    trainer.collector.env.close()
+    trainer.env.close()
     assert trainer.metrics()["episode_return"] == [12]
 
 

@@ -152,7 +152,7 @@ def test_a_full_contact_buffer_in_mujoco_warp_stops_training(monkeypatch):
     monkeypatch.setattr(warp_physics, "CONTACTS", 1)
     trainer = make_trainer(find_env("Hopper-v5", backend="mujoco-warp").make([0], 5, "train"))
     before = weights(trainer)
-    trainer.collector.env.physics.body["qpos"][:, 1] = 0.5  # half sunk into the floor
+    trainer.env.physics.body["qpos"][:, 1] = 0.5  # half sunk into the floor
     with pytest.raises(TrainingError, match="overflowed"):
         trainer.iterate()
     assert torch.equal(weights(trainer), before)

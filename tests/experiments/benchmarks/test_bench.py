@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import cli
-from seedbed.agents.settings.core import Settings
+from helpers import cli, ppo_settings
 from seedbed.experiments.benchmarks import suites
 from seedbed.experiments.benchmarks.ceiling import flops_per_step
 from seedbed.experiments.benchmarks.measure import measure
@@ -76,7 +75,7 @@ def test_the_team_page_gives_both_kinds_of_ratio():
         "machine": {"processor": "abacus", "cores": 2},
         "versions": {},
         "repeats": 1,
-        "settings": asdict(Settings()),
+        "settings": asdict(ppo_settings()),
         "simulators": {"native": 6e6, "mpe2": 2e3},
         "training": {"seedbed, native": case(9e4), "BenchMARL on VMAS": case(4e3)},
     }

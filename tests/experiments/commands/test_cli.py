@@ -6,10 +6,11 @@ import pytest
 
 import seedbed
 from helpers import QUICK_FLAGS, cli
-from seedbed.agents.algorithm import A2C, PPO
-from seedbed.agents.settings.core import SETTINGS, read_settings
+from seedbed.agents.algorithms.a2c import A2C
+from seedbed.agents.algorithms.ppo import PPO
 from seedbed.agents.settings.kinds import spell
 from seedbed.envs.registry import find_env
+from seedbed.experiments.catalog import read_settings, schema_of
 from seedbed.experiments.cli import COMMANDS
 from seedbed.experiments.commands.parser import Parser
 from seedbed.experiments.planning.plan import resolve
@@ -95,13 +96,16 @@ def test_without_out_each_command_gets_a_new_folder_and_switches_mean_what_they_
 
 
 def test_numbers_are_read_as_people_type_them():
+    schema = schema_of(PPO)
     read = read_settings(
-        {"learning_rate": "3e-4", "steps": "1e6", "n_envs": "1.5k", "n_steps": 8.0}
+        {"learning_rate": "3e-4", "steps": "1e6", "n_envs": "1.5k", "n_steps": 8.0}, schema
     )
     assert read == {"learning_rate": 0.0003, "steps": 1_000_000, "n_envs": 1500, "n_steps": 8}
     assert type(read["steps"]) is type(read["n_steps"]) is int
-    defaults = {name: setting.default for name, setting in SETTINGS.items()}
-    assert read_settings({name: spell(value) for name, value in defaults.items()}) == defaults
+    defaults = vars(schema())
+    assert (
+        read_settings({name: spell(value) for name, value in defaults.items()}, schema) == defaults
+    )
 
 
 @pytest.mark.parametrize("ours", [PPO, A2C])

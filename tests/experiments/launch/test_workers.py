@@ -79,7 +79,7 @@ def test_shards_are_even_hold_each_run_once_and_fit_in_memory(monkeypatch):
     assert ([len(shard.runs) for shard in cut], workers) == ([17, 18, 17, 18], 2)
     assert [run for shard in cut for run in shard.runs] == job.runs
 
-    room = WORKER_BYTES + 10 * bytes_per_run(job.runs[0].settings, job.env)
+    room = WORKER_BYTES + 10 * bytes_per_run(job.runs[0].settings, job.env, job.algorithm)
     monkeypatch.setattr(shards, "available_bytes", lambda _: room)
     cut, workers = shards.cut_shards([job], shards.local_capacity(Machine(2, "cpu")), "cpu")
     assert ([len(shard.runs) for shard in cut], workers) == ([10] * 7, 1)

@@ -13,6 +13,7 @@ import pytest
 
 import seedbed
 from helpers import cli
+from seedbed.experiments.catalog import schema_of
 from seedbed.experiments.launch import on_this_machine as launcher
 from seedbed.experiments.studies.search_space import read_range
 from seedbed.experiments.studies.study import plan_study
@@ -188,7 +189,7 @@ def test_a_trial_goes_without_a_setting_that_has_no_effect_on_it(capsys):
 
 
 def test_rounding_keeps_a_value_within_its_range():
-    schema = seedbed.PPO.schema
+    schema = schema_of(seedbed.PPO)
     assert read_range("drop_ratio", "0.9:0.99999", schema).from_optuna(0.99998) == 0.99999
 
 
