@@ -74,7 +74,7 @@ class Env(ABC):
     """All envs of all runs, stepped together.
 
     Every call returns the same `Step`, overwritten in place. Fixed addresses let the loop
-    record a rollout once and replay it; whoever keeps a value must copy it.
+    record a rollout once and rerun it; whoever keeps a value must copy it.
     """
 
     spaces: Spaces

@@ -144,7 +144,7 @@ def test_memory_waits_for_a_players_next_turn():
         "simple_speaker_listener_v4",
     ],
 )
-def test_replay_in_chunks_gives_the_stored_log_probabilities(make, fused):
+def test_unrolling_in_chunks_gives_the_stored_log_probabilities(make, fused):
     settings = {"memory_size": 8, "chunk_length": 4, "n_epochs": 1, "minibatch_size": None}
     trainer = trained(3, make, "mappo", (0, 1), learning_rate=0.05, fused=fused, **settings)
     assert max(trainer.metrics()["max_ratio_deviation"]) < 1e-5

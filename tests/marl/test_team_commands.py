@@ -115,7 +115,7 @@ def test_predict_gives_the_actions_that_training_would(tag):
         seedbed.PPO.architecture,
     )[0]
     obs = torch.randn(1, 50, 4, 16, generator=torch.Generator().manual_seed(0))
-    seen = policy.prepare(policy_groups(spaces, settings, seedbed.PPO.architecture)[0].observe(obs))
+    seen = policy.prepare(policy_groups(spaces, settings)[0].observe(obs))
     expected = policy(seen, policy.initial_memory(seen.shape[:3]))[0].mode()[0]
     batches = {f"adversary_{k}": obs[0, :, k].numpy() for k in range(3)}
     actions = tag.policy(0).predict(batches, deterministic=True)[0]

@@ -71,7 +71,7 @@ def pull(weight, ratio):
     return {"loss": weight * ratio.square(), "probe": weight * torch.ones_like(ratio)}
 
 
-# Each of these makes an algorithm that a replay would get wrong. It marks the line to be named.
+# Each of these makes an algorithm that a recording would get wrong. It marks the line to be named.
 UNSTEADY = {}
 
 
@@ -374,7 +374,7 @@ def copy_of_the_policy():
 
 
 @pytest.mark.parametrize("make", UNSTEADY)
-def test_a_part_that_a_replay_cannot_follow_runs_as_plain_torch_and_its_line_is_named(make):
+def test_a_part_that_a_recording_cannot_follow_runs_as_plain_torch_and_its_line_is_named(make):
     fast, probes = assert_trains_alike(make)
     assert UNSTEADY[make] is None or probes == pytest.approx(UNSTEADY[make], abs=1e-6)
     [note] = fast.notes()
@@ -626,7 +626,7 @@ def test_a_term_that_keeps_the_policy_does_not_step_it_twice():
     assert torch.equal(weights(keeping), weights(ppo))
 
 
-def test_in_a_worker_the_line_is_named_and_steady_parts_are_still_replayed(capsys):
+def test_in_a_worker_the_line_is_named_and_steady_parts_are_still_recorded(capsys):
     Path("mine.py").write_text(
         "from dataclasses import dataclass, replace\n"
         "import seedbed\n"

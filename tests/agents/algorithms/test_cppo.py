@@ -125,7 +125,8 @@ def test_the_hindsight_law_of_the_worked_example(gamma, own, expected):
     ended = torch.zeros(1, 6, count, 1, dtype=torch.bool)
     ended[:, 3] = True
     evenly = ((torch.arange(count) + 0.5) / count).view(1, 1, -1, 1).expand_as(ended)
-    times = hindsight_times(ended, evenly, torch.tensor([[gamma]]), torch.tensor([[own]]), True)
+    with kernels_if(True):
+        times = hindsight_times(ended, evenly, torch.tensor([[gamma]]), torch.tensor([[own]]))
     shares = times[0, 0].flatten().bincount(minlength=6) / count
     assert shares.tolist() == pytest.approx([*expected, 0, 0], abs=2e-5)
 

@@ -11,7 +11,7 @@ from seedbed.envs.contract import Env, Step
 from seedbed.envs.spaces import Discrete, Field, Observations, Spaces
 
 
-class MultiAgentSpaces(Env):
+class Team(Env):
     """Three agents see their number and are paid for naming it. Episodes last four steps.
 
     Action 3 would pay more but is never legal, and the last agent acts on even steps only.
@@ -48,7 +48,7 @@ def train(env, iterations, algorithm="ppo", **settings):
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.slow
 def test_a_team_learns_within_its_mask(fused):
-    trainer = train(MultiAgentSpaces(), 25, gamma=0.0, fused=fused)
+    trainer = train(Team(), 25, gamma=0.0, fused=fused)
     assert (trainer.learners[0].rollout.action != 3).all()
     step = trainer.source.step
     best = trainer.learners[0].policy(step.obs, None, step.action_mask)[0].mode()
@@ -57,7 +57,7 @@ def test_a_team_learns_within_its_mask(fused):
 
 def test_an_idle_agents_steps_stay_out_of_the_update_and_the_statistics():
     settings = {"gamma": 0.0, "normalize_reward": True, "normalize_obs": True, "n_steps": 8}
-    quiet, noisy = (train(MultiAgentSpaces(reward), 3, **settings) for reward in (0.0, 1000.0))
+    quiet, noisy = (train(Team(reward), 3, **settings) for reward in (0.0, 1000.0))
     assert quiet.learners[0].batch.valid.sum(1).tolist() == [5 * (8 + 8 + 4)] * 2
     assert torch.equal(weights(quiet), weights(noisy))
 
@@ -68,12 +68,12 @@ class Counting(Policy):
     def initial_memory(self, shape):
         return torch.zeros(*shape, 1)
 
-    def forward(self, obs, memory=None, mask=None):
-        return super().forward(obs * (1 + memory), None, mask)[0], memory + 1
+    def output(self, obs, memory):
+        return super().output(obs * (1 + memory), None)[0], memory + 1
 
 
-def test_memory_restarts_with_each_episode_and_is_recorded_in_the_update(monkeypatch):
-    monkeypatch.setattr("seedbed.agents.learner.Policy", Counting)
-    trainer = train(MultiAgentSpaces(), 2, n_steps=5, n_epochs=1, minibatch_size=None)
+def test_memory_restarts_with_each_episode_and_is_reused_in_the_update(monkeypatch):
+    monkeypatch.setattr("seedbed.agents.algorithm.Policy", Counting)
+    trainer = train(Team(), 2, n_steps=5, n_epochs=1, minibatch_size=None)
     assert trainer.learners[0].rollout.memory[0, :, 0, 0, 0].tolist() == [1, 2, 3, 0, 1]
     assert max(trainer.metrics()["max_ratio_deviation"]) < 1e-6

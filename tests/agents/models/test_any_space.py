@@ -190,7 +190,7 @@ def test_the_cnn_is_one_torch_network_per_run(shape):
     pixels = torch.rand(3, 5, *shape, generator=torch.Generator().manual_seed(0))
     x = pixels[1].view(5, *net.shape)
     x = x.permute(0, 3, 1, 2) if shape[0] in (6, 7) else x
-    for kernels, biases, (*_, stride) in zip(net.kernels, net.biases, net.layers, strict=True):
+    for kernels, biases, stride in zip(net.kernels, net.biases, net.strides, strict=True):
         biases.data.add_(torch.arange(3).view(3, 1) / 10)
         x = torch.conv2d(x, kernels[1], biases[1], stride).relu()
     torch.testing.assert_close(net(pixels.flatten(2))[1], x.flatten(1))
@@ -234,7 +234,7 @@ def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algor
     assert torch.equal(weights(usual)[::2], weights(other)[::2]) and not other.health.alive[1]
     for alone in (train((2,), (1e-3,)), train((2,), (1e-3,), fused=False)):
         torch.testing.assert_close(weights(alone)[0], weights(usual)[2], atol=2e-4, rtol=0)
-    # Replaying the chunks, with episodes ending inside them, gives the stored probabilities.
+    # Unrolling the chunks, with episodes ending inside them, gives the stored probabilities.
     still = train((0,), (0.0,))
     assert still.metrics()["max_ratio_deviation"][0] < 1e-5
 
