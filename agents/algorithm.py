@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from seedbed.agents.coordinator import Coordinator
@@ -26,7 +27,7 @@ from seedbed.envs.teams import is_continuous, sides_of
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
-    """Make one with `dataclasses.replace(seedbed.PPO, name=..., ...)`. See docs/extending.md."""
+    """`algorithms/pqn.py` makes one from its parts. A variant replaces some parts of another."""
 
     name: str
     summary: str = ""
@@ -40,7 +41,8 @@ class Algorithm:
     source: SourceMaker = Collector
 
     settings: Mapping[str, OwnValue | Setting] = field(default_factory=dict)  # beside its parts'
-    # Settings that make the algorithm what it is. They go on top of any preset.
+    # Settings that make the algorithm what it is. Only a preset's values for this very algorithm
+    # override them.
     defaults: Values = field(default_factory=dict)
     continuous_defaults: Values = field(default_factory=dict)  # on top, if all actions are reals
     ignores: frozenset[str] = frozenset()  # settings that a part declares, but that do nothing here
@@ -70,11 +72,12 @@ class Algorithm:
         return (*self.family.columns, *by_side, *spaces.measures, *signals, *self.logs)
 
     def footprint(self, settings: Settings, group: PolicyGroup) -> Footprint:
-        """The family's, and what each part adds by a static method `footprint`."""
+        """The family's, and what each part adds by a static method `extra_footprint`."""
         total = self.family.footprint(settings, group.spaces)
         for part in self.parts():
-            if footprint := getattr(getattr(part, "func", part), "footprint", None):
-                total += footprint(settings, group)
+            made = part.func if isinstance(part, partial) else part
+            if hasattr(made, "extra_footprint"):
+                total += made.extra_footprint(settings, group)
         return total
 
     def setting_groups(self) -> tuple[type, ...]:
@@ -91,21 +94,30 @@ class Algorithm:
         """The settings that its parts ask for by name. Those have an effect, declared or not."""
         return {"policy_layers"} if self.network is None else set()
 
+    def ignored(self, settings: Settings) -> set[str]:
+        return set(self.ignores)
+
     def tolerates(self) -> set[str]:
         """Settings that may be given though no part reads them. They only draw a note."""
         return set()
 
     def settings_read(self, settings: Settings, spaces: Spaces) -> set[str]:
-        """Those that have an effect. To set or sweep any other one is a mistake."""
+        """Those that have an effect. To set or sweep any other one is a mistake.
+
+        Take A2C. Its learner declares `ent_coef`, so that is read. It declares `clip_range` only on
+        request, and A2C's objective does not ask for it. Its critic declares `gae_lambda`, but A2C
+        `ignores` that. And no part of it declares `drop_ratio`.
+        """
         read = {
             name
             for name, declared in declarations(self.schema()).items()
             if not declared.on_request and declared.applies(vars(settings), spaces)
         }
-        read = (read - self.ignores) | self.requests(settings)
+        ignored = self.ignored(settings)
+        read = (read | self.requests(settings)) - ignored
         every = declarations(type(settings))
         schedules = {every[name].schedule for name in read & every.keys()}
-        return read | {schedule for schedule in schedules if schedule}
+        return (read | {schedule for schedule in schedules if schedule}) - ignored
 
     def idle_settings(self, settings: Settings, spaces: Spaces) -> list[str]:
         """Those that `defaults` or a preset has set, but that the parts in use leave unread."""
@@ -113,7 +125,7 @@ class Algorithm:
         unread = {*self.defaults, *self.tolerates()} - self.settings_read(settings, spaces)
         return sorted(
             name
-            for name in (unread - self.ignores) & every.keys()
+            for name in (unread - self.ignored(settings)) & every.keys()
             if every[name].applies(vars(settings), spaces)
             and getattr(settings, name) != every[name].default
         )

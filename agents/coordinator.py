@@ -17,12 +17,18 @@ class Coordinator(Phased):
 
     A subclass owns whatever belongs to no single policy: the order of HAPPO's updates, a pool of
     opponents, or QMIX's mixer with the optimiser of the joint loss. Its parameters and buffers
-    start with the run axis, and are saved in checkpoints.
+    start with the run axis, and are saved in checkpoints. The first learner's `setup` has the runs'
+    seeds, and its `scalars` their settings.
     """
 
     def __init__(self, learners: Sequence[Learner]) -> None:
         super().__init__()
         self.learners = tuple(learners)  # not submodules, so that they are not saved a second time
+
+    @property
+    def reads_state(self) -> bool:
+        """Whether the env must give its global state, which may be costly to make."""
+        return any(learner.reads_state for learner in self.learners)
 
     def seats(self) -> list[Seat]:
         """The policy that plays each group of agents."""
@@ -42,3 +48,10 @@ class Coordinator(Phased):
             values = torch.stack([row[name] for row in rows]).double()
             pooled[name] = values.amax(0) if name.startswith("max_") else values.nanmean(0)
         return pooled
+
+    def parts(self) -> list[object]:
+        """As `Learner.parts`, for the whole team."""
+        return [part for learner in self.learners for part in learner.parts()]
+
+    def notes(self) -> list[str]:
+        return [note for learner in self.learners for note in learner.notes()]

@@ -15,7 +15,7 @@ from seedbed.agents.models.mlp import MLP
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.models.stacked import Network, Stacked
 from seedbed.agents.ops.normalizers import ObservationClipping
-from seedbed.agents.ops.optimizers import Optimizer
+from seedbed.agents.ops.optimizers import optimizers_in
 from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.streams import Stream
@@ -59,7 +59,10 @@ class Setup:
         return Stream(self.seeds, f"own {purpose.replace('+', ' ')}")
 
     def mlp(self, *sizes: int, name: str = "mlp") -> MLP:
-        """A network for each run, from [run, ..., sizes[0]] to [run, ..., sizes[-1]]."""
+        """A network for each run, from [run, ..., sizes[0]] to [run, ..., sizes[-1]].
+
+        Networks of one `name` start from the same random numbers, so give twins a name each.
+        """
         return MLP(sizes, 1.0, self.settings, self.stream(name))
 
     def stacked(self, make: Callable[[], nn.Module], name: str = "module") -> Stacked:
@@ -77,16 +80,17 @@ class Learner(Phased, ABC):
     Its parameters and buffers start with the run axis, and are what a checkpoint holds.
     """
 
-    reads_state = False  # a critic reads the env's global state, which may be costly to make
+    reads_state = False  # a critic reads the env's global state
 
     def __init__(self, setup: Setup, scalars: Scalars) -> None:
         super().__init__()
+        self.setup = setup
         self.group = setup.group
         self.settings = setup.settings
         self.policy = setup.policy
         self.scalars = scalars
         limit = self.settings.clip_obs if self.settings.normalize_obs else None
-        self.clipping = ObservationClipping(setup.n_runs, limit)
+        self.obs_clipping = ObservationClipping(setup.n_runs, limit)
 
     @phase
     @torch.no_grad()
@@ -109,15 +113,11 @@ class Learner(Phased, ABC):
     def metrics(self) -> dict[str, Tensor]:
         """The family's columns about the last update, each with a value per run."""
 
-    def optimizers(self) -> dict[str, Optimizer]:
-        """By their attributes' names."""
-        return {name: x for name, x in self.named_children() if isinstance(x, Optimizer)}
-
     def parts(self) -> tuple[object, ...]:
         """All that the phases run which may be a user's code, or which such code may change."""
-        rules = (optimizer.rule for optimizer in self.optimizers().values())
+        rules = (optimizer.rule for optimizer in optimizers_in(self).values())
         return (self.policy, self.scalars, *rules)
 
     def notes(self) -> list[str]:
         """What has been clipped, overwritten or ignored so far, each in a sentence or two."""
-        return self.clipping.notes() + self.scalars.notes()
+        return self.obs_clipping.notes() + self.scalars.notes()

@@ -38,7 +38,7 @@ class Trainer(nn.Module):
         self.learners = Modules(algorithm.make_learner(group, runs, seeds) for group in groups)
         self.policies = tuple(learner.policy for learner in self.learners)
         self.coordinator = algorithm.coordinator(list(self.learners))
-        if any(learner.reads_state for learner in self.learners):
+        if self.coordinator.reads_state:
             env.track_state()
         seats = self.coordinator.seats()
         self.source = algorithm.source(env, seats, settings, seeds)
@@ -55,7 +55,7 @@ class Trainer(nn.Module):
             self.source,
             policies=[seat.policy for seat in seats],
             updaters=[*self.learners, self.coordinator],
-            parts=[part for learner in self.learners for part in learner.parts()],
+            parts=self.coordinator.parts(),
         )
         if settings.fused and device.type == "cpu":
             self.fast_path.record()
@@ -82,9 +82,7 @@ class Trainer(nn.Module):
 
     def notes(self) -> list[str]:
         """What has happened so far that the user should know of, each in a sentence or two."""
-        notes = list(self.env.notes())
-        for learner in self.learners:
-            notes += learner.notes()
+        notes = self.env.notes() + self.coordinator.notes()
         if self._idle_settings:
             names = ", ".join(self._idle_settings)
             notes.append(

@@ -46,7 +46,7 @@ def index_text() -> str:
             for name, declared in declarations(group).items():
                 entries.setdefault(name, _entry(name, title, declared))
         for name in algorithm.settings:
-            owners = ", ".join(x.name for x in ALGORITHMS.values() if name in x.settings)
+            owners = "Only " + ", ".join(x.name for x in ALGORITHMS.values() if name in x.settings)
             entries.setdefault(name, _entry(name, owners, declarations(schema_of(algorithm))[name]))
     lines = (json.dumps(asdict(entry)) for entry in entries.values())
     return "[\n" + ",\n".join(lines) + "\n]\n"

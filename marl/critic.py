@@ -10,7 +10,7 @@ from seedbed.agents.algorithm import Algorithm
 from seedbed.agents.experience.policy_groups import PolicyGroup
 from seedbed.agents.experience.rollout import Rollout
 from seedbed.agents.learner import Setup
-from seedbed.agents.models.footprint import Footprint, observation_footprint
+from seedbed.agents.models.footprint import NUMBERS_PER_TEAM_STEP, Footprint, observation_footprint
 from seedbed.agents.models.policy import Policy
 from seedbed.agents.on_policy.algorithm import OnPolicyAlgorithm
 from seedbed.agents.on_policy.batch import Batch, Estimate
@@ -58,7 +58,7 @@ class _Latest:
 @declares(TeamCriticSettings)
 class TeamEstimator(ValueEstimator):
     def __init__(self, rule: AdvantageRule, setup: Setup) -> None:
-        team = setup.settings.of(TeamCriticSettings)
+        team = setup.settings[TeamCriticSettings]
         inputs = CriticInput(setup.group, team.critic_input)
         super().__init__(rule, setup, inputs.observations)
         self.inputs = inputs
@@ -105,16 +105,17 @@ class TeamEstimator(ValueEstimator):
         return loss + (dead.weight * value_loss(error, scalars)).sum(1, keepdim=True)
 
     @staticmethod
-    def footprint(settings: Settings, group: PolicyGroup) -> Footprint:
+    def extra_footprint(settings: Settings, group: PolicyGroup) -> Footprint:
         """Of what a central critic sees beside the agent's own observation."""
-        if settings.of(TeamCriticSettings).critic_input == "local":
+        if settings[TeamCriticSettings].critic_input == "local":
             return Footprint()
         spaces = group.env_spaces
         size = spaces.n_agents * spaces.observations.size
         size += spaces.state.size if spaces.state else 0
-        first_width = next(iter(settings.of(CriticSettings).value_layers), 1)
-        weights = Footprint(parameters=size * first_width)
-        return observation_footprint(settings, group.spaces, size) + weights
+        widest = max((*settings.policy_layers, *settings[CriticSettings].value_layers), default=1)
+        weights = 2 * widest + 3 * (settings.memory_size or 0)  # generously, for each input
+        more = Footprint(per_sample=NUMBERS_PER_TEAM_STEP, parameters=size * weights)
+        return observation_footprint(settings, group.spaces, size) + more
 
     def _critic_inputs(self, rollout: Rollout, policy: Policy) -> tuple[Tensor, Tensor]:
         """Before each step, and after those steps that are bootstrapped."""

@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from seedbed.agents.accel.causes import Cause
 from seedbed.agents.accel.guard import Guard
 from seedbed.agents.accel.reads import reads_values, tensors_in, users_line
-from seedbed.agents.accel.recording import Signature, own_copies, signature_of
+from seedbed.agents.accel.recording import Signature, copy_in, own_copies, signature_of
 from seedbed.agents.accel.torch_internals import Args, DispatchMode, Kwargs, OpOverload
-from seedbed.agents.accel.trees import copy_tensors, map_tensors
+from seedbed.agents.accel.trees import copy_tensors
 
 _thread = threading.local()
 
@@ -92,7 +91,7 @@ class Captured:
         capture = self.captures.get(key)
         if capture is None:
             return self.first_call(key, args)
-        map_tensors(Tensor.copy_, capture.inputs, args)
+        copy_in(capture.inputs, args)
         if capture.graph is None:
             capture.graph = torch.cuda.CUDAGraph()
             with _capturing(), torch.cuda.graph(capture.graph, stream=torch.cuda.current_stream()):

@@ -35,8 +35,9 @@ def phase(method: Method) -> Method:
     - keep all that changes in tensors, and change those in place, and
     - read no tensor's value in Python, as `.item()` and `if tensor:` do.
 
-    Tensor arguments are copied in. Any other argument selects a recording of its own. Each
-    recording returns the same tensors on every call, so a later phase may keep a reference to them.
+    Tensor arguments are copied in. Any other argument selects a recording of its own, and tensors
+    within it, as in a `Rollout`, are read where they lie. Each recording returns the same tensors
+    on every call, so a later phase may keep a reference to them.
     """
     name = method.__qualname__
 

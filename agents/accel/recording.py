@@ -38,7 +38,7 @@ from seedbed.agents.accel.torch_internals import (
     OpOverload,
     writes_to_arguments,
 )
-from seedbed.agents.accel.trees import copy_tensors, map_tensors
+from seedbed.agents.accel.trees import copy_tensors
 
 if TYPE_CHECKING:
     from seedbed.agents.accel.cpu.program import Program
@@ -180,9 +180,7 @@ class Recorded:
             if recording.program is None:
                 copy_tensors(recording.result, self._call(args))
             else:
-                for fixed, arg in zip(recording.inputs, args, strict=True):
-                    if isinstance(arg, Tensor) and isinstance(fixed, Tensor):
-                        fixed.copy_(arg)
+                copy_in(recording.inputs, args)
                 for step in recording.steps:
                     step()
         return recording.result
@@ -214,5 +212,12 @@ def signature_of(args: tuple[object, ...]) -> Signature:
 
 
 def own_copies(args: tuple[object, ...]) -> tuple[object, ...]:
-    """Where a recording reads its arguments. Later calls copy theirs there."""
-    return map_tensors(partial(Tensor.clone, memory_format=torch.contiguous_format), args)
+    """Where a recording reads its tensor arguments. `copy_in` puts those of later calls there."""
+    clone = partial(Tensor.clone, memory_format=torch.contiguous_format)
+    return tuple(clone(arg) if isinstance(arg, Tensor) else arg for arg in args)
+
+
+def copy_in(inputs: tuple[object, ...], args: tuple[object, ...]) -> None:
+    for fixed, arg in zip(inputs, args, strict=True):
+        if isinstance(fixed, Tensor) and isinstance(arg, Tensor):
+            fixed.copy_(arg)

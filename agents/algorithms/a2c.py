@@ -29,6 +29,7 @@ def n_step_advantage(steps: ValuedSteps, scalars: Scalars) -> Tensor:
         A: [run, time, env, agent]
     """
     gamma = steps.unless_waiting(scalars.gamma)
+    # A time limit bootstraps here. After a termination, next_value is 0.
     paid = steps.reward + gamma * steps.next_value * steps.ended
     returns = scan(paid, gamma * ~steps.ended, steps.next_value[:, -1], reverse=True)
     return returns - steps.value
@@ -46,7 +47,7 @@ A2C = replace(
         "minibatch_size": None,
         "optimizer": "rmsprop",
         "learning_rate": 7e-4,
-        "gae_lambda": 1.0,
+        "gae_lambda": 1.0,  # never read, but run.json then shows what these returns amount to
         "normalize_advantage": False,
         "clip_range_vf": None,
     },

@@ -42,7 +42,7 @@ _ACCURACY_SAMPLES = 256
 
 @dataclass(frozen=True)
 class ContrastiveSettings:
-    """cppo"""
+    """Only cppo"""
 
     embedding_size: int = shared(32, COUNT, "width of cppo's two embeddings")
     energy: str = shared(
@@ -63,7 +63,7 @@ class ContrastiveEstimator(Estimator):
         super().__init__(setup)
         settings = setup.settings
         self.group = setup.group
-        self.settings = settings.of(ContrastiveSettings)
+        self.settings = settings[ContrastiveSettings]
         observations = setup.group.spaces.observations
         goal, self.achieved = observations.entry(ACHIEVED)
         _, self.desired = observations.entry(DESIRED)
@@ -72,7 +72,7 @@ class ContrastiveEstimator(Estimator):
         # What an action leads to must not depend on the target, so phi does not see it.
         self.state_features = Features(observations, settings, stream, hidden=(DESIRED,))
         self.goal_features = Features(goal, settings, stream)
-        layers = (*settings.of(CriticSettings).value_layers, self.settings.embedding_size)
+        layers = (*settings[CriticSettings].value_layers, self.settings.embedding_size)
         n_inputs = self.state_features.size + setup.action_size
         self.phi = MLP((n_inputs, *layers), 1.0, settings, stream)
         self.psi = MLP((self.goal_features.size, *layers), 1.0, settings, stream)
@@ -124,10 +124,10 @@ class ContrastiveEstimator(Estimator):
         return {"contrastive_accuracy": weighted_mean(is_first, some.valid)}
 
     @staticmethod
-    def footprint(settings: Settings, group: PolicyGroup) -> Footprint:
+    def extra_footprint(settings: Settings, group: PolicyGroup) -> Footprint:
         """The embeddings of every action, a second network, and the similarity matrix."""
-        embeddings = 3 * settings.of(ContrastiveSettings).embedding_size
-        network = 2 * sum((*settings.policy_layers, *settings.of(CriticSettings).value_layers))
+        embeddings = 3 * settings[ContrastiveSettings].embedding_size
+        network = 2 * sum((*settings.policy_layers, *settings[CriticSettings].value_layers))
         n_samples = settings.steps_per_iteration * group.n_agents
         row = min(settings.minibatch_size or n_samples, n_samples)
         copies_of_a_row = 2 if settings.fused else 12

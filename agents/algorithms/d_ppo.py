@@ -60,7 +60,7 @@ def survivors_of(surrogate: Tensor, kept: Tensor, drop_ratio: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class DropoutSettings:
-    """d-ppo"""
+    """Only d-ppo"""
 
     drop_ratio: float = per_run(0.2, BELOW_ONE, "share of samples that d-ppo drops per epoch")
     drop_rule: str = shared(
@@ -76,7 +76,7 @@ class Dropout(Sampler):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.rule = setup.settings.of(DropoutSettings).drop_rule
+        self.rule = setup.settings[DropoutSettings].drop_rule
         self.drop_stream = Stream(setup.seeds, "drop")
 
     def forward(

@@ -10,10 +10,11 @@ In each iteration the trainer collects a rollout with the current policy. `PPOLe
    where ratio = pi(action | obs) / pi_old(action | obs).
 
 A run is one seed of one configuration, and all runs train at once. So every tensor leads with a
-run axis: a rollout is [run, time, env, agent, ...], and a minibatch [run, sample, ...]. A setting
-that may differ between runs is a tensor [run, 1] in `scalars`.
+run axis. A rollout is [run, time, env, agent, ...]. Merging its next three axes gives a batch
+[run, sample, ...]. A setting that may differ between runs is a tensor [run, 1] in `scalars`.
 
-The variants swap a part of `PPO`, at the end of this file, or add terms to it. PPO has no terms.
+The variants swap a part of `PPO`, at the end of this file, or add terms: extra losses and hooks.
+PPO itself has none.
 """
 
 from dataclasses import dataclass, replace
@@ -136,8 +137,8 @@ class PPOLearner(Learner):
     def __init__(self, algorithm: Algorithm, setup: Setup, scalars: Scalars) -> None:
         super().__init__(setup, scalars)
         assert isinstance(algorithm, OnPolicyAlgorithm)
-        self.ppo = setup.settings.of(PPOSettings)
-        self.n_epochs = setup.settings.of(EpochSettings).n_epochs
+        self.ppo = setup.settings[PPOSettings]
+        self.n_epochs = setup.settings[EpochSettings].n_epochs
 
         trust_region = algorithm.trust_region(algorithm, setup.settings)
         self.objective = trust_region.objective
@@ -170,8 +171,12 @@ class PPOLearner(Learner):
             self.adapt()
 
     def losses(self, batch: Batch, measure: bool) -> dict[str, Tensor]:
-        """A minibatch's loss under "loss", and what is logged about it. All are [run, sample]."""
+        """A minibatch's loss under "loss", and what is logged about it. All are [run, sample].
+
+        `batch.valid` is 1 for a real sample, and 0 for one that only pads a minibatch.
+        """
         scalars = self.scalars
+        # Without a GRU, memory and breaks are None, and this is the network applied to obs.
         output = self.policy.unrolled_output(batch.obs, batch.memory, batch.breaks)
         dist = self.policy.distribution(output, batch.action_mask)
         log_prob = dist.log_prob(batch.action)
@@ -181,10 +186,11 @@ class PPOLearner(Learner):
         entropy = dist.entropy()
 
         inputs = self.inputs.of_minibatch(batch, self.policy, self.estimator, scalars)
-        inputs |= {"dist": dist, "log_prob": log_prob, "ratio": ratio}
+        inputs |= {"dist": dist, "log_prob": log_prob, "ratio": ratio, "advantage": batch.advantage}
         terms = run_terms(self.terms, inputs)
+        # For PPO this is clip_objective(ratio, batch.advantage, scalars.clip_range).
         objective = call_by_name(self.objective, inputs | terms.values)
-        value_loss = self.estimator.loss(batch, scalars)
+        value_loss = self.estimator.loss(batch, scalars)  # (V - target)^2
         if "value_weight" in terms.values:
             value_loss = value_loss * terms.values["value_weight"]
         loss = scalars.vf_coef * value_loss - objective - scalars.ent_coef * entropy
@@ -192,7 +198,7 @@ class PPOLearner(Learner):
         values = {"loss": sum(terms.losses, loss)}
         with torch.no_grad():
             values["ratio_deviation"] = (ratio - 1).abs()
-            if measure or scalars.optional("target_kl") is not None:
+            if measure or scalars["target_kl"] is not None:
                 values["approx_kl"] = diagnostics.approx_kl(ratio, log_ratio)
             if measure:
                 values["clip_fraction"] = values["ratio_deviation"] > scalars.clip_range
@@ -203,16 +209,18 @@ class PPOLearner(Learner):
     @phase
     @torch.no_grad()
     def estimate_advantages(self, health: Health) -> Batch:
+        """The rollout as samples, each with its advantage, value target and old log-probability."""
         rollout = self.rollout
-        with health.protecting(self.estimator, self.terms):
+        with health.protecting(self.estimator, self.terms):  # from a run that has met NaN
             estimate = self.estimator(rollout, self.policy, self.scalars)
             for term in self.terms:
                 estimate = term.after_estimate(rollout, estimate, self.scalars)
         self.is_updating.copy_(health.alive)
-        self.clipping.watch(rollout.obs, rollout.active)
-        self.clipping.watch(estimate.critic_obs, rollout.active)
-        notes = self.inputs.of_rollout(rollout, self.policy) | estimate.notes
-        batch = Batch.flatten(rollout, replace(estimate, notes=notes))
+        self.obs_clipping.watch(rollout.obs, rollout.active)
+        self.obs_clipping.watch(estimate.critic_obs, rollout.active)
+        # An estimate's notes are more tensors per sample, for a variant's objective or terms.
+        extras = self.inputs.of_rollout(rollout, self.policy) | estimate.notes
+        batch = Batch.flatten(rollout, replace(estimate, notes=extras))
         return self._standardized(batch, "rollout")
 
     @phase
@@ -229,19 +237,20 @@ class PPOLearner(Learner):
         count = total(weights)
         minibatch = replace(self.batch.select(indices), valid=weights)
         minibatch = self._standardized(minibatch, "minibatch")
+        # Backpropagates each run's mean loss over its valid samples.
         grads, means = mean_gradients(
             lambda part: self.losses(part, measure),
             minibatch,
             count,
-            self.optimizer.targets,
+            self.optimizer.trained_parameters,
             self.settings,
         )
         with torch.no_grad():
-            if (target_kl := self.scalars.optional("target_kl")) is not None:
+            if (target_kl := self.scalars["target_kl"]) is not None:
                 self.is_updating &= ~(means["approx_kl"] > KL_TOLERANCE * target_kl)
             # `health` freezes a run that has met NaN, while the others go on.
             active = self.is_updating & health.alive & (count > 0)
-            norm = self.optimizer.step(grads, active, self.scalars)
+            norm = self.optimizer.step(grads, active, self.scalars)  # clips the norm, then Adam
             health.check_gradient(norm, active)
             for term in self.terms:
                 term.after_step(self.policy, active & health.alive, self.scalars)
@@ -292,6 +301,7 @@ class PPOLearner(Learner):
         return super().notes() + [note for scaler in scalers for note in scaler.notes()]
 
     def _standardized(self, batch: Batch, scope: str) -> Batch:
+        """With `batch.advantage` at mean 0 and std 1 in each run, if the settings ask for that."""
         if not self.ppo.normalize_advantage or self.ppo.advantage_scope != scope:
             return batch
         return replace(batch, standardized=standardize(batch.estimate.advantage, batch.valid))
@@ -339,7 +349,7 @@ _OBJECTIVES: dict[str, Objective] = {
 
 def choose_trust_region(algorithm: OnPolicyAlgorithm, settings: Settings) -> TrustRegion:
     """The setting `trust_region` swaps PPO's own clip. Any other objective stays as it is."""
-    choice = settings.of(PPOSettings).trust_region
+    choice = settings[PPOSettings].trust_region
     adaptation = adapt_kl_coef if choice == "adaptive-kl" else algorithm.adaptation
     if algorithm.objective is clip_objective:
         return TrustRegion(_OBJECTIVES[choice], adaptation, is_chosen=True)

@@ -53,7 +53,7 @@ def decoupled_objective(
 
 @dataclass(frozen=True)
 class EwmaSettings:
-    """ppo-ewma"""
+    """Only ppo-ewma"""
 
     anchor_age: float = per_run(
         8.0, NON_NEGATIVE, "mean age of ppo-ewma's anchor, in gradient steps"

@@ -38,7 +38,7 @@ def penalized(reward_advantage: Tensor, cost_advantage: Tensor, multiplier: Tens
 
 @dataclass(frozen=True)
 class LagrangianSettings:
-    """ppo-lagrangian"""
+    """Only ppo-lagrangian"""
 
     cost_limit: float = per_run(25.0, NON_NEGATIVE, "on the mean cost of an episode")
     multiplier_init: float = per_run(0.001, NON_NEGATIVE, "first weight of the cost")

@@ -8,7 +8,7 @@ the buffer, and LayerNorm keeps the values stable. In each iteration `PQNLearner
 3. for `n_epochs` passes over shuffled minibatches, takes a step on the mean of (Q - G)^2 / 2.
 
 The policy's network is Q, with an output for each action. Unlike in the authors' code, a time limit
-bootstraps, and LayerNorm has no learnt scale or shift. In a team, each agent learns independently.
+bootstraps, and LayerNorm has no learnt scale or shift. In a team, each agent has its own TD loss.
 """
 
 from collections.abc import Sequence
@@ -70,7 +70,7 @@ def q_lambda_returns(
 
 @dataclass(frozen=True)
 class PQNSettings:
-    """pqn"""
+    """Only pqn"""
 
     q_lambda: float = per_run(0.65, FRACTION, "0 gives one-step targets, and 1 whole returns")
     exploration_initial_eps: float = per_run(1.0, FRACTION, "first chance of a random action")
@@ -149,7 +149,7 @@ class PQNLearner(Learner):
 
     def __init__(self, algorithm: Algorithm, setup: Setup, scalars: Scalars) -> None:
         super().__init__(setup, scalars)
-        self.n_epochs = setup.settings.of(EpochSettings).n_epochs
+        self.n_epochs = setup.settings[EpochSettings].n_epochs
         self.sampler = Shuffler(setup.settings, setup.seeds, setup.n_samples)
         rule = algorithm.update_rule or RAdam()
         self.optimizer = Optimizer([ParameterGroup([self.policy])], rule)
@@ -188,7 +188,7 @@ class PQNLearner(Learner):
     @torch.no_grad()
     def compute_targets(self) -> Transitions:
         rollout = self.rollout
-        self.clipping.watch(rollout.obs, rollout.active)
+        self.obs_clipping.watch(rollout.obs, rollout.active)
         next_obs = self.policy.prepare(rollout.final_obs)
         next_q, _ = self.policy.output(next_obs, rollout.next_memory)
         valid = torch.ones_like(rollout.ended) if rollout.active is None else rollout.active
@@ -221,7 +221,7 @@ class PQNLearner(Learner):
         """One step for every run. `indices` and `weights` are [run, sample]."""
         count = total(weights)
         minibatch = replace(self.batch.select(indices), valid=weights)
-        parameters = self.optimizer.targets
+        parameters = self.optimizer.trained_parameters
         grads, means = mean_gradients(self.losses, minibatch, count, parameters, self.settings)
         active = health.alive & (count > 0)
         norm = self.optimizer.step(grads, active, self.scalars)
@@ -238,12 +238,12 @@ class PQNLearner(Learner):
             return super().notes()
         return [
             *super().notes(),
-            "The env gives no action mask for the state in which a time limit ends an episode, so "
+            "seedbed keeps no action mask for the state in which a time limit ends an episode, so "
             "pqn does not learn from the step that leads there.",
         ]
 
 
-# Chosen on CartPole and Acrobot, with seeds from 1000 up.
+# Mostly the authors' for classic control. Checked on CartPole and Acrobot, with seeds from 1000 up.
 _DEFAULT = {
     "steps": 500_000,
     "n_envs": 32,
@@ -263,7 +263,7 @@ _CLEANRL = {
     "learning_rate": 2.5e-4,
     "policy_layers": (120, 84),
     "exploration_fraction": 0.5,
-    "max_grad_norm": 5.0,  # its 10 limits the gradient of the whole squared error
+    "max_grad_norm": 5.0,  # CleanRL clips at 10, but its loss is twice ours
 }
 
 

@@ -1,4 +1,7 @@
-"""Simple Policy Optimization (Xie et al., 2025, arXiv:2401.16025): a penalty for PPO's clip."""
+"""Simple Policy Optimization (Xie et al., 2025, arXiv:2401.16025).
+
+A quadratic penalty takes the place of PPO's clip.
+"""
 
 from dataclasses import replace
 

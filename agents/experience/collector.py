@@ -41,7 +41,7 @@ class Collector(Source):
         self.register_buffer("faults", torch.zeros(len(seeds), 1, dtype=torch.int64))
 
     def next(self, health: Health, scalars: Scalars) -> list[Rollout]:
-        return self.roll_out(health, scalars.optional("noise_correlation"))
+        return self.roll_out(health, scalars["noise_correlation"])
 
     @phase
     @torch.no_grad()

@@ -113,15 +113,15 @@ class Shuffler(nn.Module):
     def __init__(self, settings: Settings, seeds: Sequence[int], n_samples: int) -> None:
         super().__init__()
         self.size = min(settings.minibatch_size or n_samples, n_samples)
-        self.chunk_length = settings.steps_per_chunk
-        self.n_steps = settings.n_steps
+        self._chunk_length = settings.steps_per_chunk
+        self._n_steps = settings.n_steps
         self.stream = Stream(seeds, "shuffle")
         kept = torch.ones(len(seeds), n_samples, dtype=torch.bool)
         self.register_buffer("kept", kept, persistent=False)
 
     def deal(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """One epoch's indices and weights of 0 or 1, both [minibatch, run, size]."""
-        if self.chunk_length > 1:
+        if self._chunk_length > 1:
             return self._deal_chunks()
         n_runs, n_samples = self.kept.shape
         padding = -n_samples % self.size
@@ -135,13 +135,13 @@ class Shuffler(nn.Module):
 
     def _deal_chunks(self) -> tuple[Tensor, Tensor]:
         n_runs, n_samples = self.kept.shape
-        length = self.chunk_length
+        length = self._chunk_length
         # Each env's steps are cut up on their own. A short last chunk repeats its last step.
-        times = torch.arange(self.n_steps + -self.n_steps % length, device=self.kept.device)
-        n_sequences = n_samples // self.n_steps
+        times = torch.arange(self._n_steps + -self._n_steps % length, device=self.kept.device)
+        n_sequences = n_samples // self._n_steps
         firsts = torch.arange(n_sequences, device=self.kept.device).unsqueeze(1)
-        chunks = firsts + times.clamp(max=self.n_steps - 1) * n_sequences
-        counts = (self.kept[:, chunks] & (times < self.n_steps)).view(n_runs, -1, length)
+        chunks = firsts + times.clamp(max=self._n_steps - 1) * n_sequences
+        counts = (self.kept[:, chunks] & (times < self._n_steps)).view(n_runs, -1, length)
         order = random_order(counts.any(2), self.stream).unsqueeze(2).expand_as(counts)
         indices = chunks.view(1, -1, length).expand_as(counts).gather(1, order)
 

@@ -44,7 +44,7 @@ class Rollout:
     An env resets in the step that ends its episode, so the next `obs` then starts a new one.
     """
 
-    obs: Tensor  # as the policy saw it
+    obs: Tensor  # as the policy saw it, so perhaps standardised; `history.obs` is raw
     memory: Tensor | None  # the GRU's hidden state before the step
     next_memory: Tensor | None  # after the step, before it is cleared
     action_mask: Tensor | None

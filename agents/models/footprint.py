@@ -12,7 +12,7 @@ Layers = Sequence[int]  # a network's hidden widths
 _KERNEL_WIDTH = 32  # the CPU's kernels take layers that are multiples of it
 _COPIES_OF_AN_ACTION = 10  # noise, distribution, action and what is computed from them
 _NUMBERS_PER_STEP = 10  # reward, flags, value, advantage and so on
-_NUMBERS_PER_TEAM_STEP = 20  # more, for who is alive, and for costs and successes
+NUMBERS_PER_TEAM_STEP = 20  # more, for who is alive, and for costs and successes
 _NUMBERS_PER_LOSS = 60  # the intermediate values of a sample's loss
 
 
@@ -51,7 +51,7 @@ def _step_footprint(spaces: Spaces) -> Footprint:
     actions = _COPIES_OF_AN_ACTION * spaces.actions.size
     per_sample = actions + _NUMBERS_PER_STEP
     if spaces.signals or spaces.n_agents > 1:
-        per_sample += _NUMBERS_PER_TEAM_STEP
+        per_sample += NUMBERS_PER_TEAM_STEP
     return Footprint(per_sample=per_sample, per_gradient=actions + _NUMBERS_PER_LOSS)
 
 

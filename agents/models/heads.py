@@ -113,7 +113,7 @@ class GaussianHead(Head):
 
     def __init__(self, actions: Continuous | Mixed, runs: Sequence[Settings]) -> None:
         super().__init__()
-        own = runs[0].of(GaussianSettings)
+        own = runs[0][GaussianSettings]
         self.squashes = own.squash_actions
         self.log_std_max = own.log_std_max
         self.n_reals = actions.n_reals
@@ -121,7 +121,7 @@ class GaussianHead(Head):
         self.n_outputs = actions.size + n_std_outputs
         self.noise_size = actions.size
         n_learnt = self.n_reals - n_std_outputs
-        starts = [[run.of(GaussianSettings).log_std_init] * n_learnt for run in runs]
+        starts = [[run[GaussianSettings].log_std_init] * n_learnt for run in runs]
         self.first_log_std = torch.tensor(starts, dtype=torch.float32)
 
         # Choices come first in an action, and pass through as if they had no bounds.

@@ -58,16 +58,20 @@ class OnPolicyAlgorithm(Algorithm):
 
     def asked_for(self, objective: Objective) -> set[str]:
         """The names that this objective and the terms ask for, or that a user's code spells out."""
-        names = self._named_in_code - self.ignores
-        for part in (objective, *self.terms):
-            names.update(inputs_of(part))
-        return names
+        return self._parameters(objective) | (self._named_in_code - set(self.ignores))
+
+    def ignored(self, settings: Settings) -> set[str]:
+        """A parameter of the objective or of a term is read, whatever `ignores` says."""
+        return set(self.ignores) - self._parameters(self.trust_region(self, settings).objective)
 
     def tolerates(self) -> set[str]:
         """A user's estimator may be given the settings of the critic that it replaces."""
         if declared_by(self.estimator):
             return set()
-        return declarations(ValueSettings).keys() - self.ignores
+        return declarations(ValueSettings).keys() - set(self.ignores)
+
+    def _parameters(self, objective: Objective) -> set[str]:
+        return {name for part in (objective, *self.terms) for name in inputs_of(part)}
 
     @cached_property
     def _named_in_code(self) -> set[str]:

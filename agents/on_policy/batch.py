@@ -52,6 +52,10 @@ class Batch(Samples):
     estimate: Estimate
     standardized: Tensor | None = None  # the advantage, if the settings ask for that
 
+    @property
+    def advantage(self) -> Tensor:
+        return self.estimate.advantage if self.standardized is None else self.standardized
+
     @staticmethod
     def flatten(rollout: Rollout, estimate: Estimate) -> "Batch":
         old_log_prob = rollout.dist.log_prob(rollout.action)

@@ -140,11 +140,11 @@ class ValueEstimator(Estimator):
     def __init__(self, rule: AdvantageRule, setup: Setup, sees: Observations | None = None) -> None:
         super().__init__(setup)
         self.rule = rule
-        self.settings = setup.settings.of(ValueSettings)
+        self.settings = setup.settings[ValueSettings]
         self.memory_size = setup.settings.memory_size or 0
         stream = Stream(setup.seeds, "critic")
         self.features = Features(sees or setup.group.spaces.observations, setup.settings, stream)
-        layers = setup.settings.of(CriticSettings).value_layers
+        layers = setup.settings[CriticSettings].value_layers
         sizes = (self.features.size + self.memory_size, *layers, 1)
         self.critic = make_network(setup.network, sizes, 1.0, setup.settings, stream)
         self.value_scaler = ValueScaler(setup.n_runs) if self.settings.normalize_value else None
@@ -164,7 +164,7 @@ class ValueEstimator(Estimator):
         target = batch.estimate.target
         assert old_value is not None and target is not None
         value = self.value_of(batch)
-        limit = scalars.optional("clip_range_vf")
+        limit = scalars["clip_range_vf"]
         if limit is None:
             return value_loss(value - target, scalars)
         clipped = value_loss(old_value + (value - old_value).clamp(-limit, limit) - target, scalars)
@@ -237,7 +237,7 @@ class ValueEstimator(Estimator):
 
 def value_loss(error: Tensor, scalars: Scalars) -> Tensor:
     """The square, with no factor of a half; or with `huber_delta` Huber's loss, which has one."""
-    delta = scalars.optional("huber_delta")
+    delta = scalars["huber_delta"]
     if delta is None:
         return error.square()
     bounded = error.clamp(-delta, delta)

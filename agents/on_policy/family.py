@@ -29,7 +29,7 @@ class RescalingSettings:
 
 
 def _footprint(settings: Settings, spaces: Spaces) -> Footprint:
-    networks = [settings.policy_layers, settings.of(CriticSettings).value_layers]
+    networks = [settings.policy_layers, settings[CriticSettings].value_layers]
     return training_footprint(settings, spaces, networks)
 
 

@@ -37,12 +37,10 @@ class Inputs:
     def of_minibatch(
         self, batch: Batch, policy: Policy, estimator: Estimator, scalars: Scalars
     ) -> dict[str, object]:
-        """All but what depends on the current policy's distribution."""
+        """The settings, the batch's fields and the estimate's notes. The learner adds the rest."""
         estimate = batch.estimate
         inputs = {**self.constants, **scalars.by_name(), **vars(batch), **estimate.notes}
         inputs["batch"] = batch
-        is_raw = batch.standardized is None
-        inputs["advantage"] = estimate.advantage if is_raw else batch.standardized
         inputs["policy"] = lambda obs: policy(obs, batch.memory)[0]
         if estimate.target is not None:
             inputs["target"] = estimate.target

@@ -33,4 +33,4 @@ class Sampler(Shuffler):
         """
         if first_epoch:
             self.kept.copy_(batch.valid > 0)
-        return self.deal(batch.valid.dtype)
+        return super().deal(batch.valid.dtype)  # a user's subclass may use that name otherwise

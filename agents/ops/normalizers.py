@@ -89,7 +89,7 @@ class RewardSettings:
 
 def scaled_reward(reward: Tensor, scalars: Scalars) -> Tensor:
     """[run, ...] times `reward_scale`."""
-    scale = scalars.optional("reward_scale")
+    scale = scalars["reward_scale"]
     return reward if scale is None else reward * align(scale, reward)
 
 

@@ -68,8 +68,8 @@ class Optimizer(nn.Module):
                 self.register_buffer(f"{slot}_{number}", torch.zeros_like(trained.parameter))
 
     @property
-    def targets(self) -> list[Tensor]:
-        """The parameters [run, ...] to train. Not kept, since a part may freeze or replace one."""
+    def trained_parameters(self) -> list[Tensor]:
+        """Each is [run, ...]. Not kept, since a part may freeze or replace one."""
         return [trained.parameter for trained in self._trained()]
 
     def digest(self) -> int:
@@ -81,7 +81,7 @@ class Optimizer(nn.Module):
         """Step the runs that are active and have a finite gradient. The others stay as they are.
 
         Args:
-            grads: One for each of `targets`.
+            grads: One for each of `trained_parameters`.
             active: [run, 1]
 
         Returns:
@@ -94,7 +94,7 @@ class Optimizer(nn.Module):
         active = active & (norm < torch.inf)
         self.count += active
 
-        scales = self._clip_scales(trained, squares, norm, scalars.optional("max_grad_norm"))
+        scales = self._clip_scales(trained, squares, norm, scalars["max_grad_norm"])
         rates = [_rate_of(group, scalars) for group in self.groups]
         for (parameter, group, key), grad in zip(trained, grads, strict=True):
             state = [self.get_buffer(f"{slot}_{self._numbers[key]}") for slot in self.rule.slots]
@@ -137,8 +137,13 @@ class Optimizer(nn.Module):
                     yield _Trained(parameter, group, (place, name))
 
 
+def optimizers_in(module: nn.Module) -> dict[str, Optimizer]:
+    """By their paths within it."""
+    return {path: x for path, x in module.named_modules() if isinstance(x, Optimizer)}
+
+
 def _rate_of(group: ParameterGroup, scalars: Scalars) -> Tensor:
-    factor = scalars.optional(group.rate_factor) if group.rate_factor else None
+    factor = scalars[group.rate_factor] if group.rate_factor else None
     return scalars.learning_rate if factor is None else scalars.learning_rate * factor
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.ops import ranks
+from seedbed.agents.ops.optimizers import optimizers_in
 from seedbed.agents.saving import keys
 from seedbed.agents.saving.keys import State
 from seedbed.agents.trainer import Trainer
@@ -26,10 +27,9 @@ def checkpoints_of(trainer: Trainer, iteration: int) -> list[bytes]:
     Each tensor keeps a run axis of length 1, so that checkpoints can form a batch again.
     """
     state = keys.stored_state(trainer) | keys.under(keys.ENV, trainer.env.state_dict())
+    for path, optimizer in optimizers_in(trainer).items():
+        state[keys.of_digest(path)] = torch.full_like(optimizer.count, optimizer.digest())
     for number, learner in enumerate(trainer.learners):
-        for name, optimizer in learner.optimizers().items():
-            digest = torch.full_like(optimizer.count, optimizer.digest())
-            state[keys.of_digest(number, name)] = digest
         changed = learner.scalars.changed()
         state |= keys.under(keys.of_learner(number, keys.CHANGED_SETTINGS), changed)
     state = {key: tensor.cpu() for key, tensor in state.items()}
@@ -76,11 +76,9 @@ def restore(trainer: Trainer, states: Sequence[State]) -> None:
 
 def _refuse_leftovers(trainer: Trainer, leftovers: set[str]) -> None:
     """Beside a trainer's own tensors, a checkpoint holds only what `checkpoints_of` has added."""
-    known = {keys.ITERATION, keys.RANKS}
+    known = {keys.ITERATION, keys.RANKS, *map(keys.of_digest, optimizers_in(trainer))}
     owners = [keys.ENV, *map(keys.of_rank, range(ranks.size))]
-    for number, learner in enumerate(trainer.learners):
-        known |= {keys.of_digest(number, name) for name in learner.optimizers()}
-        owners.append(keys.of_learner(number, keys.CHANGED_SETTINGS))
+    owners += [keys.of_learner(k, keys.CHANGED_SETTINGS) for k in range(len(trainer.learners))]
     for key in leftovers - known:
         if not any(keys.is_within(key, owner) for owner in owners):
             raise KeyError(key)

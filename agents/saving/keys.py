@@ -21,6 +21,7 @@ ITERATION = "iteration"
 RANKS = "ranks"
 ENV = "env"
 LEARNERS = "learners"
+COORDINATOR = "coordinator"
 SIGNALS = "episodes.signals"  # missing in a checkpoint from before an env's signals were logged
 
 # Within a learner
@@ -28,6 +29,9 @@ POLICY = "policy"
 ESTIMATOR = "estimator"
 TERMS = "terms"
 SAMPLER = "sampler"
+SCALARS = "scalars"
+LOGGED_MEANS = "updates"
+OPTIMIZER = "optimizer"
 DIGEST = "trains"  # within an optimiser: of the names of its parameters
 CHANGED_SETTINGS = "changed"
 
@@ -62,8 +66,8 @@ def of_learner(number: int, part: str) -> str:
     return f"{LEARNERS}.{number}.{part}"
 
 
-def of_digest(number: int, optimizer: str) -> str:
-    return f"{of_learner(number, optimizer)}.{DIGEST}"
+def of_digest(optimizer: str) -> str:
+    return f"{optimizer}.{DIGEST}"
 
 
 def of_rank(rank: int) -> str:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from seedbed.agents.learner import Learner
-from seedbed.agents.ops.optimizers import Optimizer
+from seedbed.agents.ops.optimizers import Optimizer, optimizers_in
 from seedbed.agents.saving import keys
 from seedbed.agents.saving.keys import LearnerKey, State
 from seedbed.agents.settings.core import Settings
@@ -20,7 +19,7 @@ _CHANGE_A_POLICY = (
     *("activation", "layer_norm", "squash_actions"),
     *("rescale_actions", "log_std_max", "normalize_obs"),
 )
-# What is taken over, in words: by a learner's part, and perhaps a module within it.
+# The usual parts in words: by a learner's attribute, and perhaps a module within it.
 _PARTS = {
     (keys.POLICY, "obs_moments"): "the observations' statistics",
     (keys.POLICY, None): "the policy",
@@ -30,6 +29,7 @@ _PARTS = {
     (keys.TERMS, None): "the terms' state",
     (keys.SAMPLER, None): "the sampler's state",
 }
+_NEVER_TAKEN = (keys.SCALARS, keys.CHANGED_SETTINGS, keys.LOGGED_MEANS, keys.OPTIMIZER)
 _OPTIMIZER = "the optimiser"
 
 
@@ -45,31 +45,31 @@ def warm_start(
     Returns:
         A note for whatever does not simply go on.
     """
-    of_episodes = keys.episode_keys(trainer)
-    theirs = {key: x for key, x in keys.as_batch(states).items() if key not in of_episodes}
-    own = {key: x for key, x in keys.stored_state(trainer).items() if key not in of_episodes}
+    everything = keys.as_batch(states)
+    optimizers = optimizers_in(trainer)
+    theirs = _inheritable(everything, trainer)
+    own = _inheritable(keys.stored_state(trainer), trainer)
     fitting = {key for key in own if key in theirs and theirs[key].shape == own[key].shape}
     _require_the_policy(own.keys() - fitting, trained_with, trainer.settings)
-    taken = {key for key in fitting if _in_words(key) or _is_stream(key)}
-    for key in taken:
+    for key in fitting:
         own[key].copy_(theirs[key])
 
-    afresh = _parts_in(own.keys() - taken)
-    for number, learner in enumerate(trainer.learners):
-        has_all = all(keys.of_learner(number, name) in taken for name in _trained_by(learner))
-        for name, optimizer in learner.optimizers().items():
-            saved = keys.part_of(theirs, keys.of_learner(number, name))
-            digest = saved.pop(keys.DIGEST, None)  # the first release stored none
-            is_same = digest is None or digest[0] == optimizer.digest()
-            if has_all and is_same and _fits(saved, optimizer):
-                optimizer.load_state_dict(saved)
-            elif _OPTIMIZER not in afresh:
-                afresh.append(_OPTIMIZER)
+    afresh = _parts_in(own.keys() - fitting)
+    taken_parameters = {id(x) for name, x in trainer.named_parameters() if name in fitting}
+    for path, optimizer in optimizers.items():
+        saved = keys.part_of(everything, path)
+        digest = saved.pop(keys.DIGEST, None)  # the first release stored none
+        is_same = digest is None or digest[0] == optimizer.digest()
+        has_all = all(id(x) in taken_parameters for x in optimizer.trained_parameters)
+        if is_same and has_all and _fits(saved, optimizer):
+            optimizer.load_state_dict(saved)
+        elif _OPTIMIZER not in afresh:
+            afresh.append(_OPTIMIZER)
 
     notes = []
     behind = _parts_in(theirs.keys() - own.keys())
     if afresh or behind:
-        notes.append(_describe(_parts_in(taken), afresh, behind))
+        notes.append(_describe(_parts_in(fitting), afresh, behind))
     if what := _differences(trained_with, trainer.settings, _CHANGE_A_POLICY):
         notes.append(f"The policy to start from will not act as it did: {what}.")
     return notes
@@ -85,8 +85,17 @@ def _require_the_policy(missing: set[str], before: Settings | None, now: Setting
         )
 
 
-def _trained_by(learner: Learner) -> list[str]:
-    return [name for name, x in learner.named_parameters() if x.requires_grad and x.numel()]
+def _inheritable(state: State, trainer: Trainer) -> State:
+    """Without the optimisers, the episodes under way, and whatever counts or schedules steps."""
+    of_episodes = keys.episode_keys(trainer)
+    optimizers = [*optimizers_in(trainer)]
+    return {
+        key: tensor
+        for key, tensor in state.items()
+        if (_in_words(key) or _is_stream(key))
+        and key not in of_episodes
+        and not any(keys.is_within(key, path) for path in optimizers)
+    }
 
 
 def _fits(saved: State, optimizer: Optimizer) -> bool:
@@ -101,18 +110,21 @@ def _is_stream(key: str) -> bool:
 
 def _in_words(key: str) -> str | None:
     """None for what is never taken over."""
+    if keys.is_within(key, keys.COORDINATOR):
+        return "the coordinator's state"
     parsed = LearnerKey.parse(key)
-    if parsed is None:
+    if parsed is None or parsed.part in _NEVER_TAKEN:
         return None
     for (part, module), words in _PARTS.items():
         if parsed.part == part and (module is None or module in parsed.rest):
             return words
-    return None
+    return f"the learner's {parsed.part}"
 
 
 def _parts_in(some_keys: Iterable[str]) -> list[str]:
-    found = {_in_words(key) for key in some_keys if not _is_stream(key)}
-    return [words for words in _PARTS.values() if words in found]
+    found = {_in_words(key) or "" for key in some_keys if not _is_stream(key)}
+    known = [words for words in _PARTS.values() if words in found]
+    return known + sorted(found - set(known))
 
 
 def _describe(taken: list[str], afresh: list[str], behind: list[str]) -> str:

@@ -115,8 +115,8 @@ class Settings:
     def total_steps(self) -> int:
         return self.n_iterations * self.steps_per_iteration
 
-    def of(self, group: type[Group]) -> Group:
-        """These settings with the type of a group, which some part must have declared."""
+    def __getitem__(self, group: type[Group]) -> Group:
+        """As in `settings[PPOSettings].clip_range`: typed as a group that some part declares."""
         assert isinstance(self, group), f"No part declares {group.__name__}."
         return self
 

@@ -4,7 +4,7 @@ A group of settings is a frozen dataclass beside the part that reads it:
 
     @dataclass(frozen=True)
     class DropoutSettings:
-        '''d-ppo'''
+        '''Only d-ppo'''
 
         drop_ratio: float = per_run(0.2, BELOW_ONE, "share of samples that d-ppo drops per epoch")
 
@@ -43,7 +43,7 @@ class Declaration:
     help: str
     is_per_run: bool
     applies: Condition = always
-    on_request: bool = False  # it has an effect only if some part asks for it by name
+    on_request: bool = False  # it counts as read only if a part asks for it, as an objective may
     schedule: str | None = None  # the setting that says how it changes over training
     is_adapted: bool = False  # training changes it, so every checkpoint holds it
 

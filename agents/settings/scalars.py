@@ -37,8 +37,8 @@ class Scalars(nn.Module):
     def __getattr__(self, name: str) -> Tensor:
         return super().__getattr__(name)  # type: ignore[return-value]
 
-    def optional(self, name: str) -> Tensor | None:
-        """A setting that may be none."""
+    def __getitem__(self, name: str) -> Tensor | None:
+        """For a setting that may be none. As an attribute, it would be typed as a tensor."""
         return self._buffers[name]
 
     def by_name(self) -> dict[str, Tensor | None]:

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, make_dataclass
-from functools import cache
 
 from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.declaring import per_run, shared
@@ -14,6 +13,10 @@ from seedbed.envs.errors import UsageError
 
 OwnValue = float | int | bool | str
 KINDS = {kind.__name__: kind for kind in (float, int, bool, str)}  # by their names in run.json
+
+_COMPOSED: dict[
+    tuple[tuple[type, ...], str], type[Settings]
+] = {}  # so that equal ones are one class
 
 
 @dataclass(frozen=True)
@@ -64,11 +67,19 @@ def unlimited(kind: type) -> Setting:
 
 def compose(groups: Iterable[type], own: Mapping[str, OwnValue | Setting]) -> type[Settings]:
     """A subclass of `Settings` that has the groups' settings and `own` as further fields."""
-    schema = _with_groups(tuple(dict.fromkeys(groups)))
-    if not own:
-        return schema
-    more = [_own_field(name, as_setting(given), schema) for name, given in own.items()]
-    return _subclass([schema], more)
+    groups = tuple(dict.fromkeys(groups))
+    settings = {name: as_setting(given) for name, given in own.items()}
+    key = (groups, repr(settings))
+    if key not in _COMPOSED:
+        _COMPOSED[key] = _new_schema(groups, settings)
+    return _COMPOSED[key]
+
+
+def taking_anything(schema: type[Settings], names: Iterable[str]) -> type[Settings]:
+    """With these settings passed on unread, for names that mean different things to algorithms."""
+    anything = Kind("anything", lambda value: value)
+    more = [(name, object, shared(None, anything, "")) for name in names]
+    return make_dataclass("Settings", more, bases=(schema,), frozen=True)
 
 
 def groups_in(schema: type[Settings]) -> list[type]:
@@ -76,22 +87,31 @@ def groups_in(schema: type[Settings]) -> list[type]:
     return [base for base in reversed(schema.__mro__[:-1]) if not issubclass(base, Settings)]
 
 
-@cache
-def _with_groups(groups: tuple[type, ...]) -> type[Settings]:
-    # A group that another one extends comes with that one.
-    bases = [x for x in groups if not any(issubclass(y, x) for y in groups if y is not x)]
-    return _subclass([*reversed(bases), Settings], [])  # a dataclass lists its last base first
+def _new_schema(groups: tuple[type, ...], own: dict[str, Setting]) -> type[Settings]:
+    # A group that another one extends comes with that one. A dataclass lists its last base first.
+    outermost = [x for x in groups if not any(issubclass(y, x) for y in groups if y is not x)]
+    bases = (*reversed(outermost), Settings)
+    more = [_own_field(name, setting, bases) for name, setting in own.items()]
 
+    def reduce(settings: Settings) -> tuple[object, ...]:
+        """Pickle cannot import the class, so it stores how to make it again."""
+        return _unpickled, (groups, own, vars(settings))
 
-def _subclass(bases: Sequence[type], more: list[tuple[str, type, object]]) -> type[Settings]:
-    schema = make_dataclass("Settings", more, bases=tuple(bases), frozen=True)
+    namespace = {"__reduce__": reduce}
+    schema = make_dataclass("Settings", more, bases=bases, namespace=namespace, frozen=True)
     schema.__module__ = __name__  # so that the fast path knows it for seedbed's own
     return schema
 
 
-def _own_field(name: str, setting: Setting, schema: type[Settings]) -> tuple[str, type, object]:
+def _unpickled(
+    groups: tuple[type, ...], own: dict[str, Setting], values: Mapping[str, object]
+) -> Settings:
+    return compose(groups, own)(**values)  # type: ignore[arg-type]
+
+
+def _own_field(name: str, setting: Setting, bases: Sequence[type]) -> tuple[str, type, object]:
     is_plain = isinstance(name, str) and re.fullmatch("[a-z][a-z0-9_]*", name)
-    if not is_plain or keyword.iskeyword(name) or hasattr(schema, name):
+    if not is_plain or keyword.iskeyword(name) or any(hasattr(base, name) for base in bases):
         raise UsageError(
             f"An algorithm's own setting needs a new name in lower case, unlike {name!r}. To "
             "change one of seedbed's, put it into the algorithm's `defaults`."

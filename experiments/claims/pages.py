@@ -99,7 +99,7 @@ def _withdrawal_as_text(result: Verdict) -> str:
         "What was measured:",
     ]
     for says, metric, effect, _ in _checks(result).rows:
-        lines += ["", says, f"  {metric}; {effect}"]
+        lines += ["", str(says), f"  {metric}; {effect}"]
     return "\n".join(map(one_line, lines))
 
 

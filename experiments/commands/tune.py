@@ -22,6 +22,9 @@ from seedbed.experiments.studies.pairs import read_env_kwargs, read_pairs
 if TYPE_CHECKING:
     from seedbed.experiments.studies.search import Search
 
+# A user's setting may have one of these names, but the flag is this command's.
+_OWN_OPTIONS = {"search", "trials", "batch", "metric", "lower_is_better", "accept_mixed_code"}
+
 
 def add_arguments(parser: Parser) -> None:
     options.add_task(parser)
@@ -69,7 +72,8 @@ def _read_search(arguments: Namespace) -> "Search":
     schema = schema_of(algorithm)
     usual = algorithm.family.search_space
     names = names_in(schema)
-    given = {name: value for name, value in vars(arguments).items() if name in names}
+    flagged = set(names) - _OWN_OPTIONS
+    given = {name: value for name, value in vars(arguments).items() if name in flagged}
     default = {name: text for name, text in usual.items() if name not in given}
     ranges = read_pairs("--search", arguments.search) or default
     if not ranges:

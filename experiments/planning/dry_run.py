@@ -6,7 +6,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import wraps
 from pathlib import Path
 
@@ -16,8 +16,11 @@ from torch import Tensor
 from seedbed.agents.algorithm import Algorithm
 from seedbed.agents.algorithms.ppo import PPOLearner
 from seedbed.agents.on_policy.algorithm import OnPolicyAlgorithm
+from seedbed.agents.on_policy.batch import Batch
 from seedbed.agents.on_policy.terms import Term, function_of, inputs_of
+from seedbed.agents.ops.optimizers import optimizers_in
 from seedbed.agents.settings.core import Settings, changed
+from seedbed.agents.settings.schema import as_setting, type_of
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.errors import UsageError
 from seedbed.envs.noise_env import NoiseEnv
@@ -35,6 +38,13 @@ _TAKEN = {
     *("algorithm", "backend", "device", "env", "out", "preset", "quiet", "ray", "run", "seeds"),
     *("sweep", "workers", "advantage", "policy", "progress", "ratio", "reward", "target", "value"),
 }
+# The first release let a float have one of these names, and it still may.
+_TAKEN_UNLESS_FLOAT = {
+    *(field.name for field in fields(Batch)),
+    *("batch", "dist", "log_prob", "next_obs", "terminated", "truncated"),
+    *("command", "distributed", "env_kwargs", "first_seed", "help", "seed", "start_from"),
+    *("accept_mixed_code", "lower_is_better", "metric", "search", "trials"),
+}
 _TAKEN_COLUMNS = ("run", "seed", "step", "seconds", "loss", "idle_steps")
 # The first run is trained twice, beside other runs each time.
 _SEEDS = (0, 1, 2)
@@ -45,7 +55,7 @@ _WARNED: dict[str | tuple[str, type[Warning], int], int] = {}
 
 def dry_run(algorithm: Algorithm, spaces: Spaces, settings: Settings) -> None:
     """Raise a `UsageError` for a part that fails, has a wrong shape, or mixes runs."""
-    _check_declaration(algorithm, spaces)
+    _check_logs(algorithm, spaces)
     settings = changed(settings, {k: x for k, x in _TINY.items() if hasattr(settings, k)})
     try:
         with torch.random.fork_rng(devices=[]):
@@ -60,15 +70,20 @@ def dry_run(algorithm: Algorithm, spaces: Spaces, settings: Settings) -> None:
         )
 
 
-def _check_declaration(algorithm: Algorithm, spaces: Spaces) -> None:
+def check_declaration(algorithm: Algorithm) -> None:
+    """What can be checked without an env."""
     terms = algorithm.terms if isinstance(algorithm, OnPolicyAlgorithm) else ()
     if not isinstance(terms, list | tuple) or isinstance(algorithm.logs, str):
         raise UsageError(f"The terms and the logs of {algorithm.name} must be lists.")
     for term in terms:
         if not (issubclass(term, Term) if isinstance(term, type) else inspect.isroutine(term)):
             raise UsageError(f"A term is a function or a subclass of seedbed.Term, unlike {term}.")
-    if clashes := _TAKEN & {*algorithm.settings}:
+    typed = {name for name, x in algorithm.settings.items() if type_of(as_setting(x)) is not float}
+    if clashes := (_TAKEN & {*algorithm.settings}) | (_TAKEN_UNLESS_FLOAT & typed):
         raise UsageError(f"{min(clashes)} is taken, and cannot name an algorithm's own setting.")
+
+
+def _check_logs(algorithm: Algorithm, spaces: Spaces) -> None:
     taken = [*_TAKEN_COLUMNS, *replace(algorithm, logs=()).columns(spaces)]
     for name in algorithm.logs:
         if not re.fullmatch("[a-z][a-z0-9_]*", str(name)) or name in taken:
@@ -96,7 +111,7 @@ def _first_runs_gradient(
         return torch.zeros(0)
     squares = [
         moment[0].flatten()
-        for optimizer in learner.optimizers().values()
+        for optimizer in optimizers_in(trainer).values()
         for name, moment in optimizer.named_buffers()
         if name.startswith("square")
     ]
@@ -167,7 +182,7 @@ class _Watch:
         if not value.requires_grad:
             self.without_gradient.add(part)
         elif value.any():  # a weight of 0 is no mistake
-            targets = self.learner.optimizer.targets
+            targets = self.learner.optimizer.trained_parameters
             grads = torch.autograd.grad(value.sum(), targets, retain_graph=True, allow_unused=True)
             has_gradient = any(grad is not None and grad.any() for grad in grads)
             (self.with_gradient if has_gradient else self.without_gradient).add(part)

@@ -22,7 +22,7 @@ from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.user_code.loading import is_import_path, load_env_id, load_object, training
 from seedbed.experiments.catalog import ALGORITHMS, schema_of
-from seedbed.experiments.planning.dry_run import dry_run
+from seedbed.experiments.planning.dry_run import check_declaration, dry_run
 from seedbed.experiments.planning.rescaling import (
     asks_for_rescaling,
     check_rule,
@@ -91,6 +91,7 @@ def find_algorithm(algorithm: str | Algorithm) -> Algorithm:
             f"{algorithm} is a {type(found).__name__}, not an algorithm. Make one with "
             "dataclasses.replace(seedbed.PPO, name=..., objective=...)."
         )
+    check_declaration(found)
     return found
 
 
@@ -283,7 +284,9 @@ def _command(
 ) -> str:
     words = ["seedbed", "train", algorithm, env.name, *_seed_flags(seeds)]
     for name, value in options.items():
-        words += [f"--{name.replace('_', '-')}", spell(value)]
+        flag = f"--{name.replace('_', '-')}"
+        looks_like_a_flag = isinstance(value, str) and value.startswith("-")
+        words += [f"{flag}={value}"] if looks_like_a_flag else [flag, spell(value)]
     for name, values in swept.items():
         words += ["--sweep", f"{name}={','.join(map(spell, values))}"]
     for name, value in env.kwargs.items():

@@ -17,7 +17,7 @@ def asks_for_rescaling(settings: Settings) -> bool:
 
 def check_rule(algorithm: Algorithm, settings: Settings) -> None:
     is_ewma = EwmaSettings in algorithm.setting_groups()
-    if settings.of(RescalingSettings).rescale_rule == "ewma" and not is_ewma:
+    if settings[RescalingSettings].rescale_rule == "ewma" and not is_ewma:
         raise UsageError("The rule ewma is for ppo-ewma. For others, use square-root.")
 
 
@@ -29,8 +29,8 @@ def rescaled(settings: Settings, n_agents: int = 1) -> Settings:
     square-root        those, and sqrt(k) times the learning rate
     ewma               that, and an anchor and an advantage window k times as young
     """
-    n_envs = settings.of(RescalingSettings).rescale_to
-    rule = settings.of(RescalingSettings).rescale_rule
+    n_envs = settings[RescalingSettings].rescale_to
+    rule = settings[RescalingSettings].rescale_rule
     if n_envs is None or n_envs == settings.n_envs:
         return settings
     k = n_envs / settings.n_envs
@@ -42,9 +42,9 @@ def rescaled(settings: Settings, n_agents: int = 1) -> Settings:
     elif settings.minibatch_size:
         changes["minibatch_size"] = max(1, round(size * k))
     if rule in ("square-root", "ewma"):
-        changes["learning_rate"] = settings.of(OptimizerSettings).learning_rate * math.sqrt(k)
+        changes["learning_rate"] = settings[OptimizerSettings].learning_rate * math.sqrt(k)
     if rule == "ewma":
-        ewma = settings.of(EwmaSettings)
+        ewma = settings[EwmaSettings]
         changes["anchor_age"] = ewma.anchor_age / k
         changes["advantage_span"] = max(1.0, ewma.advantage_span / k)
     return changed(settings, changes)
@@ -64,5 +64,5 @@ def describe_rescaling(before: Settings, after: Settings, n_agents: int = 1) -> 
     words = [
         f"{name} {short(old[name])} -> {short(x)}" for name, x in new.items() if x != old[name]
     ]
-    rule = after.of(RescalingSettings).rescale_rule
+    rule = after[RescalingSettings].rescale_rule
     return f"Rescaled by {rule}: {', '.join(words) or 'nothing changes'}."

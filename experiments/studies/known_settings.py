@@ -8,10 +8,10 @@ from seedbed.agents.algorithms.ppo import PPO
 from seedbed.agents.settings.core import Settings, make_settings
 from seedbed.agents.settings.declaring import declarations
 from seedbed.agents.settings.schema import (
-    Setting,
     as_setting,
     compose,
     groups_in,
+    taking_anything,
     type_of,
     unlimited,
 )
@@ -28,12 +28,13 @@ def joint_schema(algorithms: Iterable[Algorithm]) -> Schema:
     algorithms = [PPO, *algorithms]
     groups = [group for algorithm in algorithms for group in groups_in(schema_of(algorithm))]
     built_in = compose(groups, {})
-    own: dict[str, Setting] = {}
+    kinds: dict[str, set[type]] = {}  # of each own setting, over the algorithms that have it
     for algorithm in algorithms:
         for name, given in algorithm.settings.items():
-            if not hasattr(built_in, name):
-                own.setdefault(name, unlimited(type_of(as_setting(given))))
-    return compose(groups, own)
+            kinds.setdefault(name, set()).add(type_of(as_setting(given)))
+    ambiguous = [name for name, found in kinds.items() if len(found) > 1 or hasattr(built_in, name)]
+    own = {name: unlimited(*found) for name, found in kinds.items() if name not in ambiguous}
+    return taking_anything(compose(groups, own), ambiguous)
 
 
 def names_in(schema: Schema) -> list[str]:

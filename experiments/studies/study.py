@@ -156,9 +156,11 @@ def _check_warm_starts(cells: Sequence[PlannedCell]) -> None:
     for cell, job in cells:
         if not job.start_from:
             continue
-        origins = {c.arm: c for c, j in cells if c.env == cell.env and not j.start_from}
+        origins = {c.arm: (c, j) for c, j in cells if c.env == cell.env and not j.start_from}
         check_names(f"arm for {cell.arm} to start from:", [job.start_from], origins)
-        origin = origins[job.start_from]
+        origin, its_job = origins[job.start_from]
+        if its_job.algorithm.family.name != job.algorithm.family.name:
+            raise UsageError(f"{cell.arm} can start only from an arm of the same family.")
         if SB3 in (cell.library, origin.library) or not set(cell.seeds) <= set(origin.seeds):
             raise UsageError(f"{cell.arm} needs seedbed's runs of its own seeds to start from.")
 

@@ -21,7 +21,7 @@ _MOST_WEIGHT = 1e3
 
 @dataclass(frozen=True)
 class DecentralizedSettings:
-    """decentralized-po"""
+    """Only decentralized-po"""
 
     root_kl_coef: float = per_run(
         1.0, NON_NEGATIVE, "decentralized-po's first weight of sqrt(KL)", is_adapted=True

@@ -15,10 +15,12 @@ from seedbed.agents.algorithms.ppo import PPOLearner
 from seedbed.agents.coordinator import Coordinator
 from seedbed.agents.experience.collector import Collector
 from seedbed.agents.models.distributions import Categorical
+from seedbed.agents.models.gru import Breaks
 from seedbed.agents.models.heads import CategoricalHead
 from seedbed.agents.ops.optimizers import Optimizer, ParameterGroup
 from seedbed.agents.ops.update_rules import ADAM, UpdateRule
 from seedbed.agents.saving.checkpoints import checkpoints_of, decode_checkpoint, restore
+from seedbed.agents.saving.warm_start import warm_start
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.registry import find_env
 
@@ -162,6 +164,30 @@ def test_a_phase_within_a_phase_joins_its_recording():
     for _ in range(3):
         nested.outer()
     assert nested.total.tolist() == [4, 4]
+
+
+def test_a_phase_reads_the_latest_values_in_a_dataclass():
+    steps = Breaks(ended=torch.zeros(2), acted=None)
+    doubled = Recorded(lambda steps: 2 * steps.ended, Guard("the test"))
+    for value in (1, 2, 3):
+        steps.ended.fill_(value)
+        assert doubled(steps).tolist() == [2 * value] * 2
+
+
+def test_a_warm_start_takes_what_a_new_learner_or_coordinator_owns():
+    class WithAlpha(PPOLearner):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.register_buffer("alpha", torch.zeros(1, 1))
+
+    mine = replace(PPO, learner=WithAlpha, coordinator=InTurn)
+    source = trained(2, algorithm=mine)
+    source.learners[0].alpha += 5
+    same = make_trainer(algorithm=mine)
+    assert warm_start(same, saved(source), None) == []
+    assert (same.learners[0].alpha.item(), same.coordinator.turn.item()) == (5, 2)
+    [note] = warm_start(make_trainer(), saved(source), None)
+    assert note.endswith("Left behind: the coordinator's state, the learner's alpha.")
 
 
 def test_only_declared_buffers_restart_with_the_episodes():

@@ -41,7 +41,7 @@ def test_a_stack_of_frames_is_one_image_with_all_their_channels(frame):
     pixels = torch.rand(2, 5, *field.shape, generator=torch.Generator().manual_seed(0))
     frames = [x if frame[0] == 3 else x.permute(0, 3, 1, 2) for x in pixels[1].unbind(1)]
     x = torch.cat(frames, 1)
-    for kernels, biases, (*_, stride) in zip(net.kernels, net.biases, net.layers, strict=True):
+    for kernels, biases, stride in zip(net.kernels, net.biases, net.strides, strict=True):
         x = torch.conv2d(x, kernels[1], biases[1], stride).relu()
     torch.testing.assert_close(net(pixels.flatten(2))[1], x.flatten(1))
 

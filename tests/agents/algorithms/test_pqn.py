@@ -13,6 +13,7 @@ from torch import nn, tensor
 import seedbed
 from helpers import QUICK, QUICK_FLAGS, Script, cli, estimated, make_trainer, trained, weights
 from seedbed.agents.algorithms.pqn import q_lambda_returns
+from seedbed.experiments.studies.study import plan_study
 
 both_paths = pytest.mark.parametrize("fused", [True, False])
 HERE = {"seeds": 2, "workers": 1, "quiet": True, "n_eval_episodes": 2}
@@ -249,6 +250,9 @@ def test_logits_are_not_taken_for_values():
     seedbed.train("pqn", "CartPole-v1", out="values", **QUICK | HERE)
     with pytest.raises(seedbed.UsageError, match="same family"):
         seedbed.train("ppo", "CartPole-v1", start_from="values", **QUICK | HERE)
+    arms = {"ppo": {}, "pqn": {"start_from": "ppo"}}
+    with pytest.raises(seedbed.UsageError, match="same family"):
+        plan_study(Path("study.toml"), "", {"envs": ["CartPole-v1"], "arms": arms}, {})
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """A user's own settings may be integers, text, choices and switches."""
 
 import json
+import pickle
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from helpers import QUICK, QUICK_FLAGS, ROOT, cli, ppo_settings
 from seedbed import PPO, Setting
 from seedbed.experiments.catalog import ALGORITHMS, schema_of
 from seedbed.experiments.planning.plan import plan_job
+from seedbed.experiments.studies.study import plan_study
 
 TYPED = """
 from dataclasses import replace
@@ -124,3 +126,65 @@ def test_a_users_setting_may_have_the_name_of_another_familys(capsys):
     assert cli(capsys, "train", "mine.py:MINE", "CartPole-v1", *QUICK_FLAGS, *flags)[0] == 0
     assert json.loads(Path("run/run.json").read_text())["settings"]["q_lambda"] == 7
     assert cli(capsys, "eval", "run", "--episodes", 1)[0] == 0
+
+
+@pytest.mark.parametrize("name", ["memory", "action", "truncated", "metric", "command"])
+def test_a_name_that_an_input_or_an_option_would_shadow_is_refused(name):
+    with pytest.raises(seedbed.UsageError, match=f"{name} is taken"):
+        plan_job(replace(PPO, settings={name: True}), "CartPole-v1", seeds=[0], settings={})
+
+
+def test_arms_of_a_study_may_mean_different_things_by_one_name():
+    Path("two.py").write_text(
+        "from dataclasses import replace\nfrom seedbed import PPO, Setting\n"
+        "A = replace(PPO, settings={'k': Setting(2, kind=int), 'q_lambda': 3.0})\n"
+        "B = replace(PPO, settings={'k': 0.5})\n"
+    )
+    arms = {"a": {"algorithm": "two.py:A", "k": 3, "q_lambda": 4}, "pqn": {"q_lambda": 0.5}}
+    arms["b"] = {"algorithm": "two.py:B", "k": 0.25}
+    a, pqn, b = settings_of_cells({"envs": ["CartPole-v1"], "arms": arms})
+    assert (a.k, a.q_lambda, pqn.q_lambda, b.k) == (3, 4, 0.5, 0.25)
+
+
+def settings_of_cells(declared):
+    study = plan_study(Path("study.toml"), "", declared, {})
+    return [job.runs[0].settings for _, job in study.cells]
+
+
+@pytest.mark.parametrize("container", ["frozenset", "list"])
+def test_an_arm_is_not_given_what_its_algorithm_ignores(container):
+    Path("deaf.py").write_text(
+        "import dataclasses, seedbed\n"
+        f"IGNORED = {container}(['lr_schedule', 'optimizer', 'policy_layers', 'trust_region'])\n"
+        "DEAF = dataclasses.replace(seedbed.PPO, ignores=IGNORED)\n"
+    )
+    declared = {"envs": ["CartPole-v1"], "algorithms": ["deaf.py:DEAF", "a2c"]}
+    declared |= {"optimizer": "rmsprop", "policy_layers": [8]}
+    declared["sweep"] = {"lr_schedule": ["constant", "linear"]}
+    deaf, *others = settings_of_cells(declared)
+    assert (deaf.optimizer, deaf.policy_layers, len(others)) == ("adam", (64, 64), 2)
+
+
+def test_a_trained_policy_and_its_settings_can_be_pickled(idea):
+    result = seedbed.train(idea, "CartPole-v1", seeds=1, workers=1, quiet=True, **QUICK)
+    policy = result.policy(seed=0)
+    obs = [[0.1 * k, 0, -0.1 * k, 0] for k in range(-3, 4)]
+    first, copied = (x.predict(obs)[0] for x in (pickle.loads(pickle.dumps(policy)), policy))
+    assert first.tolist() == copied.tolist()
+    assert pickle.loads(pickle.dumps(ppo_settings(gamma=0.5))) == ppo_settings(gamma=0.5)
+
+
+def test_a_users_names_do_not_disturb_the_parts_that_they_extend():
+    class Named(seedbed.Sampler):
+        def __init__(self, setup):
+            super().__init__(setup)
+            self.chunk_length, self.deal = 8, None
+
+    class Footprint(seedbed.Term):
+        def footprint(self, x):
+            return x.abs()
+
+    mine = replace(PPO, sampler=Named, terms=[Footprint], settings={"of": 1, "optional": 2})
+    options = QUICK | {"seeds": 1, "workers": 1, "quiet": True}
+    ours, plain = (seedbed.train(x, "CartPole-v1", **options).metrics for x in (mine, PPO))
+    assert ours.value_loss.tolist() == plain.value_loss.tolist()

@@ -93,7 +93,8 @@ def test_signals_that_show_on_few_steps_are_logged(env):
     row = trainer.metrics()
     assert (row["episode_cost"], row["episode_success"]) == ([3], [0.5])
     found = evaluate(trainer.policies, source.make([0], 3, "evaluation"), trainer.settings, [0])
-    assert found.signal_means(0) == {"eval_cost": 3, "eval_success": 1}
+    scores = found.scores(0, source.spaces)
+    assert (scores["eval_cost"], scores["eval_success"]) == (3, 1)
     assert [*source.notes, *trainer.notes()] == []
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import seedbed
 from helpers import ROOT, cli
+from seedbed.agents.on_policy.presets import TUNED
 from seedbed.experiments.claims import pages
 from seedbed.experiments.claims.claim import BUILT_IN, find_claim
 
@@ -112,7 +113,7 @@ def test_the_hash_follows_the_declaration_and_the_presets_but_not_the_layout(mon
         hash_of(text)
         trained.append(find_claim("mine.toml").training_hash)
     assert len(set(trained)) == 3
-    monkeypatch.setitem(seedbed.experiments.planning.presets.TUNED, "CartPole-v1", {"gamma": 0.5})
+    monkeypatch.setitem(TUNED, "CartPole-v1", {"gamma": 0.5})
     assert hash_of(MINE) != first
 
 

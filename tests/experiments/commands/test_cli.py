@@ -8,9 +8,10 @@ import seedbed
 from helpers import QUICK_FLAGS, cli
 from seedbed.agents.algorithms.a2c import A2C
 from seedbed.agents.algorithms.ppo import PPO
+from seedbed.agents.settings.core import read_settings
 from seedbed.agents.settings.kinds import spell
 from seedbed.envs.registry import find_env
-from seedbed.experiments.catalog import read_settings, schema_of
+from seedbed.experiments.catalog import schema_of
 from seedbed.experiments.cli import COMMANDS
 from seedbed.experiments.commands.parser import Parser
 from seedbed.experiments.planning.plan import resolve

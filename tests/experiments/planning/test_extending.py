@@ -228,7 +228,7 @@ class Shared(seedbed.Term):
         ({"logs": ["entropy"]}, "needs a new name"),
         ({"settings": {"gamma": 1}}, "defaults"),
         ({"settings": {"seeds": 1}}, "is taken"),
-        ({"settings": {"mine": "much"}}, "mine must be a number"),
+        ({"settings": {"mine": seedbed.Setting("much", kind=float)}}, "mine must be a number"),
         ({"network": lambda n_in, n_out: None}, "torch.nn.Module"),
         ({"network": lambda n_in, n_out: nn.Linear(n_in, 3)}, "outputs"),
     ],

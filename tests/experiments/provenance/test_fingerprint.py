@@ -42,7 +42,7 @@ def test_the_hash_that_run_folders_hold_stays():
 
 def test_new_classes_and_fields_of_seedbed_change_nothing():
     idea = replace(PPO, name="idea", objective=mine)
-    internal = {"summary": "text", "learner": seedbed.Term, "head": partial(seedbed.Term, [1])}
+    internal = {"remark": "text", "critic": seedbed.Term, "buffer": partial(seedbed.Term, [1])}
     assert hashes(redesigned(idea, **internal)) == hashes(idea)
 
 
@@ -74,7 +74,7 @@ def test_new_names_of_seedbeds_parts_change_nothing():
     ],
 )
 def test_an_internal_field_counts_if_it_holds_a_users_code(hold):
-    first, same, edited = (hashes(redesigned(PPO, learner=hold(f))) for f in (mine, mine, other))
+    first, same, edited = (hashes(replace(PPO, learner=hold(f))) for f in (mine, mine, other))
     assert hashes(PPO) != first == same != edited
 
 
