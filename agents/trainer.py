@@ -69,11 +69,15 @@ class Trainer(nn.Module):
 
     def collect(self) -> list[Rollout]:
         """A rollout [run, time, env, agent, ...] for each policy."""
+        learners = self.coordinator.learners
+        health = self.health
         self.fast_path.check()
-        for learner in self.learners:
-            learner.before_rollout(self.health)
-        with self.fast_path.around_a_rollout():
-            return self.source.next(self.health, self.learners[0].scalars)
+        for learner in learners:
+            learner.before_rollout(health)
+        self.fast_path.check()
+        rollouts = self.source.next(health, learners[0].scalars)
+        self.fast_path.check_after_rollout()
+        return rollouts
 
     def metrics(self) -> dict[str, list[float]]:
         """Each column with a value per run, after `iterate(measure=True)`. It resets the counts."""

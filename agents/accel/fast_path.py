@@ -1,7 +1,6 @@
 """Puts a trainer's phases on the fast path, and takes them off it if a user's code needs that."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 
 from torch import nn
@@ -61,11 +60,8 @@ class FastPath:
         """To be called whenever a user's Python may have run, as in a callback or a hook."""
         self._update_guard.check()
 
-    @contextmanager
-    def around_a_rollout(self) -> Iterator[None]:
-        """An env may run a user's Python too, and that cannot be checked until the rollout ends."""
-        self.check()
-        yield
+    def check_after_rollout(self) -> None:
+        """An env may run a user's Python too, which the rollout has gone past unchecked."""
         was_rerun = self._is_on and self._rollout_guard.cause is None
         self.check()
         if was_rerun and (cause := self._rollout_guard.cause):

@@ -208,7 +208,7 @@ class Recorded:
 
 def signature_of(args: tuple[object, ...]) -> Signature:
     """Calls with the same signature can share a recording."""
-    return tuple((arg.shape, arg.dtype) if isinstance(arg, Tensor) else arg for arg in args)
+    return tuple([(arg.shape, arg.dtype) if isinstance(arg, Tensor) else arg for arg in args])
 
 
 def own_copies(args: tuple[object, ...]) -> tuple[object, ...]:
@@ -219,5 +219,5 @@ def own_copies(args: tuple[object, ...]) -> tuple[object, ...]:
 
 def copy_in(inputs: tuple[object, ...], args: tuple[object, ...]) -> None:
     for fixed, arg in zip(inputs, args, strict=True):
-        if isinstance(fixed, Tensor) and isinstance(arg, Tensor):
+        if fixed is not arg and isinstance(fixed, Tensor) and isinstance(arg, Tensor):
             fixed.copy_(arg)

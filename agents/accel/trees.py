@@ -11,26 +11,24 @@ Tree = TypeVar("Tree")
 
 def map_tensors(function: Callable[..., object], tree: Tree, *others: object) -> Tree:
     """Apply `function` to the matching tensors of trees that have one structure."""
-    return cast(Tree, _mapped(function, tree, *others))
-
-
-def _mapped(function: Callable[..., object], node: object, *others: object) -> object:
+    node: object = tree
     if isinstance(node, Tensor):
-        return function(node, *others)
-    if isinstance(node, tuple | list):
-        sequences = cast(tuple[list[object], ...], others)
-        items = [_mapped(function, *same) for same in zip(node, *sequences, strict=True)]
-        return items if isinstance(node, list) else tuple(items)
-    if isinstance(node, dict):
-        dicts = cast(tuple[dict[object, object], ...], others)
-        return {key: _mapped(function, *(each[key] for each in (node, *dicts))) for key in node}
-    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        node = function(node, *others)
+    elif isinstance(node, tuple | list):
+        same = zip(node, *cast("tuple[list[object]]", others), strict=True)
+        items = [map_tensors(function, *counterparts) for counterparts in same]
+        node = items if isinstance(node, list) else tuple(items)
+    elif isinstance(node, dict):
+        dicts = (node, *cast("tuple[dict[object, object]]", others))
+        node = {key: map_tensors(function, *(each[key] for each in dicts)) for key in node}
+    elif dataclasses.is_dataclass(node) and not isinstance(node, type):
+        records = (node, *others)
         changes = {
-            field.name: _mapped(function, *(getattr(each, field.name) for each in (node, *others)))
+            field.name: map_tensors(function, *(getattr(each, field.name) for each in records))
             for field in dataclasses.fields(node)
         }
-        return dataclasses.replace(node, **changes)
-    return node
+        node = dataclasses.replace(node, **changes)
+    return cast("Tree", node)
 
 
 def copy_tensors(target: Tree, source: Tree) -> None:

@@ -31,7 +31,8 @@ class RolloutStorage:
         for name, value in values.items():
             if name not in self.segment:
                 self.segment[name] = map_tensors(partial(_new_column, self.segment_length), value)
-            map_tensors(lambda column, x: column[:, t].copy_(x), self.segment[name], value)
+            if value is not None:
+                map_tensors(lambda column, x: column[:, t].copy_(x), self.segment[name], value)
 
     def keep_segment(self, first_step: int) -> None:
         if self._whole is self.segment:

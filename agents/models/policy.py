@@ -125,5 +125,6 @@ class Policy(nn.Module):
         return self.net(torch.cat([features, memory], -1))
 
     def distribution(self, output: Tensor, mask: Tensor | None) -> Distribution:
-        log_std = None if self.head.first_log_std is None else self.log_std
-        return self.head(output, mask if self.settings.use_masks else None, log_std)
+        head = self.head
+        log_std = None if head.first_log_std is None else self.log_std
+        return head(output, mask if self.settings.use_masks else None, log_std)
