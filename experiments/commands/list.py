@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from seedbed.agents.on_policy.presets import TUNED
 from seedbed.agents.settings.core import Settings
+from seedbed.agents.settings.declaring import declarations
 from seedbed.agents.settings.presets import PRESETS
 from seedbed.envs.errors import unknown
 from seedbed.envs.mujoco import BATCHED
@@ -28,10 +29,11 @@ def run(arguments: Namespace) -> None:
 def _algorithms() -> Table:
     from seedbed.experiments.catalog import ALGORITHMS
 
-    rows = [
-        (name, algorithm.summary, ", ".join(algorithm.settings))
-        for name, algorithm in ALGORITHMS.items()
-    ]
+    of_ppo = declarations(ALGORITHMS["ppo"].schema())
+    rows = []
+    for name, algorithm in ALGORITHMS.items():
+        own = [setting for setting in declarations(algorithm.schema()) if setting not in of_ppo]
+        rows.append((name, algorithm.summary, ", ".join(own)))
     return Table(("Algorithm", "", "Own settings"), rows)
 
 
