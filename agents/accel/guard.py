@@ -22,7 +22,8 @@ class Guard:
     """`parts` are all that the phases run. With an `upstream` guard, they read its results."""
 
     def __init__(self, phases: str, *parts: object, upstream: "Guard | None" = None) -> None:
-        self.phases, self.upstream = phases, upstream
+        self.phases = phases
+        self.upstream = upstream
         self.state = PythonState(*parts)
         self.is_too_large = False
         self._cause = next(self.state.doubts(), None)

@@ -1,9 +1,9 @@
 """Proximal Policy Optimization (Schulman et al., 2017, arXiv:1707.06347).
 
-In each iteration the trainer collects a rollout with the current policy. `PPOLearner` then
+In each iteration agents/trainer.py collects a rollout with the current policy. `PPOLearner` then
 
-1. estimates an advantage A for each step (GAE, in on_policy/critic.py), and
-2. for `n_epochs` passes over shuffled minibatches, takes a gradient step on the mean of
+1. in `observe`, estimates an advantage A for each step (GAE, in on_policy/critic.py), and
+2. in `update`, makes `n_epochs` passes over shuffled minibatches, with a step on each one's mean of
 
        vf_coef * (V - target)^2 - min(ratio * A, clip(ratio) * A) - ent_coef * entropy
 
@@ -11,7 +11,8 @@ In each iteration the trainer collects a rollout with the current policy. `PPOLe
 
 A run is one seed of one configuration, and all runs train at once. So every tensor leads with a
 run axis. A rollout is [run, time, env, agent, ...]. Merging its next three axes gives a batch
-[run, sample, ...]. A setting that may differ between runs is a tensor [run, 1] in `scalars`.
+[run, sample, ...]. A setting that may differ between runs is a tensor [run, 1] in `scalars`;
+brackets read one that may be None.
 
 The variants swap a part of `PPO`, at the end of this file, or add terms: extra losses and hooks.
 PPO itself has none.
@@ -125,7 +126,9 @@ class PPOSettings:
 
 @declares(PPOSettings, EpochSettings, OptimizerSettings, CriticSettings, RescalingSettings)
 class PPOLearner(Learner):
-    """Read `observe`, `update` and `losses` first. The rest serves variants and logging.
+    """PPO is the methods from `observe` to `gradient_step`. The rest serves variants and logging.
+
+    `measure` is true in the iterations that are logged.
 
     A method marked `@phase` is recorded once and rerun without Python, which changes only speed.
     """
@@ -165,8 +168,8 @@ class PPOLearner(Learner):
 
     def update(self, health: Health, measure: bool) -> None:
         for epoch in range(self.n_epochs):
-            for indices, weights in zip(*self.minibatches(epoch == 0), strict=True):
-                self.gradient_step(health, indices, weights, measure)
+            for indices, valid in zip(*self.minibatches(epoch == 0), strict=True):
+                self.gradient_step(health, indices, valid, measure)
         if self.adaptation is not None:
             self.adapt()
 
@@ -185,6 +188,7 @@ class PPOLearner(Learner):
         ratio = log_ratio.exp()
         entropy = dist.entropy()
 
+        # For variants, gather all that an objective or a term may ask for by name.
         inputs = self.inputs.of_minibatch(batch, self.policy, self.estimator, scalars)
         inputs |= {"dist": dist, "log_prob": log_prob, "ratio": ratio, "advantage": batch.advantage}
         terms = run_terms(self.terms, inputs)
@@ -212,6 +216,7 @@ class PPOLearner(Learner):
         """The rollout as samples, each with its advantage, value target and old log-probability."""
         rollout = self.rollout
         with health.protecting(self.estimator, self.terms):  # from a run that has met NaN
+            # For PPO this is `ValueEstimator.forward`, which calls `ValuedSteps.gae`.
             estimate = self.estimator(rollout, self.policy, self.scalars)
             for term in self.terms:
                 estimate = term.after_estimate(rollout, estimate, self.scalars)
@@ -221,22 +226,23 @@ class PPOLearner(Learner):
         # An estimate's notes are more tensors per sample, for a variant's objective or terms.
         extras = self.inputs.of_rollout(rollout, self.policy) | estimate.notes
         batch = Batch.flatten(rollout, replace(estimate, notes=extras))
-        return self._standardized(batch, "rollout")
+        return self._standardized_if_scope_is(batch, "rollout")
 
     @phase
     @torch.no_grad()
     def minibatches(self, first_epoch: bool) -> tuple[Tensor, Tensor]:
-        """One epoch's indices into the batch and weights of 0 or 1: [minibatch, run, sample]."""
+        """One epoch's indices into the batch, and which are valid: both [minibatch, run, size].
+
+        PPO only shuffles. A variant's sampler may look at the ratio.
+        """
         return self.sampler(self.batch, first_epoch, self.ratio, self.scalars)
 
     @phase
-    def gradient_step(
-        self, health: Health, indices: Tensor, weights: Tensor, measure: bool
-    ) -> None:
-        """One step for every run. `indices` and `weights` are [run, sample]."""
-        count = total(weights)
-        minibatch = replace(self.batch.select(indices), valid=weights)
-        minibatch = self._standardized(minibatch, "minibatch")
+    def gradient_step(self, health: Health, indices: Tensor, valid: Tensor, measure: bool) -> None:
+        """One step for every run. `indices` and `valid` are [run, size]."""
+        count = total(valid)
+        minibatch = replace(self.batch.select(indices), valid=valid)
+        minibatch = self._standardized_if_scope_is(minibatch, "minibatch")
         # Backpropagates each run's mean loss over its valid samples.
         grads, means = mean_gradients(
             lambda part: self.losses(part, measure),
@@ -300,7 +306,7 @@ class PPOLearner(Learner):
         scalers = [x for x in self.estimator.modules() if isinstance(x, RewardScaler)]
         return super().notes() + [note for scaler in scalers for note in scaler.notes()]
 
-    def _standardized(self, batch: Batch, scope: str) -> Batch:
+    def _standardized_if_scope_is(self, batch: Batch, scope: str) -> Batch:
         """With `batch.advantage` at mean 0 and std 1 in each run, if the settings ask for that."""
         if not self.ppo.normalize_advantage or self.ppo.advantage_scope != scope:
             return batch

@@ -174,8 +174,8 @@ class PQNLearner(Learner):
 
     def update(self, health: Health, measure: bool) -> None:
         for _ in range(self.n_epochs):
-            for indices, weights in zip(*self.minibatches(), strict=True):
-                self.gradient_step(health, indices, weights, measure)
+            for indices, valid in zip(*self.minibatches(), strict=True):
+                self.gradient_step(health, indices, valid, measure)
 
     def losses(self, batch: Transitions) -> dict[str, Tensor]:
         """A minibatch's loss under "loss", and what is logged about it. All are [run, sample]."""
@@ -215,12 +215,10 @@ class PQNLearner(Learner):
         return self.sampler.deal(self.batch.valid.dtype)
 
     @phase
-    def gradient_step(
-        self, health: Health, indices: Tensor, weights: Tensor, measure: bool
-    ) -> None:
-        """One step for every run. `indices` and `weights` are [run, sample]."""
-        count = total(weights)
-        minibatch = replace(self.batch.select(indices), valid=weights)
+    def gradient_step(self, health: Health, indices: Tensor, valid: Tensor, measure: bool) -> None:
+        """One step for every run. `indices` and `valid` are [run, size]."""
+        count = total(valid)
+        minibatch = replace(self.batch.select(indices), valid=valid)
         parameters = self.optimizer.trained_parameters
         grads, means = mean_gradients(self.losses, minibatch, count, parameters, self.settings)
         active = health.alive & (count > 0)

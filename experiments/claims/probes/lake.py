@@ -17,7 +17,8 @@ from seedbed.agents.on_policy.batch import Batch
 from seedbed.agents.on_policy.terms import Term
 from seedbed.agents.settings.scalars import Scalars
 
-_EXPLORATION, _IMPATIENCE = 0.1, 0.95
+_EXPLORATION = 0.1
+_IMPATIENCE = 0.95
 
 
 @cache
@@ -50,7 +51,8 @@ class Lake:
 
     def __init__(self, num_envs: int, side: int, one_hot: bool = False) -> None:
         steps, self.ends, _ = chain(side)
-        self.num_envs, self.limits = num_envs, steps.cumsum(1)[:, :-1]
+        self.num_envs = num_envs
+        self.limits = steps.cumsum(1)[:, :-1]
         line = torch.linspace(-1, 1, side)
         self.views = torch.eye(side**2) if one_hot else torch.cartesian_prod(line, line)
         self.single_observation_space = Box(-1, 1, self.views.shape[1:])
@@ -63,7 +65,8 @@ class Lake:
     def step(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, dict]:
         draw = torch.rand(self.num_envs, 1, generator=self.generator)
         final = (self.limits[self.cell] <= draw).sum(1)
-        ended, arrived = self.ends[final], final == len(self.ends) - 1
+        ended = self.ends[final]
+        arrived = final == len(self.ends) - 1
         self.cell = final * ~ended
         info = {"final_obs": self.views[final]}
         return self.views[self.cell], arrived, ended, torch.zeros_like(ended), info
