@@ -9,7 +9,7 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n 2 -m "not (slow or cluster or gpu)"
 
-# The manual's examples, each claim's quick run, the costliest tests on every algorithm, MuJoCo Warp
+# The manual's examples, each claim's quick run, the costliest tests, MuJoCo Warp
 # on the CPU, and twenty kills.
 # CI leaves out those marked long.
 test-slow: setup

@@ -194,6 +194,7 @@ def test_the_old_gym_package_is_named():
         find_env(lambda: Bandit(actions=2))
 
 
+@pytest.mark.slow
 def test_an_id_from_a_module_in_the_working_folder_trains_in_workers(monkeypatch):
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
     Path("my_bandits.py").write_text(

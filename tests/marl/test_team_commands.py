@@ -37,6 +37,7 @@ def tag(tmp_path_factory):
     ("algorithm", "env", "settings"),
     [("mappo", "simple_tag_v4", {"memory_size": 4}), ("decentralized-po", "RandomGame-v0", {})],
 )
+@pytest.mark.slow
 def test_a_resumed_team_equals_an_uninterrupted_one(algorithm, env, settings, tmp_path):
     settings = settings | {"lr_schedule": "constant", "n_steps": 20, "normalize_obs": True}
     whole = train(algorithm, env, "whole", 400, **settings)

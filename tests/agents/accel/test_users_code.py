@@ -626,6 +626,7 @@ def test_a_term_that_keeps_the_policy_does_not_step_it_twice():
     assert torch.equal(weights(keeping), weights(ppo))
 
 
+@pytest.mark.slow
 def test_in_a_worker_the_line_is_named_and_steady_parts_are_still_recorded(capsys):
     Path("mine.py").write_text(
         "from dataclasses import dataclass, replace\n"

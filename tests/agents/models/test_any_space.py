@@ -217,6 +217,8 @@ def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algor
     def train(seeds, rates, **settings):
         def make():
             seen = spaces.Dict(**EVERYTHING, achieved_goal=VECTOR, desired_goal=VECTOR)
+            if algorithm == "pqn":  # it takes one choice only
+                return Sampled(seen, Discrete(3), lambda _, action: action)
             return Costly(seen, spaces.Tuple((Discrete(3), VECTOR)), lambda _, a: a[0])
 
         common = {
@@ -236,7 +238,15 @@ def test_images_memory_masks_and_mixed_actions_combine_and_keep_runs_apart(algor
         torch.testing.assert_close(weights(alone)[0], weights(usual)[2], atol=2e-4, rtol=0)
     # Unrolling the chunks, with episodes ending inside them, gives the stored probabilities.
     still = train((0,), (0.0,))
-    assert still.metrics()["max_ratio_deviation"][0] < 1e-5
+    if algorithm == "pqn":
+        learner = still.learners[0]
+        indices, valid = (x[0] for x in learner.minibatches())
+        chunks = learner.batch.select(indices)
+        unrolled = learner.policy.unrolled_output(chunks.obs, chunks.memory, chunks.breaks)
+        stepwise = learner.policy.output(chunks.obs, chunks.memory)[0]
+        torch.testing.assert_close(unrolled[valid > 0], stepwise[valid > 0], atol=1e-4, rtol=0)
+    else:
+        assert still.metrics()["max_ratio_deviation"][0] < 1e-5
 
 
 def test_chunks_cover_each_sample_once_and_keep_steps_in_order():
@@ -249,6 +259,7 @@ def test_chunks_cover_each_sample_once_and_keep_steps_in_order():
 
 
 @pytest.mark.parametrize(("memory_size", "reaches"), [(8, 1), (None, 0.5)])
+@pytest.mark.slow
 def test_only_a_policy_with_memory_recalls_a_cue(memory_size, reaches):
     class Cue(Sampled):
         def see(self):
@@ -288,6 +299,7 @@ def test_resetting_an_episode_that_turns_nan_is_opt_in_and_counted():
     assert trainer.health.alive.all() and trainer.metrics()["nan_resets"] == [5 * 4]
 
 
+@pytest.mark.slow
 def test_atari_has_the_standard_preprocessing_and_trains():
     source = find_env("ALE/Pong-v5")
     assert [(f.shape, f.white) for f in source.spaces.observations.fields] == [((4, 84, 84), 255)]

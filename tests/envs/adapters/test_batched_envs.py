@@ -56,6 +56,7 @@ def test_a_step_that_only_resets_is_not_counted():
 
 
 @pytest.mark.parametrize("how", ["sync", "vector_entry_point"])
+@pytest.mark.slow
 def test_a_vector_env_of_a_fixed_size_learns(how):
     def make():
         return gymnasium.make_vec("CartPole-v1", 6, how)

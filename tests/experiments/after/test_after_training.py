@@ -63,6 +63,7 @@ def test_a_video_moves(env, file, capsys):
     assert len(frames) > 1 and min(frames[0].shape[:2]) >= 200 and np.ptp(frames, axis=0).any()
 
 
+@pytest.mark.slow
 def test_mujoco_is_recorded_without_a_screen_or_says_what_is_missing(monkeypatch):
     for name in ("DISPLAY", "MUJOCO_GL"):
         monkeypatch.delenv(name, raising=False)

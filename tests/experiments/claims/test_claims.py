@@ -72,6 +72,7 @@ def test_a_quick_run_works_and_gives_no_verdict(name, capsys):
     assert list(Path("runs").rglob("quick/*.png")) and not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_a_users_claim_gets_its_verdict_and_is_not_trained_twice(capsys):
     status, out, err = run(capsys, MINE)
     assert status == 0 and out.startswith("mine: supported") and "Training 30 runs" in err
@@ -182,6 +183,7 @@ decides = false
 """
 
 
+@pytest.mark.slow
 def test_arms_may_differ_in_env_arguments_and_a_check_may_ask_on_one_env(capsys):
     Path("ablation.toml").write_text(ABLATION)
     status, out, err = cli(capsys, "claim", "run", "ablation.toml", "--json", "--workers", 1)

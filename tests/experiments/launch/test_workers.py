@@ -36,6 +36,7 @@ class Faulty(gymnasium.Wrapper):
     ("how", "parts"),
     [("raise", ["ZeroDivisionError", "faulty.py", "env 0 of seed"]), ("kill", ["SIGKILL"])],
 )
+@pytest.mark.slow
 def test_a_failed_worker_is_explained_and_leaves_no_process_or_folder(how, parts, capsys):
     Path("faulty.py").write_text(FAULTY)
     kwargs = ("--env-kwargs", f"how={how}", f"launcher={os.getpid()}")

@@ -174,6 +174,7 @@ def test_an_estimator_a_sampler_and_a_callback():
     assert logged["kept_fraction"].min() < 0.9
 
 
+@pytest.mark.slow
 def test_a_warp_env_follows_its_equations_and_trains_in_workers():
     env = find_env("warp_env.py:Puck", {"max_episode_steps": 2}).make([0], 3, "train")
     start = env.reset().obs[..., 0].clone()

@@ -56,6 +56,7 @@ def test_what_the_user_set_in_a_module_trains(env):
     assert sys.modules["mine"] is mine
 
 
+@pytest.mark.slow
 def test_workers_get_a_constant_that_was_set_in_an_old_helper(capsys):
     write("config.py", "SCALE = 1\n")
     os.utime("config.py", (0, 0))

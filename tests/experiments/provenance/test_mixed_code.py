@@ -129,6 +129,7 @@ def test_an_edit_is_noticed_however_the_env_reaches_the_file(env, edited, others
     assert pays(cell()) == [1, 7]
 
 
+@pytest.mark.slow
 def test_a_module_that_only_a_worker_imports_is_recorded():
     write("mine.py", env_paying(f"(__import__('la' + 'te').PAY if {TRAINING} else 0)"))
     write("late.py", "PAY = 1")

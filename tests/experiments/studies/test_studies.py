@@ -79,6 +79,7 @@ def test_a_study_batches_skips_finished_work_and_trains_only_new_seeds(capsys, s
     assert "clip_range = [0.1, 0.3]" in Path("report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_ends_as_an_uninterrupted_one_does(capsys, monkeypatch):
     train = launcher.train_shard
 
@@ -202,6 +203,7 @@ def test_an_arms_name_cannot_leave_the_folder(capsys):
     assert len(list(Path("runs/study/CartPole-v1").glob("*/run.json"))) == 3
 
 
+@pytest.mark.slow
 def test_tuning_finds_the_better_setting_on_seeds_of_its_own_and_continues(capsys, shards):
     words = ["tune", "ppo", "CartPole-v1", "--steps", "8k", "--n-steps", 32, "--seeds", 2]
     words += ["--search", "learning_rate=1e-7:1e-2:log", "--batch", 4, "--workers", 1, "--out", "t"]

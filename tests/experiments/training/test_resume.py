@@ -153,6 +153,7 @@ def start(*words, **options):
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, **options)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_loses_nothing(capsys):
     """A limit on file sizes makes writes fail midway, as a full disk does."""
     words = ["train", "ppo", "CartPole-v1", *QUICK_FLAGS, "--steps", "12k", "--n-logs", 1000]
