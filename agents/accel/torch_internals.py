@@ -106,6 +106,13 @@ def has_pre_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_pre_hooks)
 
 
+def has_any_hooks(module: torch.nn.Module) -> bool:
+    """Whether calling the module runs more than its `forward`."""
+    own = (module._forward_hooks, module._forward_pre_hooks)
+    own_backward = (module._backward_hooks, module._backward_pre_hooks)
+    return any(own) or any(own_backward) or bool(torch.nn.modules.module._has_any_global_hook())
+
+
 def version_of(tensor: Tensor) -> int:
     """A count that rises with every change of the tensor in place."""
     return tensor._version

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seedbed.agents.accel.kernels import has_kernel
 from seedbed.agents.models.mlp import orthogonal
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.errors import UsageError, unknown
@@ -26,7 +27,7 @@ _SMALLEST_SCREEN = 36
 
 
 class ConvNet(nn.Module):
-    """One convolutional network per run. Runs are the groups of a grouped convolution.
+    """One convolutional network per run.
 
     A stack of frames is one image, with the channels of all its frames.
     """
@@ -53,16 +54,27 @@ class ConvNet(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[run, ..., pixel] to [run, ..., feature]."""
-        n_runs = pixels.shape[0]
         x = pixels.flatten(1, -2).unflatten(-1, self.shape)
         x = x.movedim(-1, -3) if self.channels_last else x
-        x = x.transpose(0, 1).flatten(1, -3)  # [sample, run * channel, height, width]
+        x = x.flatten(2, -3)  # [run, sample, channel, height, width]
         for kernels, biases, stride in zip(self.kernels, self.biases, self.strides, strict=True):
-            x = functional.conv2d(x, kernels.flatten(0, 1), biases.flatten(), stride, groups=n_runs)
-            x = x.relu()
-        return (
-            x.reshape(-1, n_runs, self.size).transpose(0, 1).reshape(*pixels.shape[:-1], self.size)
-        )
+            x = convolve(x, kernels, biases, stride)
+        return x.reshape(*pixels.shape[:-1], self.size)
+
+
+@has_kernel
+def convolve(images: Tensor, kernels: Tensor, biases: Tensor, stride: int) -> Tensor:
+    """A convolution and its ReLU. The runs are the groups of a grouped convolution.
+
+    Args:
+        images: [run, sample, channel, height, width], as is the result.
+        kernels: [run, out channel, in channel, side, side]
+        biases: [run, out channel]
+    """
+    n_runs = images.shape[0]
+    x = images.transpose(0, 1).flatten(1, 2)  # [sample, run * channel, height, width]
+    x = functional.conv2d(x, kernels.flatten(0, 1), biases.flatten(), stride, groups=n_runs)
+    return x.relu().unflatten(1, (n_runs, -1)).transpose(0, 1)
 
 
 class Features(nn.Module):
@@ -93,8 +105,12 @@ class Features(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         if self.does_nothing:
             return obs
-        pairs = zip(self.nets, self.parts, strict=True)
-        return torch.cat([net(obs[..., columns] / white) for net, (columns, white) in pairs], -1)
+        # Images are large, so nothing is copied without need.
+        features = []
+        for net, (columns, white) in zip(self.nets, self.parts, strict=True):
+            entry = obs[..., columns]
+            features.append(net(entry if white == 1 else entry / white))
+        return features[0] if len(features) == 1 else torch.cat(features, -1)
 
 
 def visible_fields(observations: Observations, hidden: tuple[str, ...]) -> list[Field]:

@@ -3,11 +3,13 @@
 Its hidden state is called the policy's memory.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents.accel.kernels import has_kernel
 from seedbed.agents.models.mlp import orthogonal
 from seedbed.envs.streams import Stream
 
@@ -39,34 +41,49 @@ class GRU(nn.Module):
 
     def forward(self, x: Tensor, memory: Tensor) -> Tensor:
         """One step. x: [run, ..., input], memory: [run, ..., size]."""
-        next_memory = self._advance(self._project(x.flatten(1, -2)), memory.flatten(1, -2))
-        return next_memory.view(memory.shape)
+        states = gru_states(self._weights(), x.flatten(1, -2), memory.flatten(1, -2), None, 1)
+        return states.view(memory.shape)
 
     def unroll(self, x: Tensor, memory: Tensor, breaks: Breaks, length: int) -> Tensor:
-        """The memory after each step. Samples [run, sample] come in chunks of `length` steps.
+        """The memory after each step. Samples [run, sample] come in chunks of `length` steps."""
+        return gru_states(self._weights(), x, memory, breaks, length)
 
-        A chunk starts from its stored `memory`.
-        """
+    def _weights(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.from_input, self.from_memory, self.biases
 
-        def by_step(samples: Tensor) -> tuple[Tensor, ...]:
-            return samples.unflatten(1, (-1, length)).unbind(2)
 
-        acted = [None] * length if breaks.acted is None else by_step(breaks.acted)
-        steps = zip(by_step(self._project(x)), acted, by_step(~breaks.ended), strict=True)
-        memory = memory[:, ::length]
-        states = []
-        for projected, active, goes_on in steps:
-            states.append(self._advance(projected, memory))
-            memory = hold(states[-1], memory, active) * goes_on.unsqueeze(-1)
-        return torch.stack(states, dim=2).flatten(1, 2)
+@has_kernel
+def gru_states(
+    weights: Sequence[Tensor], x: Tensor, memory: Tensor, breaks: Breaks | None, length: int
+) -> Tensor:
+    """The memory after each step: [run, sample, size]. A chunk starts from its stored `memory`.
 
-    def _project(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.biases[:, :1], x, self.from_input)
+    Args:
+        x: [run, sample, input], in chunks of `length` steps.
+        breaks: None if each sample is a step on its own.
+    """
+    from_input, from_memory, biases = weights
+    projected = torch.baddbmm(biases[:, :1], x, from_input)
 
-    def _advance(self, projected: Tensor, memory: Tensor) -> Tensor:
+    def advance(projected: Tensor, memory: Tensor) -> Tensor:
         seen = projected.chunk(3, -1)
-        recalled = torch.baddbmm(self.biases[:, 1:], memory, self.from_memory).chunk(3, -1)
+        recalled = torch.baddbmm(biases[:, 1:], memory, from_memory).chunk(3, -1)
         reset = (seen[0] + recalled[0]).sigmoid()
         keep = (seen[1] + recalled[1]).sigmoid()
         new = (seen[2] + reset * recalled[2]).tanh()
         return new + keep * (memory - new)
+
+    def by_step(samples: Tensor) -> tuple[Tensor, ...]:
+        return samples.unflatten(1, (-1, length)).unbind(2)
+
+    if breaks is None:
+        return advance(projected, memory)
+    acted = [None] * length if breaks.acted is None else by_step(breaks.acted)
+    memory = memory[:, ::length]
+    states = []
+    for step, active, goes_on in zip(
+        by_step(projected), acted, by_step(~breaks.ended), strict=True
+    ):
+        states.append(advance(step, memory))
+        memory = hold(states[-1], memory, active) * goes_on.unsqueeze(-1)
+    return torch.stack(states, dim=2).flatten(1, 2)

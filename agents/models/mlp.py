@@ -51,7 +51,7 @@ class MLP(nn.Module):
 
         self._fused = None
         if settings.fused:
-            from seedbed.agents.accel.cpu.ops import FusedMLP
+            from seedbed.agents.accel.cpu.layers.mlp import FusedMLP
 
             self._fused = FusedMLP(self.sizes, settings.activation, settings.layer_norm)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from seedbed.agents.accel.kernels import has_kernel
 from seedbed.agents.accel.launching import unrecorded
 from seedbed.agents.accel.torch_internals import hooks_of
 from seedbed.agents.models.shared_attributes import SharedAttributes
@@ -61,30 +62,38 @@ class Stacked(nn.Module):
         self._set_mode()
         rows = x.flatten(1, -2)
         state = {name: getattr(self, flat) for name, flat in self._names.items()}
-        if len(x) > 1 and self._can_vmap(state, rows):
-            output = vmap(self._one_run, randomness="different")(state, rows)
-        else:
-            output = torch.stack([self._apart(state, run, rows[run]) for run in range(len(x))])
+        output = self.run_copies(state, rows)
         self._shared.check_unwritten()
+        if self.n_outputs and output[0].numel() != rows.shape[1] * self.n_outputs:
+            raise UsageError(
+                f"The network was made for {self.n_outputs} outputs, but gave the shape "
+                f"{list(output.shape[1:])} for {rows.shape[1]} samples."
+            )
         return output.reshape(*x.shape[:-1], -1)
 
+    @property
+    def template(self) -> nn.Module:
+        return self._template[0]
+
+    @has_kernel
+    def run_copies(self, state: State, rows: Tensor) -> Tensor:
+        """Each run's module on its rows [run, sample, input]. Only an MLP has a kernel."""
+        if len(rows) > 1 and self._can_vmap(state, rows):
+            return vmap(self._one_run, randomness="different")(state, rows)
+        return torch.stack([self._apart(state, run, rows[run]) for run in range(len(rows))])
+
     def _set_mode(self) -> None:
-        self._template[0].train(self.training)
+        self.template.train(self.training)
         for module in self._always_eval:
             module.training = False
 
     def _one_run(self, own: State, samples: Tensor) -> Tensor:
         after = dict(own)
-        output = functional_call(self._template[0], after, (samples,))
+        output = functional_call(self.template, after, (samples,))
         # As in `self.mean = 0.9 * self.mean + ...`. Cloned, as one may be another's old value.
         rebound = {name: x.detach().clone() for name, x in after.items() if x is not own[name]}
         for name, tensor in rebound.items():
             own[name].copy_(tensor)
-        if self.n_outputs and output.numel() != samples.shape[0] * self.n_outputs:
-            raise UsageError(
-                f"The network was made for {self.n_outputs} outputs, but gave the shape "
-                f"{list(output.shape)} for {len(samples)} samples."
-            )
         return output
 
     def _apart(self, state: State, run: int, samples: Tensor) -> Tensor:
@@ -105,11 +114,13 @@ class Stacked(nn.Module):
                 with torch.enable_grad():
                     first = {name: x[0].detach().clone() for name, x in state.items()}
                     output = self._one_run(first, rows[0].detach().clone())
-                    self._shared.check_template_unused(self._template[0], output)
+                    self._shared.check_template_unused(self.template, output)
                 copies = {name: x.clone() for name, x in state.items()}
                 try:
                     vmap(self._one_run, randomness="different")(copies, rows.clone())
                     self._trials.can_vmap[self.training] = True
+                except torch.OutOfMemoryError:
+                    raise  # it says nothing about the layers
                 except RuntimeError:
                     self._trials.can_vmap[self.training] = False
         return self._trials.can_vmap[self.training]

@@ -15,7 +15,7 @@ from seedbed.envs.contract import Env, Step
 from seedbed.envs.native.kernel import Worlds, make_kernel
 from seedbed.envs.native.tasks import Task
 from seedbed.envs.native.team_kernel import Options, Teams
-from seedbed.envs.native.warp_internals import array_ndim
+from seedbed.envs.native.warp_internals import array_ndim, cpu_call
 from seedbed.envs.spaces import Discrete
 from seedbed.envs.streams import Stream
 
@@ -74,6 +74,8 @@ class NativeEnv(Env):
         self._reset = prepare_launch([self._worlds, True])
         self._advance = prepare_launch([self._worlds, False])
         self._stream = None if device == "cpu" else wp.stream_from_torch(action.device)
+        on_stream = partial(self._advance.launch, self._stream)
+        self._launch_step = cpu_call(self._advance) if device == "cpu" else on_stream
 
     def reset(self) -> Step:
         self._reset.launch(self._stream)
@@ -86,7 +88,7 @@ class NativeEnv(Env):
     def step(self, action: Tensor) -> Step:
         if action is not self._action:
             self.stage(action)
-        self._advance.launch(self._stream)
+        self._launch_step()
         return self._step
 
     def state_dict(self) -> dict[str, Tensor]:

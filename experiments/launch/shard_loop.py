@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from seedbed.agents.accel.cpu.cores import using_cores
+from seedbed.agents.accel.cpu.layers.cores import using_cores
 from seedbed.agents.accel.cuda_graphs import own_stream
 from seedbed.agents.experience.evaluation import Evaluation, evaluate
 from seedbed.agents.ops import ranks

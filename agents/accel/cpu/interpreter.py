@@ -16,15 +16,21 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy import ndarray
 
+from seedbed.agents.accel.cpu import functions
 from seedbed.agents.accel.cpu.intrinsics import pointer
 from seedbed.agents.accel.cpu.jit import kernel, takes
+from seedbed.agents.accel.cpu.matrices import Rows, transpose
 
 # The operations. `n_inputs` and `_execute` rely on their order.
 COPY, NEG, ABS, SQRT, SIGN = range(5)
-ADD, SUB, MUL, DIV, MAX, MIN, LT, LE, EQ, NE, AND, OR, XOR, SHIFT = range(5, 19)
-WHERE = 19
-CHECK = 20  # raises unless 0 <= a < b, and writes nothing
-FOLD_ADD, FOLD_MAX = 21, 22  # merge b[0] and the innermost loop of `a` into a single output
+EXP, LOG, TANH, SIGMOID = range(5, 9)  # only in F32
+ADD, SUB, MUL, DIV, MAX, MIN, LT, LE, EQ, NE, AND, OR, XOR, SHIFT = range(9, 23)
+WHERE = 23
+CHECK = 24  # raises unless 0 <= a < b, and writes nothing
+FOLD_ADD, FOLD_MAX = 25, 26  # merge b[0] and the innermost loop of `a` into a single output
+# These two only move numbers, and need no register.
+TRANSPOSE = 27  # COPY in F32. The output is contiguous in the inner loop, and `a` in the middle one
+TAKE = 28  # out[j, k] = b[a[j], k], where `b` has the stride of its rows in the middle loop
 
 # The types of numbers. BOOL is never the working type.
 F32, F64, I64, BOOL = range(4)
@@ -64,38 +70,66 @@ def n_inputs(op: int) -> int:
 
 
 @kernel()
-def _read_as(source_like: np.number, address: int, stride: int, register: _Numbers, n: int) -> None:
+def _read_as(
+    like: np.number, size: int, address: int, stride: int, register: _Numbers, n: int
+) -> None:
+    """The source's numbers have the type of `like`, and `size` bytes."""
+    source = pointer(address, like)
     if stride == 0:
-        value = pointer(address, source_like)[0]
+        value = source[0]
         for i in range(n):
             register[i] = value
+    elif stride == size:  # apart from the next case, so that it vectorises
+        for i in range(n):
+            register[i] = source[i]
     else:
         for i in range(n):
-            register[i] = pointer(address + i * stride, source_like)[0]
+            register[i] = pointer(address + i * stride, like)[0]
 
 
 @kernel()
 def _read(kind: int, address: int, stride: int, register: _Numbers, n: int) -> None:
     """Fill the register with `n` numbers of the type `kind`, which lie `stride` bytes apart."""
     if kind == F32:
-        _read_as(np.float32(0), address, stride, register, n)
+        _read_as(np.float32(0), 4, address, stride, register, n)
     elif kind == F64:
-        _read_as(np.float64(0), address, stride, register, n)
+        _read_as(np.float64(0), 8, address, stride, register, n)
     elif kind == I64:
-        _read_as(np.int64(0), address, stride, register, n)
+        _read_as(np.int64(0), 8, address, stride, register, n)
     else:
-        _read_as(np.uint8(0), address, stride, register, n)
+        _read_as(np.uint8(0), 1, address, stride, register, n)
 
 
 @kernel()
-def _write(kind: int, address: int, stride: int, register: _Numbers, n: int) -> None:
-    """The reverse of `_read`."""
-    if kind == BOOL:
-        for i in range(n):
-            pointer(address + i * stride, np.uint8(0))[0] = register[i] != 0
-    else:  # any other output already has the working type
-        for i in range(n):
-            pointer(address + i * stride, register[0])[0] = register[i]
+def _write(kind: int, size: int, address: int, stride: int, register: _Numbers, n: int) -> None:
+    """The reverse of `_read`. An output is BOOL, or has the working type of `size` bytes."""
+    # fmt: off
+    if kind == BOOL and stride == 1:
+        for i in range(n): pointer(address, np.uint8(0))[i] = register[i] != 0
+    elif kind == BOOL:
+        for i in range(n): pointer(address + i * stride, np.uint8(0))[0] = register[i] != 0
+    elif stride == size:
+        for i in range(n): pointer(address, register[0])[i] = register[i]
+    else:
+        for i in range(n): pointer(address + i * stride, register[0])[0] = register[i]
+    # fmt: on
+
+
+@kernel(in_order=True)
+def _apply_function(op: int, y_address: int, a_address: int, n: int) -> None:
+    """y = op(a) for `n` contiguous numbers in F32."""
+    y = pointer(y_address, np.float32(0))
+    a = pointer(a_address, np.float32(0))
+    # fmt: off
+    if op == EXP:
+        for i in range(n): y[i] = functions.exp(a[i])
+    elif op == LOG:
+        for i in range(n): y[i] = functions.log(a[i])
+    elif op == TANH:
+        for i in range(n): y[i] = functions.tanh(a[i])
+    else:
+        for i in range(n): y[i] = functions.sigmoid(a[i])
+    # fmt: on
 
 
 @kernel()
@@ -177,13 +211,17 @@ def _execute(row: _Instruction, registers: int, like: np.number, size: int) -> N
     working_type = row[_WORKING_TYPE]
     length = row[_INNER_LENGTH]
 
+    # A loop that writes where it reads does not vectorise, so its results go through a register.
+    is_in_place = row[OUT + _ADDRESS] in (row[A + _ADDRESS], row[B + _ADDRESS], row[C + _ADDRESS])
+
     def is_direct(operand: int) -> bool:
         """Whether the operand can be used where it lies, without a register."""
-        return row[operand + _TYPE] == working_type and row[operand + _INNER_STRIDE] == size
+        fits = row[operand + _TYPE] == working_type and row[operand + _INNER_STRIDE] == size
+        return fits and not (operand == OUT and is_in_place)
 
-    def chunk(operand: int, i: int, j: int, k: int) -> _Numbers:
+    def chunk(operand: int, i: int, j: int, k: int) -> int:
         register = registers + (operand // _OPERAND_WIDTH - 1) * CHUNK * _WORD
-        return pointer(_address(row, operand, i, j, k) if is_direct(operand) else register, like)
+        return _address(row, operand, i, j, k) if is_direct(operand) else register
 
     for i in range(row[_OUTER_LENGTH]):
         for j in range(row[_MIDDLE_LENGTH]):
@@ -192,14 +230,44 @@ def _execute(row: _Instruction, registers: int, like: np.number, size: int) -> N
                 for operand in range(A, A + _OPERAND_WIDTH * n_inputs(op), _OPERAND_WIDTH):
                     if not is_direct(operand):
                         source = _address(row, operand, i, j, k)
-                        target = chunk(operand, i, j, k)
+                        target = pointer(chunk(operand, i, j, k), like)
                         _read(row[operand + _TYPE], source, row[operand + _INNER_STRIDE], target, n)
-                y = chunk(OUT, i, j, k)
-                _compute(op, y, chunk(A, i, j, k), chunk(B, i, j, k), chunk(C, i, j, k), n)
+                y = pointer(chunk(OUT, i, j, k), like)
+                if EXP <= op <= SIGMOID:
+                    _apply_function(op, chunk(OUT, i, j, k), chunk(A, i, j, k), n)
+                else:
+                    a = pointer(chunk(A, i, j, k), like)
+                    b = pointer(chunk(B, i, j, k), like)
+                    c = pointer(chunk(C, i, j, k), like)
+                    _compute(op, y, a, b, c, n)
                 if not is_direct(OUT) and op != CHECK:
                     count = 1 if op >= FOLD_ADD else n
                     address = _address(row, OUT, i, j, k)
-                    _write(row[OUT + _TYPE], address, row[OUT + _INNER_STRIDE], y, count)
+                    _write(row[OUT + _TYPE], size, address, row[OUT + _INNER_STRIDE], y, count)
+
+
+@kernel()
+def _transpose(row: _Instruction) -> None:
+    def rows_of(operand: int, i: int, stride: int) -> Rows:
+        first = pointer(_address(row, operand, i, 0, 0), np.float32(0))
+        return Rows(first, row[operand + stride] // 4)
+
+    for i in range(row[_OUTER_LENGTH]):
+        out = rows_of(OUT, i, _MIDDLE_STRIDE)
+        a = rows_of(A, i, _INNER_STRIDE)
+        transpose(out, a, row[_INNER_LENGTH], row[_MIDDLE_LENGTH])
+
+
+@kernel()
+def _take(row: _Instruction, like: np.number) -> None:
+    """The rows are contiguous, and their numbers have the size of `like`."""
+    length = row[_INNER_LENGTH]
+    for j in range(row[_MIDDLE_LENGTH]):
+        index = pointer(_address(row, A, 0, j, 0), np.int64(0))[0]
+        out = pointer(_address(row, OUT, 0, j, 0), like)
+        source = pointer(_address(row, B, 0, index, 0), like)
+        for k in range(length):
+            out[k] = source[k]
 
 
 @kernel(takes("i8[:, ::1]", "i8[::1]"))
@@ -207,7 +275,13 @@ def run(program: ndarray, registers: ndarray) -> None:
     """Run program [instruction, WIDTH] in order. registers [N_REGISTERS * CHUNK] is scratch."""
     for index in range(len(program)):
         row = pointer(program.ctypes.data + index * WIDTH * _WORD, np.int64(0))
-        if row[_WORKING_TYPE] == F32:
+        if row[_OPERATION] == TRANSPOSE:
+            _transpose(row)
+        elif row[_OPERATION] == TAKE and row[_WORKING_TYPE] == F32:
+            _take(row, np.int32(0))
+        elif row[_OPERATION] == TAKE:
+            _take(row, np.int64(0))
+        elif row[_WORKING_TYPE] == F32:
             _execute(row, registers.ctypes.data, np.float32(0), size=4)
         elif row[_WORKING_TYPE] == F64:
             _execute(row, registers.ctypes.data, np.float64(0), size=8)

@@ -1,6 +1,6 @@
 """Everything that seedbed takes from the private parts of numba and llvmlite: pointers and vectors.
 
-Numba vectorises simple loops by itself, but not a register-blocked matmul. Five operations on a
+Numba vectorises simple loops by itself, but not a register-blocked matmul. A few operations on a
 vector of float32 lanes are enough to write one; LLVM maps them to AVX-512, AVX2 or NEON.
 Indices count elements from the start of a contiguous array and are not checked.
 
@@ -10,19 +10,26 @@ with its signature, and with a function that emits its LLVM instructions.
 
 from collections.abc import Callable, Sequence
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
+from numba.core.registry import cpu_target
 from numba.core.typing import Signature
 from numba.extending import intrinsic, models, register_model
 
 _Arguments = Sequence[Value]
 _Definition = tuple[Signature, Callable[[BaseContext, IRBuilder, Signature, _Arguments], Value]]
 
+# Of the processor that numba compiles for and keys its cache by, which need not be this one.
+_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 # Two registers wide on x86: a tile of four rows then keeps eight independent sums going.
-LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+LANES = 32 if "+avx512f" in _FEATURES.split(",") else 16
+SQUARE = 8  # the side of what `transpose_square` takes
+
+# Numba's option for code that allocates nothing. It spares each slice a count of references.
+WITHOUT_ALLOCATION = {"_nrt": False}
 
 _FLOAT = ir.FloatType()
 _VECTOR = ir.VectorType(_FLOAT, LANES)
@@ -48,9 +55,18 @@ def _address(
     context: BaseContext, builder: IRBuilder, sig: Signature, args: _Arguments, kind: ir.Type
 ) -> Value:
     """A pointer to a `kind` at array[index], for `args` that begin with the array and the index."""
-    array = context.make_array(sig.args[0])(context, builder, args[0])
-    element = builder.gep(array.data, [args[1]])
-    return builder.bitcast(element, kind.as_pointer())
+    return _element(builder, _first_element(context, builder, sig.args[0], args[0]), args[1], kind)
+
+
+def _first_element(context: BaseContext, builder: IRBuilder, kind: types.Type, x: Value) -> Value:
+    """A pointer may stand for an array."""
+    if isinstance(kind, types.CPointer):
+        return x
+    return context.make_array(kind)(context, builder, x).data
+
+
+def _element(builder: IRBuilder, first: Value, index: Value, kind: ir.Type) -> Value:
+    return builder.bitcast(builder.gep(first, [index]), kind.as_pointer())
 
 
 def _call_llvm(
@@ -58,8 +74,25 @@ def _call_llvm(
 ) -> Value:
     """Call one of LLVM's own functions on vectors."""
     kind = ir.FunctionType(returns, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+    overload = f"v{LANES}f32.p0" if name.startswith("masked") else f"v{LANES}f32"
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{overload}")
     return builder.call(function, args, fastmath=fastmath)
+
+
+def _shuffle(builder: IRBuilder, a: Value, b: Value, lanes: Sequence[int]) -> Value:
+    """The lanes of `a` and then `b` with these numbers."""
+    return builder.shuffle_vector(a, b, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
+
+
+def _in_every_lane(builder: IRBuilder, value: Value) -> Value:
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _INDEX(0))
+    return _shuffle(builder, first, first, [0] * LANES)
+
+
+def _first_lanes(builder: IRBuilder, count: Value) -> Value:
+    """A mask. It costs nothing where the compiler can see that `count` is LANES."""
+    numbers = ir.VectorType(_INDEX, LANES)(list(range(LANES)))
+    return builder.icmp_signed("<", numbers, _in_every_lane(builder, builder.trunc(count, _INDEX)))
 
 
 @intrinsic
@@ -74,26 +107,30 @@ def pointer(_: object, address: types.Integer, like: types.Number) -> _Definitio
 
 
 @intrinsic
-def load(_: object, array: types.Array, index: types.Integer) -> _Definition:
-    """array[index : index + LANES]"""
+def load(_: object, array: types.Array, index: types.Integer, count: types.Integer) -> _Definition:
+    """array[index : index + count] in the first lanes, and 0 in any others."""
 
     def emit(context: BaseContext, builder: IRBuilder, sig: Signature, args: _Arguments) -> Value:
         address = _address(context, builder, sig, args, _VECTOR)
-        return builder.load(address, align=_ALIGNMENT, typ=_VECTOR)
+        operands = [address, _INDEX(_ALIGNMENT), _first_lanes(builder, args[2]), _VECTOR(None)]
+        return _call_llvm(builder, "masked.load", _VECTOR, operands)
 
-    return _vector(array, types.intp), emit
+    return _vector(array, types.intp, types.intp), emit
 
 
 @intrinsic
-def store(_: object, array: types.Array, index: types.Integer, value: _VectorType) -> _Definition:
-    """array[index : index + LANES] = value"""
+def store(
+    _: object, array: types.Array, index: types.Integer, count: types.Integer, value: _VectorType
+) -> _Definition:
+    """array[index : index + count] = the first lanes of value"""
 
     def emit(context: BaseContext, builder: IRBuilder, sig: Signature, args: _Arguments) -> Value:
         address = _address(context, builder, sig, args, _VECTOR)
-        builder.store(args[2], address, align=_ALIGNMENT)
+        operands = [args[3], address, _INDEX(_ALIGNMENT), _first_lanes(builder, args[2])]
+        _call_llvm(builder, "masked.store", ir.VoidType(), operands)
         return context.get_dummy_value()
 
-    return types.void(array, types.intp, _vector), emit
+    return types.void(array, types.intp, types.intp, _vector), emit
 
 
 @intrinsic
@@ -102,11 +139,19 @@ def broadcast(_: object, array: types.Array, index: types.Integer) -> _Definitio
 
     def emit(context: BaseContext, builder: IRBuilder, sig: Signature, args: _Arguments) -> Value:
         value = builder.load(_address(context, builder, sig, args, _FLOAT), typ=_FLOAT)
-        in_first_lane = builder.insert_element(_VECTOR(ir.Undefined), value, _INDEX(0))
-        zeros = ir.VectorType(_INDEX, LANES)(None)  # for each lane, the lane that it is taken from
-        return builder.shuffle_vector(in_first_lane, in_first_lane, zeros)
+        return _in_every_lane(builder, value)
 
     return _vector(array, types.intp), emit
+
+
+@intrinsic
+def add(_: object, a: _VectorType, b: _VectorType) -> _Definition:
+    """a + b"""
+
+    def emit(context: BaseContext, builder: IRBuilder, sig: Signature, args: _Arguments) -> Value:
+        return builder.fadd(*args)
+
+    return _vector(_vector, _vector), emit
 
 
 @intrinsic
@@ -127,3 +172,46 @@ def sum_lanes(_: object, value: _VectorType) -> _Definition:
         return _call_llvm(builder, "vector.reduce.fadd", _FLOAT, [_FLOAT(0), *args], ["reassoc"])
 
     return types.float32(_vector), emit
+
+
+# Each round mixes the rows that lie so far apart, and takes these lanes for the two results.
+# Together they swap the three bits of a row's number with those of a lane's.
+_ROUNDS = (
+    (1, (0, 8, 2, 10, 4, 12, 6, 14), (1, 9, 3, 11, 5, 13, 7, 15)),
+    (2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
+    (4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
+)
+
+
+@intrinsic
+def transpose_square(
+    _: object,
+    target: types.Array,
+    target_index: types.Integer,
+    target_stride: types.Integer,
+    source: types.Array,
+    source_index: types.Integer,
+    source_stride: types.Integer,
+) -> _Definition:
+    """Transpose SQUARE rows and columns. Each side has a first index, and a stride of rows."""
+    kind = ir.VectorType(_FLOAT, SQUARE)
+
+    def emit(context: BaseContext, builder: IRBuilder, sig: Signature, args: _Arguments) -> Value:
+        def address(place: int, row: int) -> Value:
+            """Of a row of the array at this place among the arguments."""
+            array, index, stride = args[place : place + 3]
+            first = _first_element(context, builder, sig.args[place], array)
+            offset = builder.mul(stride, stride.type(row))
+            return _element(builder, first, builder.add(index, offset), kind)
+
+        rows = [builder.load(address(3, i), align=_ALIGNMENT, typ=kind) for i in range(SQUARE)]
+        for gap, lower, upper in _ROUNDS:
+            for i in (i for i in range(SQUARE) if not i & gap):
+                pair = (rows[i], rows[i + gap])
+                rows[i] = _shuffle(builder, *pair, lower)
+                rows[i + gap] = _shuffle(builder, *pair, upper)
+        for j, row in enumerate(rows):
+            builder.store(row, address(0, j), align=_ALIGNMENT)
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, types.intp, source, types.intp, types.intp), emit

@@ -53,7 +53,9 @@ class Program:
             tensor = x if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype)
             operands.append(tensor.expand(out.shape))
         loops = _loops(operands)
-        if loops and loops[-1].length < _MIN_INNER_LENGTH:
+        if op == vm.COPY and _is_transpose(operands, loops):
+            op = vm.TRANSPOSE
+        elif loops and loops[-1].length < _MIN_INNER_LENGTH:
             loops.sort()  # the longest goes innermost
         self._emit(op, dtype, operands, loops)
 
@@ -66,8 +68,15 @@ class Program:
         checked = (index.data_ptr(), index.shape, index.stride(), x.shape[dim])
         if checked != self._checked:
             self.check_indices(index, x.shape[dim])
-        # In any other mode than "clip", NumPy writes to a buffer first.
-        self.call(partial(x.numpy().take, index.numpy(), dim, out.numpy(), "clip"))
+        if dim % x.ndim == 0 and x.is_contiguous() and out.is_contiguous() and x.itemsize > 1:
+            width = x[0].numel()
+            row_bytes = width * x.itemsize
+            by_row = _Loop(len(index), (row_bytes, index.stride(0) * index.itemsize, row_bytes))
+            within_row = _Loop(width, (x.itemsize, 0, x.itemsize))
+            self._emit(vm.TAKE, x.dtype, [out, index, x], [by_row, within_row])
+        else:
+            # In any other mode than "clip", NumPy writes to a buffer first.
+            self.call(partial(x.numpy().take, index.numpy(), dim, out.numpy(), "clip"))
         self._checked = checked
 
     def can_reduce(self, out: Tensor, x: Tensor, dims: Sequence[int]) -> bool:
@@ -125,6 +134,15 @@ def _lowest(dtype: torch.dtype) -> float:
     if dtype.is_floating_point:
         return -torch.inf
     return 0 if dtype == torch.bool else torch.iinfo(dtype).min
+
+
+def _is_transpose(operands: Sequence[Tensor], loops: Sequence[_Loop]) -> bool:
+    """Whether a copy's output is contiguous in the last loop, and its input in the one before."""
+    if len(loops) < 2 or any(x.dtype != torch.float32 for x in operands):
+        return False
+    middle, inner = loops[-2:]
+    size = torch.float32.itemsize
+    return inner.strides[0] == size and middle.strides[1] == size
 
 
 def _single_pass(operands: Sequence[Tensor]) -> _Loop:

@@ -1,19 +1,27 @@
-"""The kernels behind the functions marked `@has_kernel`. Each first takes its plain definition."""
+"""The kernels behind the functions marked `@has_kernel`. Each first takes its plain definition.
 
-from collections.abc import Callable, Sequence
+Loading a kernel takes time, so those that only some jobs need are imported when they are called.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from seedbed.agents.accel.cpu import kernels
-from seedbed.agents.accel.cpu.ops import suit_a_kernel
+from seedbed.agents.accel.cpu.layers.layer import Breaks, suit_a_kernel
 from seedbed.agents.accel.launching import launch
 
 
 class _Rule(Protocol):
     kernel_arguments: tuple[float, float, bool] | None
+
+
+class _Stacked(Protocol):
+    @property
+    def template(self) -> nn.Module: ...
 
 
 def squared_norm(plain: Callable[[Tensor], Tensor], grad: Tensor) -> Tensor:
@@ -62,8 +70,36 @@ def scan(
 def energy_logsumexp(
     plain: Callable[..., Tensor], phi: Tensor, psi: Tensor, valid: Tensor, kind: str
 ) -> Tensor:
-    # Only cppo needs this kernel, and loading one takes time.
-    from seedbed.agents.accel.cpu.similarity import fused_logsumexp
+    from seedbed.agents.accel.cpu.layers.similarity import fused_logsumexp
 
     definition = partial(plain, valid=valid, kind=kind)
     return fused_logsumexp(phi, psi, valid, kind == "squared", definition)
+
+
+def gru_states(
+    plain: Callable[..., Tensor],
+    weights: Sequence[Tensor],
+    x: Tensor,
+    memory: Tensor,
+    breaks: Breaks | None,
+    length: int,
+) -> Tensor:
+    from seedbed.agents.accel.cpu.layers.gru import fused_states
+
+    return fused_states(plain, weights, x, memory, breaks, length)
+
+
+def convolve(
+    plain: Callable[..., Tensor], images: Tensor, kernels: Tensor, biases: Tensor, stride: int
+) -> Tensor:
+    from seedbed.agents.accel.cpu.layers.convolution import fused_convolution
+
+    return fused_convolution(partial(plain, stride=stride), images, kernels, biases, stride)
+
+
+def run_copies(
+    plain: Callable[..., Tensor], stacked: _Stacked, state: Mapping[str, Tensor], rows: Tensor
+) -> Tensor:
+    from seedbed.agents.accel.cpu.layers.sequential import fused_sequential
+
+    return fused_sequential(partial(plain, stacked), stacked.template, state, rows)

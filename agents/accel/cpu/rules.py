@@ -26,6 +26,7 @@ _BITS = (torch.int64, torch.bool)
 # The longest rows for which a pass over the whole row beats a call of torch or NumPy.
 _MAX_GATHER_ROW = 32
 _MAX_ARGMAX_ROW = 8
+_UFUNCS = {vm.EXP: np.exp, vm.LOG: np.log, vm.TANH: np.tanh}
 
 
 def _elementwise(
@@ -174,11 +175,55 @@ def _stack(p: Program, out: Tensor, tensors: list[Tensor], dim: int = 0) -> bool
     return _cat(p, out, [x.unsqueeze(dim) for x in tensors], dim)
 
 
-def _ufunc(function: np.ufunc, p: Program, out: Tensor, x: Tensor) -> bool:
-    if x.dtype != out.dtype:
+def _function(op: int, p: Program, out: Tensor, x: Tensor) -> bool:
+    """exp, log, tanh or the sigmoid. In float64 the first three are NumPy's."""
+    if x.dtype == out.dtype == torch.float32:
+        p.map(op, out.dtype, out, x)
+    elif x.dtype == out.dtype and op in _UFUNCS:
+        p.call(partial(_UFUNCS[op], x.numpy(), out.numpy()))
+    else:
         return False
-    p.call(partial(function, x.numpy(), out.numpy()))
     return True
+
+
+def _relu(p: Program, out: Tensor, x: Tensor) -> bool:
+    return _elementwise(vm.MAX, _FLOATS, p, out, x, 0.0) if x.dtype == out.dtype else False
+
+
+def _relu_backward(p: Program, out: Tensor, grad: Tensor, x: Tensor, threshold: float) -> bool:
+    """out = 0 where x <= threshold, and otherwise grad."""
+    if not _are_alike(out, grad, x):
+        return False
+    p.map(vm.LE, out.dtype, out, x, threshold)
+    p.map(vm.WHERE, out.dtype, out, out, 0, grad)
+    return True
+
+
+def _tanh_backward(p: Program, out: Tensor, grad: Tensor, y: Tensor) -> bool:
+    """out = grad * (1 - y^2), for y = tanh(x)."""
+    if not _are_alike(out, grad, y):
+        return False
+    p.map(vm.MUL, out.dtype, out, y, y)
+    p.map(vm.SUB, out.dtype, out, 1, out)
+    p.map(vm.MUL, out.dtype, out, grad, out)
+    return True
+
+
+def _are_alike(out: Tensor, *inputs: Tensor) -> bool:
+    return out.dtype in _FLOATS and all(x.dtype == out.dtype for x in inputs)
+
+
+def _product(p: Program, out: Tensor, a: Tensor, b: Tensor) -> bool:
+    return _add_product(p, out, None, a, b)
+
+
+def _add_product(
+    p: Program, out: Tensor, start: Tensor | None, a: Tensor, b: Tensor, **factors: object
+) -> bool:
+    # Only a network without a kernel of its own needs this one, and loading one takes time.
+    from seedbed.agents.accel.cpu.products import add_product
+
+    return not factors and add_product(p, out, start, a, b)
 
 
 def _log_softmax(p: Program, out: Tensor, x: Tensor, dim: int, _: bool) -> bool:
@@ -192,9 +237,9 @@ def _log_softmax(p: Program, out: Tensor, x: Tensor, dim: int, _: bool) -> bool:
         return False
     p.reduce(vm.MAX, per_row, x, [dim])
     p.map(vm.SUB, out.dtype, out, x, per_row)
-    _ufunc(np.exp, p, exp, out)
+    _function(vm.EXP, p, exp, out)
     p.reduce(vm.ADD, per_row, exp, [dim])
-    _ufunc(np.log, p, per_row, per_row)
+    _function(vm.LOG, p, per_row, per_row)
     p.map(vm.SUB, out.dtype, out, out, per_row)
     return True
 
@@ -208,7 +253,7 @@ def _log_softmax_backward(
     is_alike = grad.shape == y.shape and grad.dtype == y.dtype == out.dtype
     if not is_alike or not p.can_reduce(per_row, grad, [dim]):
         return False
-    _ufunc(np.exp, p, probs, y)
+    _function(vm.EXP, p, probs, y)
     p.reduce(vm.ADD, per_row, grad, [dim])
     p.map(vm.MUL, out.dtype, out, probs, per_row)
     p.map(vm.SUB, out.dtype, out, grad, out)
@@ -343,9 +388,15 @@ RULES: dict[OpOverload, Rule] = {
     **_overloads("masked_fill.Scalar masked_fill_.Scalar", _masked_fill),
     **_overloads("clamp.default clamp.Tensor clamp_.default", _clamp),
     **_overloads("nan_to_num.default", _nan_to_num),
-    **_overloads("exp.default", partial(_ufunc, np.exp)),
-    **_overloads("log.default", partial(_ufunc, np.log)),
-    **_overloads("tanh.default", partial(_ufunc, np.tanh)),
+    **_overloads("exp.default", partial(_function, vm.EXP)),
+    **_overloads("log.default", partial(_function, vm.LOG)),
+    **_overloads("tanh.default", partial(_function, vm.TANH)),
+    **_overloads("sigmoid.default", partial(_function, vm.SIGMOID)),
+    **_overloads("relu.default", _relu),
+    **_overloads("threshold_backward.default", _relu_backward),
+    **_overloads("tanh_backward.default", _tanh_backward),
+    **_overloads("mm.default bmm.default", _product),
+    **_overloads("addmm.default baddbmm.default", _add_product),
     **_overloads("clone.default _to_copy.default", _copy),
     **_overloads("copy_.default", _copy_into),
     **_overloads("arange.default arange.start arange.start_step scalar_tensor.default", _constant),

@@ -1,7 +1,6 @@
 """The CPU fast path against plain torch, which is the definition."""
 
 import os
-import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -24,32 +23,7 @@ from seedbed.agents import self_check
 from seedbed.agents.accel import reads, recording, torch_internals
 from seedbed.agents.accel.cpu.rules import RULES
 from seedbed.agents.experience import storage
-from seedbed.agents.models.mlp import MLP
-from seedbed.agents.settings.core import Settings
-from seedbed.envs.streams import Stream
 from seedbed.experiments.catalog import ALGORITHMS
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_the_mlp_kernels_match_autograd(seed):
-    rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
-    hidden = [rng.choice([32, 64, 96, 128]) for _ in range(rng.randint(1, 4))]
-    sizes = (rng.choice([1, 3, 17, 70]), *hidden, rng.choice([1, 2, 5, 40]))
-    settings = Settings(activation=rng.choice(["tanh", "relu"]), ortho_init=False)
-    if seed % 2:
-        activation = rng.choice(["tanh", "relu", "silu", "silu"])
-        settings = replace(settings, activation=activation, layer_norm=seed % 4 == 1)
-    x = 3 * torch.randn(3, rng.choice([1, 2, 7, 64, 65, 131]), sizes[0], generator=generator)
-    direction = torch.randn(*x.shape[:2], sizes[-1], generator=generator)
-    results = []
-    for fused in (True, False):
-        mlp = MLP(sizes, 1.0, replace(settings, fused=fused), Stream(range(3), "test"))
-        y = mlp(x)
-        assert ("Differentiable" in y.grad_fn.next_functions[0][0].name()) == fused
-        with torch.no_grad():
-            unrecorded = mlp(x)
-        results.append((y, unrecorded, torch.autograd.grad(y, mlp.weights, direction)[0]))
-    torch.testing.assert_close(*results, atol=5e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("algorithm", "env"), EVERY_ALGORITHM)
@@ -151,7 +125,7 @@ def test_starting_numbas_threads_leaves_torch_its_one():
     """In a new process, since only the first start resets it."""
     script = """
 import torch
-from seedbed.agents.accel.cpu.cores import on_cores, using_cores
+from seedbed.agents.accel.cpu.layers.cores import on_cores, using_cores
 torch.set_num_threads(1)
 with using_cores(2):
     on_cores("forward", parts=2)

@@ -37,7 +37,9 @@ SCALARS = [
     -math.inf,
 ]
 # These add in another order than torch or call another library. All others must give equal bits.
-ROUNDS = ("sum", "exp", "log", "tanh", "sqrt", "_log_softmax", "_log_softmax_backward_data")
+PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+ROUNDS = ("sum", "exp", "log", "tanh", "sigmoid", "sqrt", "tanh_backward", *PRODUCTS)
+ROUNDS += ("_log_softmax", "_log_softmax_backward_data")
 N_CASES = 120
 LEAST_TAKEN = 4  # of those cases, by the rule and not by torch
 
@@ -51,6 +53,7 @@ class Arguments:
         self.shape = self.rng.choice(SHAPES)
         self.dtype = self.rng.choice(DTYPES)
         self.dim = self.rng.choice([-1, -1, 0, 1, -2])
+        self.sizes_seed = seed
         self.args = []
         self.kwargs = {}
         skipping = False
@@ -89,6 +92,8 @@ class Arguments:
 
     def operand(self, name):
         dtype = torch.bool if name in ("mask", "condition") else self.some_dtype()
+        if self.name in PRODUCTS:
+            return self.matrix(name, dtype)
         if name == "src" and self.name == "scatter_add":
             return self.tensor(self.args[-1].shape, dtype)
         if not self.args or name == "output":
@@ -98,6 +103,17 @@ class Arguments:
             return first[:1] if first.ndim and self.rng.random() < 0.5 else first
         broadcast = [self.rng.choice([n, n, 1]) for n in self.shape]
         return self.tensor(broadcast[self.rng.choice([0, 0, 1, 9]) :], dtype)
+
+    def matrix(self, name, dtype):
+        """The start of a product broadcasts. Its factors fit each other."""
+        rng = random.Random(self.sizes_seed)
+        batch = [rng.choice([1, 3])] if self.name.startswith("b") else []
+        rows, depth, width = rng.choices([1, 2, 5, 8, 16, 19, 33, 64], k=3)
+        if name == "self" and "add" in self.name:
+            shape = [self.rng.choice([n, n, 1]) for n in (*batch, rows, width)]
+            return self.tensor(shape[self.rng.choice([0, 0, 1, 9]) :], dtype)
+        is_second = name in ("mat2", "batch2")
+        return self.tensor([*batch, *((depth, width) if is_second else (rows, depth))], dtype)
 
     def index(self):
         shape = list(self.shape)

@@ -13,7 +13,11 @@ from numpy import float32, ndarray
 from torch import Tensor
 
 from seedbed.agents.accel.cpu.jit import FLOATS_2D, FLOATS_3D, kernel, takes
-from seedbed.agents.accel.cpu.ops import needs_plain_backward, plain_backward, suit_a_kernel
+from seedbed.agents.accel.cpu.layers.layer import (
+    needs_plain_backward,
+    plain_backward,
+    suit_a_kernel,
+)
 from seedbed.agents.accel.launching import launch
 
 Plain = Callable[[Tensor, Tensor], Tensor]
@@ -128,7 +132,7 @@ class _LogSumExp(torch.autograd.Function):
         """Row i pulls phi[i] and psi[j] together with the weight matrix[i, j] / sums[i]."""
         phi, psi, matrix, sums = ctx.saved_tensors
         if needs_plain_backward(grad):
-            grad_phi, grad_psi = plain_backward(lambda: ctx.plain(phi, psi), (phi, psi), grad)
+            grad_phi, grad_psi = plain_backward(ctx.plain, (phi, psi), grad)
             return grad_phi, grad_psi, None, None, None
         scale = (grad / sums).unsqueeze(2)
         # A column of ones, so that the same products also give the weights' sums.

@@ -3,7 +3,7 @@
 Samples go through in blocks of BLOCK, which stay in the cache. Matrices are flat arrays, row after
 row, and the shapes in these docstrings say how to read them. Both passes take:
 
-    sizes    the widths from input to output. Hidden widths are multiples of LANES.
+    sizes    the widths from input to output.
     style    the activation (TANH, RELU or SILU), and whether a layer norm comes before it.
     weights  [run, weight], in the layout that `MLP` describes. If it has one row, every "run" uses
              that: the "runs" are then the parts of a single run's samples.
@@ -19,86 +19,30 @@ What a layer saves for a block has up to three sections:
 import numpy as np
 from numpy import float32, ndarray
 
-from seedbed.agents.accel.cpu.intrinsics import (
-    LANES,
-    broadcast,
-    load,
-    multiply_add,
-    store,
-    sum_lanes,
+from seedbed.agents.accel.cpu.functions import quick_sigmoid, quick_tanh, relu, relu_backward
+from seedbed.agents.accel.cpu.intrinsics import LANES, load, multiply_add, sum_lanes
+from seedbed.agents.accel.cpu.jit import FLOATS_2D, INTEGERS, kernel, takes
+from seedbed.agents.accel.cpu.matrices import (
+    Matrix,
+    Rows,
+    add_rows,
+    add_weight_gradient,
+    clear,
+    input_gradient,
+    multiply,
+    transpose_in_slabs,
 )
-from seedbed.agents.accel.cpu.jit import FLOATS_2D, kernel, takes
 
 BLOCK = 64
 SCRATCH_ROWS = 3  # that `backward` needs
 TANH, RELU, SILU = range(3)
 _ACTIVATION, _LAYER_NORM = range(2)  # the entries of `style`
 
-_INTEGERS = "i8[::1]"
-_HIDDEN = "f4[:, :, :, ::1]"
-FORWARD = takes(*[_INTEGERS] * 2, FLOATS_2D, FLOATS_2D, _HIDDEN, FLOATS_2D)
-BACKWARD = takes(*[_INTEGERS] * 3, FLOATS_2D, FLOATS_2D, _HIDDEN, *[FLOATS_2D] * 3)
+HIDDEN = "f4[:, :, :, ::1]"
+FORWARD = takes(*[INTEGERS] * 2, FLOATS_2D, FLOATS_2D, HIDDEN, FLOATS_2D)
+BACKWARD = takes(*[INTEGERS] * 3, FLOATS_2D, FLOATS_2D, HIDDEN, *[FLOATS_2D] * 4)
 
-_ZERO = np.zeros(LANES, float32)
-_ONE = np.ones(1, float32)
 _LAYER_NORM_EPS = 1e-5  # as in torch
-
-# A minimax fit of tanh(x) = x P(x^2) / Q(x^2), up to the |x| at which float32 saturates.
-_TANH_LIMIT = 7.9
-_P = tuple(map(float32, (1, 1.34528564e-01, 3.58164056e-03, 2.20668953e-05, 1.54895617e-08)))
-_Q = tuple(map(float32, (1, 4.67861862e-01, 2.62023284e-02, 3.42797971e-04, 8.62369095e-07)))
-
-
-@kernel()
-def _add_product(
-    c: ndarray,
-    a: ndarray,
-    row_stride: int,
-    depth_stride: int,
-    b: ndarray,
-    shape: tuple[int, int, int],
-) -> None:
-    """c[rows, width] += a[rows, depth] @ b[depth, width]. The strides let `a` be transposed.
-
-    A tile of four rows and LANES columns of `c` stays in registers while its sums are formed.
-    """
-    rows, depth, width = shape
-    for r0 in range(0, rows, 4):
-        # Past the end, a tile repeats the last row and stores the same sums twice.
-        r1 = min(r0 + 1, rows - 1)
-        r2 = min(r0 + 2, rows - 1)
-        r3 = min(r0 + 3, rows - 1)
-        for j in range(0, width, LANES):
-            c0 = load(c, r0 * width + j)
-            c1 = load(c, r1 * width + j)
-            c2 = load(c, r2 * width + j)
-            c3 = load(c, r3 * width + j)
-            for k in range(depth):
-                line = load(b, k * width + j)
-                c0 = multiply_add(broadcast(a, r0 * row_stride + k * depth_stride), line, c0)
-                c1 = multiply_add(broadcast(a, r1 * row_stride + k * depth_stride), line, c1)
-                c2 = multiply_add(broadcast(a, r2 * row_stride + k * depth_stride), line, c2)
-                c3 = multiply_add(broadcast(a, r3 * row_stride + k * depth_stride), line, c3)
-            store(c, r0 * width + j, c0)
-            store(c, r1 * width + j, c1)
-            store(c, r2 * width + j, c2)
-            store(c, r3 * width + j, c3)
-
-
-@kernel()
-def _tanh(x: float32) -> float32:
-    """A rational approximation that, unlike libm's tanh, vectorises. Error below 4e-7."""
-    x = float32(_TANH_LIMIT) if x > float32(_TANH_LIMIT) else x
-    x = float32(-_TANH_LIMIT) if x < float32(-_TANH_LIMIT) else x
-    s = x * x
-    numerator = _P[0] + s * (_P[1] + s * (_P[2] + s * (_P[3] + s * _P[4])))
-    denominator = _Q[0] + s * (_Q[1] + s * (_Q[2] + s * (_Q[3] + s * _Q[4])))
-    return x * numerator / denominator
-
-
-@kernel()
-def _sigmoid(x: float32) -> float32:
-    return float32(0.5) + float32(0.5) * _tanh(float32(0.5) * x)
 
 
 @kernel()
@@ -155,13 +99,13 @@ def _activate(h: ndarray, rows: int, width: int, style: ndarray) -> None:
             inputs[i] = h[i]
     if style[_ACTIVATION] == RELU:
         for i in range(count):
-            h[i] = float32(0) if h[i] < 0 else h[i]
+            h[i] = relu(h[i])
     elif style[_ACTIVATION] == TANH:
         for i in range(count):
-            h[i] = _tanh(h[i])
+            h[i] = quick_tanh(h[i])
     else:
         for i in range(count):
-            h[i] *= _sigmoid(h[i])
+            h[i] *= quick_sigmoid(h[i])
 
 
 @kernel()
@@ -171,22 +115,28 @@ def _activate_backward(grad: ndarray, h: ndarray, rows: int, width: int, style: 
     inputs = h[BLOCK * width :]
     if style[_ACTIVATION] == RELU:
         for i in range(count):
-            grad[i] = grad[i] if h[i] > 0 else float32(0)
+            grad[i] = relu_backward(grad[i], h[i])
     elif style[_ACTIVATION] == TANH:
         for i in range(count):
             grad[i] *= float32(1) - h[i] * h[i]
     else:
         for i in range(count):
-            gate = _sigmoid(inputs[i])
-            grad[i] *= gate + h[i] * (float32(1) - gate)
+            sigmoid = quick_sigmoid(inputs[i])
+            grad[i] *= sigmoid + h[i] * (float32(1) - sigmoid)
     if style[_LAYER_NORM]:
         _layer_norm_backward(grad, inputs, h[2 * BLOCK * width :], rows, width)
 
 
-@kernel()
-def _clear(array: ndarray, count: int) -> None:
-    for i in range(count):
-        array[i] = 0
+@kernel(inline=True)
+def _dot(a: ndarray, a_first: int, b: ndarray, b_first: int, length: int) -> float32:
+    whole = length - length % LANES
+    sums = load(a, 0, 0)
+    for j in range(0, whole, LANES):
+        sums = multiply_add(load(a, a_first + j, LANES), load(b, b_first + j, LANES), sums)
+    if whole < length:
+        rest = length - whole
+        sums = multiply_add(load(a, a_first + whole, rest), load(b, b_first + whole, rest), sums)
+    return sum_lanes(sums)
 
 
 @kernel(FORWARD)
@@ -213,39 +163,19 @@ def forward(
                 n_in = sizes[layer]
                 width = sizes[layer + 1]
                 h = saved[layer]
-                # h = bias + inputs @ matrix
-                for row in range(rows):
-                    for j in range(0, width, LANES):
-                        store(h, row * width + j, load(w, n_in * width + j))
-                _add_product(h, inputs, n_in, 1, w, (rows, n_in, width))
+                bias = Rows(w[n_in * width :], 0)
+                shape = (rows, n_in, width)
+                multiply(Rows(h, width), bias, Matrix(inputs, n_in, 1), Rows(w, width), shape)
                 _activate(h, rows, width, style)
                 inputs = h
                 w = w[(n_in + 1) * width :]
             # The output layer is too narrow to fill the lanes, so it takes dot products.
+            outputs = y[run, first * n_out :]
             for out in range(n_out):
+                bias_of_out = w[n_out * n_last + out]
                 for row in range(rows):
-                    sums = load(_ZERO, 0)
-                    for j in range(0, n_last, LANES):
-                        line = load(w, out * n_last + j)
-                        sums = multiply_add(load(inputs, row * n_last + j), line, sums)
-                    y[run, (first + row) * n_out + out] = sum_lanes(sums) + w[n_out * n_last + out]
-
-
-@kernel()
-def _transpose_layers(sizes: ndarray, starts: ndarray, w: ndarray, transposed: ndarray) -> None:
-    """Each hidden layer's matrix as [out, in], at the same place as in `w`.
-
-    The first layer is left out, since the network's input needs no gradient.
-    """
-    for layer in range(1, len(sizes) - 2):
-        # Unsigned, so that numba emits no test for a negative index.
-        n_in = np.uint64(sizes[layer])
-        width = np.uint64(sizes[layer + 1])
-        source = w[starts[layer] :]
-        target = transposed[starts[layer] :]
-        for j in range(width):
-            for i in range(n_in):
-                target[j * n_in + i] = source[i * width + j]
+                    product = _dot(inputs, row * n_last, w, out * n_last, n_last)
+                    outputs[np.uint64(row * n_out + out)] = product + bias_of_out
 
 
 @kernel(BACKWARD)
@@ -259,58 +189,62 @@ def backward(
     grad_y: ndarray,
     scratch: ndarray,
     grad_weights: ndarray,
+    grad_x: ndarray,
 ) -> None:
-    """The gradient of the weights, from that of y = MLP(x).
+    """The gradients of the weights and of x, from that of y = MLP(x).
 
     Args:
         starts: [layer], where each layer begins in a row of `weights`.
         x: [run, sample * input].
         hidden: as `forward` has left it.
         grad_y: [run, sample * output].
-        scratch: SCRATCH_ROWS rows, each with room for a run's weights or for what a layer saves.
+        scratch: SCRATCH_ROWS rows, each with room for a run's weights, for what a layer saves, and
+            for SLAB_SIZE numbers.
         grad_weights: [run, weight], which is written.
+        grad_x: is written, with the shape of x. It is [run, 0] if x needs no gradient.
     """
     n_samples = x.shape[1] // sizes[0]
     n_last = sizes[-2]
     n_out = sizes[-1]
     head = len(sizes) - 2  # the output layer
+    lowest = 0 if grad_x.shape[1] else 1  # the first layer whose inputs need a gradient
     grad = scratch[0]  # [row, width], of the result of the layer at hand
     grad_inputs = scratch[1]
-    transposed = scratch[2]
+    transposed = scratch[2]  # each hidden layer's matrix, at its place in the weights
     for run in range(len(x)):
         w = weights[run % len(weights)]
         grad_w = grad_weights[run]
-        _clear(grad_w, len(grad_w))
-        _transpose_layers(sizes, starts, w, transposed)
+        clear(grad_w)
+        for layer in range(lowest, head):
+            start = starts[layer]
+            transpose_in_slabs(transposed[start:], w[start:], sizes[layer], sizes[layer + 1])
+
         for first in range(0, n_samples, BLOCK):
             rows = min(BLOCK, n_samples - first)
             saved = hidden[run, first // BLOCK]
             grad_out = grad_y[run, first * n_out :]
 
             # The output layer: the gradients of its matrix, its bias and its inputs.
-            grad_head = grad_w[starts[head] :]
-            _add_product(grad_head, grad_out, 1, n_out, saved[head - 1], (n_out, rows, n_last))
-            for out in range(n_out):
-                for row in range(rows):
-                    grad_head[n_out * n_last + out] += grad_out[row * n_out + out]
-            _clear(grad, rows * n_last)
-            _add_product(grad, grad_out, n_out, 1, w[starts[head] :], (rows, n_out, n_last))
+            total = Rows(grad_w[starts[head] :], n_last)
+            last = Rows(saved[head - 1], n_last)
+            multiply(total, total, Matrix(grad_out, 1, n_out), last, (n_out, rows, n_last))
+            add_rows(total.data[n_out * n_last :], Rows(grad_out, n_out), rows, n_out)
+            matrix = Rows(w[starts[head] :], n_last)
+            shape = (rows, n_out, n_last)
+            multiply(Rows(grad, n_last), None, Matrix(grad_out, n_out, 1), matrix, shape)
 
             # The hidden layers, last to first: the same three, after the activation's.
             for layer in range(head - 1, -1, -1):
                 n_in = sizes[layer]
                 width = sizes[layer + 1]
-                grad_layer = grad_w[starts[layer] :]
                 _activate_backward(grad, saved[layer], rows, width, style)
                 inputs = saved[layer - 1] if layer else x[run, first * n_in :]
-                _add_product(grad_layer, inputs, 1, n_in, grad, (n_in, rows, width))
-                for j in range(0, width, LANES):
-                    sums = load(grad_layer, n_in * width + j)
-                    for row in range(rows):
-                        sums = multiply_add(load(grad, row * width + j), broadcast(_ONE, 0), sums)
-                    store(grad_layer, n_in * width + j, sums)
-                if layer:
-                    _clear(grad_inputs, rows * n_in)
-                    shape = (rows, width, n_in)
-                    _add_product(grad_inputs, grad, width, 1, transposed[starts[layer] :], shape)
+                grad_layer = grad_w[starts[layer] :]
+                grads = Rows(grad, width)
+                shape = (rows, n_in, width)
+                add_weight_gradient(grad_layer, Rows(inputs, n_in), grads, shape, grad_inputs)
+                add_rows(grad_layer[n_in * width :], grads, rows, width)
+                if layer >= lowest:
+                    target = grad_inputs if layer else grad_x[run, first * n_in :]
+                    input_gradient(target, grad, transposed[starts[layer] :], shape)
                     grad, grad_inputs = grad_inputs, grad

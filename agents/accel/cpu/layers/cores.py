@@ -14,6 +14,7 @@ Kernel = Callable[..., None]
 
 MAX_PARTS = 32
 _MIN_SAMPLES_PER_PART = 128
+_MIN_SAMPLES_WITHOUT_BACKWARD = 1024  # waking the threads costs more than a shorter pass does
 _MAX_LOST_SECONDS = 0.03  # how far the threads may fall behind a single one
 _PAUSE_SECONDS = 1.0  # how long they are then left unused
 
@@ -31,9 +32,13 @@ def using_cores(count: int) -> Iterator[None]:
         _n_cores = 1
 
 
-def n_parts(n_runs: int, n_samples: int) -> int:
+def cores_in_use() -> int:
+    return _n_cores
+
+
+def n_parts(n_runs: int, n_samples: int, has_backward: bool) -> int:
     """Into how many equal parts each run's samples are cut: a power of two."""
-    if n_runs != 1:
+    if n_runs != 1 or (n_samples < _MIN_SAMPLES_WITHOUT_BACKWARD and not has_backward):
         return 1
     parts = 1
     while parts < MAX_PARTS:
@@ -47,7 +52,7 @@ def n_parts(n_runs: int, n_samples: int) -> int:
 def on_cores(name: str, parts: int) -> Kernel:
     """The MLP's "forward" or "backward" kernel, with threads if there are cores and parts."""
     # Kernels are compiled on import, so each module is imported only once it is needed.
-    from seedbed.agents.accel.cpu import mlp_kernels
+    from seedbed.agents.accel.cpu.layers import mlp_kernels
 
     if parts == 1 or _n_cores == 1:
         return getattr(mlp_kernels, name)
@@ -55,7 +60,7 @@ def on_cores(name: str, parts: int) -> Kernel:
 
     # Starting numba's threads resets the count of the OpenMP runtime that torch shares.
     torch_threads = torch.get_num_threads()
-    from seedbed.agents.accel.cpu import threaded_kernels
+    from seedbed.agents.accel.cpu.layers import threaded_kernels
 
     numba.set_num_threads(min(_n_cores, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(torch_threads)

@@ -6,9 +6,9 @@ The arguments are those in `mlp_kernels`, with a part in place of each run and o
 from numba import prange
 from numpy import ndarray
 
-from seedbed.agents.accel.cpu import mlp_kernels
 from seedbed.agents.accel.cpu.jit import kernel
-from seedbed.agents.accel.cpu.mlp_kernels import SCRATCH_ROWS
+from seedbed.agents.accel.cpu.layers import mlp_kernels
+from seedbed.agents.accel.cpu.layers.mlp_kernels import SCRATCH_ROWS
 
 
 @kernel(mlp_kernels.FORWARD, parallel=True)
@@ -30,11 +30,21 @@ def backward(
     grad_y: ndarray,
     scratch: ndarray,
     grads: ndarray,
+    grad_x: ndarray,
 ) -> None:
     """Each part has rows of its own in `scratch`, and one in `grads`. The caller adds those up."""
     for k in prange(len(x)):
         own = slice(k, k + 1)
         own_scratch = scratch[SCRATCH_ROWS * k : SCRATCH_ROWS * k + SCRATCH_ROWS]
         mlp_kernels.backward(
-            sizes, style, starts, weights, x[own], hidden[own], grad_y[own], own_scratch, grads[own]
+            sizes,
+            style,
+            starts,
+            weights,
+            x[own],
+            hidden[own],
+            grad_y[own],
+            own_scratch,
+            grads[own],
+            grad_x[own],
         )

@@ -1,0 +1,1 @@
+"""Parts of networks that have a kernel for each of their two passes."""
