@@ -19,10 +19,15 @@ test-slow: setup
 test-cluster: setup
 	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -q -n 2 tests/cluster'
 
-# Without Warp it tests the learner alone. RUN=python3 uses another environment than .venv.
+# The GPU's tests, then its benchmark. Without Warp, a tensor env stands in for the simulators.
+# RUN=python3 uses another environment than .venv, in which seedbed need not be installed.
 RUN ?= $(BIN)/python
+DEVICE ?= cuda
+STEPS ?= 262144
+test-gpu: export PYTHONPATH := $(CURDIR)/src
 test-gpu: $(if $(filter file,$(origin RUN)),setup)
-	PYTHONPATH=src $(RUN) -m pytest -q tests/gpu
+	SEEDBED_TEST_DEVICE=$(DEVICE) $(RUN) -m pytest -q tests/gpu
+	$(RUN) -m seedbed bench device --device $(DEVICE) --steps $(STEPS)
 
 # The page in results/, and the same runs as the package's baselines.
 leaderboard: setup

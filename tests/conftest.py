@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -11,3 +12,13 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))  # loading a user's file adds its folder
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     torch.set_num_threads(1)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Only `make test-gpu` sees a GPU. In any other test, "auto" would mean another device."""
+    on_a_gpu = [item for item in items if item.get_closest_marker("gpu")]
+    if len(on_a_gpu) < len(items):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # workers and commands inherit it
+        for item in on_a_gpu:
+            item.add_marker(pytest.mark.skip("run these on their own, with `make test-gpu`"))

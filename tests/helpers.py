@@ -109,7 +109,8 @@ def is_recorded(trainer):
 def is_captured(owner):
     """Whether a graph serves each phase of a source or a learner, or the phase that calls it."""
     captures = [x for phase in owner.runners.values() for x in phase.captures.values()]
-    return bool(captures) and all(capture.graph for capture in captures)
+    is_undoubted = not any(phase.guard.cause for phase in owner.runners.values())
+    return bool(captures) and is_undoubted and all(capture.graph for capture in captures)
 
 
 def weights(trainer):

@@ -3,6 +3,7 @@
 `Captured` is to a GPU what `Recorded` is to the CPU, and has the same rules.
 """
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,10 +13,11 @@ import torch
 
 from seedbed.agents.accel.causes import Cause
 from seedbed.agents.accel.guard import Guard
-from seedbed.agents.accel.reads import reads_values, tensors_in, users_line
+from seedbed.agents.accel.host_watch import CaptureWatch, HostWatch, when_the_host_waits
 from seedbed.agents.accel.recording import Signature, copy_in, own_copies, signature_of
-from seedbed.agents.accel.torch_internals import Args, DispatchMode, Kwargs, OpOverload
+from seedbed.agents.accel.torch_internals import Args, GraphPoolHandle
 from seedbed.agents.accel.trees import copy_tensors
+from seedbed.envs.errors import UsageError
 
 _thread = threading.local()
 
@@ -30,44 +32,38 @@ def own_stream(device: str) -> Iterator[None]:
         yield
         return
     stream = torch.cuda.Stream(device)
-    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
-        yield
-    stream.synchronize()
+    stream.wait_stream(torch.cuda.current_stream(device))  # which may still be filling a tensor
+    try:
+        with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+            yield
+    finally:
+        stream.synchronize()  # Warp frees memory without waiting for this stream
 
 
-class HostWatch(DispatchMode):
-    """Notes the operations that read a value on the host, or move data between devices."""
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a GPU is full. torch's allocator, CUDA, cuBLAS and Warp each have their own words."""
+    words = ("CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "bytes on device 'cuda")
+    return isinstance(error, torch.OutOfMemoryError) or any(x in str(error) for x in words)
+
+
+class GraphPool:
+    """The memory in which some graphs compute. Sharing it costs the largest peak, not their sum.
+
+    Each replay overwrites what the others have left there. That is safe in any order of replays,
+    since they follow one another on one stream and no graph keeps anything in the pool: its
+    inputs, its results and all state were allocated before the capture. `Captured` checks that.
+    """
 
     def __init__(self) -> None:
-        super().__init__()
-        self.found: list[Cause] = []
-        self._on_host: list[Cause] = []
-        self._uses_device = False
-
-    @property
-    def causes(self) -> list[Cause]:
-        """A graph would also leave out whatever is computed on the host beside it."""
-        return self.found + (self._on_host if self._uses_device else [])
-
-    def run(self, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
-        result = op(*args, **kwargs)
-        tensors = tensors_in((args, result))
-        # A single number on the host travels as a kernel's argument, unless it is copied over.
-        copies = op.overloadpacket.__name__ in ("copy_", "_to_copy")
-        devices = {x.device for x in tensors if x.ndim or copies}
-        if reads_values(op, args) or len(devices) > 1 or op is torch.ops.aten.lift_fresh.default:
-            self.found.append(Cause(f"{op} needs the host", users_line()))
-        elif not all(x.is_cpu for x in tensors):
-            self._uses_device = True
-        elif not self._on_host and (place := users_line()):
-            self._on_host.append(Cause(f"{op} runs on the host", place))
-        return result
+        self.handle: GraphPoolHandle | None = None  # that of the first graph
+        self.guards: list[Guard] = []  # of the phases that use it
 
 
 @dataclass
 class Capture:
     inputs: Args
     result: object
+    generators: set[torch.Generator]
     graph: torch.cuda.CUDAGraph | None = None
 
 
@@ -78,9 +74,16 @@ class Captured:
     Once the guard has a cause, it only calls the function.
     """
 
-    def __init__(self, function: Callable[..., object], guard: Guard | None = None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., object],
+        guard: Guard | None = None,
+        pool: GraphPool | None = None,
+    ) -> None:
         self.function = function
         self.guard = guard or Guard("this function", function)
+        self.pool = pool or GraphPool()
+        self.pool.guards.append(self.guard)
         self.captures: dict[Signature, Capture] = {}
 
     def __call__(self, *args: object) -> object:
@@ -93,22 +96,56 @@ class Captured:
             return self.first_call(key, args)
         copy_in(capture.inputs, args)
         if capture.graph is None:
-            capture.graph = torch.cuda.CUDAGraph()
-            with _capturing(), torch.cuda.graph(capture.graph, stream=torch.cuda.current_stream()):
-                # This only records. Graphs captured meanwhile read the first result's memory.
-                copy_tensors(capture.result, self.function(*capture.inputs))
-        capture.graph.replay()
+            self.second_call(capture)
+        else:
+            capture.graph.replay()
         return capture.result
 
     def first_call(self, key: Signature, args: Args) -> object:
         args = own_copies(args)
-        with _capturing(), HostWatch() as watch:
+        watch = HostWatch()
+        with _capturing(), watch.noting_waits(), watch:
             result = self.function(*args)
         if watch.causes:
             self.guard.step_aside(watch.causes[0])
         self.guard.after_first_call(result)
-        self.captures[key] = Capture(args, result)
+        self.captures[key] = Capture(args, result, watch.generators)
         return result
+
+    def second_call(self, capture: Capture) -> None:
+        """Capture the function, which only records its kernels, and then run them."""
+        graph = torch.cuda.CUDAGraph()
+        for generator in capture.generators:
+            graph.register_generator_state(generator)  # so that each replay draws new numbers
+        # Some backward passes, such as that of `prod`, read a value unless they are being watched.
+        # So the capture must be watched as the first call was.
+        watch = CaptureWatch()
+        with (
+            _stopping_if_it_fails(watch),
+            _no_garbage_collection(),
+            _capturing(),
+            torch.cuda.graph(graph, pool=self.pool.handle, stream=torch.cuda.current_stream()),
+            when_the_host_waits("error"),  # the wait itself would break CUDA for the whole process
+            watch,
+        ):
+            # Graphs captured meanwhile read the first result's memory.
+            copy_tensors(capture.result, self.function(*capture.inputs))
+        self.pool.handle = graph.pool()
+        capture.graph = graph
+        graph.replay()
+        self._step_aside_if_a_tensor_is_kept(watch)
+
+    def _step_aside_if_a_tensor_is_kept(self, watch: CaptureWatch) -> None:
+        """After `self.x = self.x + 1`, a second replay would start from the old `x` again.
+
+        The new `x` lies in the pool, where any other graph could overwrite it. So all of them stop.
+        """
+        if watch.kept():
+            gc.collect()  # only garbage may hold it
+        if operation := watch.kept():
+            cause = Cause(f"Python keeps the new tensor that {operation} makes at each call")
+            for guard in self.pool.guards:
+                guard.step_aside(cause)
 
 
 class Pinned:
@@ -136,3 +173,35 @@ def _capturing() -> Iterator[None]:
         yield
     finally:
         _thread.is_capturing = False
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A collection may destroy some earlier graph, and that would spoil the capture under way."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def _stopping_if_it_fails(watch: CaptureWatch) -> Iterator[None]:
+    """After a failed capture, part of the phase's Python has run and none of its kernels.
+
+    Running the phase again would repeat that part, so training cannot go on.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        first = error.__context__ or error  # ending a spoilt capture raises a second error
+        reason = str(first).partition("\n")[0].rstrip(".")
+        where = f" at {watch.failed}" if watch.failed else ""
+        raise UsageError(
+            f"Capturing a CUDA graph failed{where}: {reason}. No checkpoint has been affected. "
+            "Train with --cuda-graphs false."
+        ) from error

@@ -6,11 +6,11 @@ from functools import partial
 from torch import nn
 
 from seedbed.agents.accel.causes import Cause, is_within
-from seedbed.agents.accel.cuda_graphs import Captured, Pinned
-from seedbed.agents.accel.guard import Guard
+from seedbed.agents.accel.cuda_graphs import Captured, GraphPool, Pinned
+from seedbed.agents.accel.guard import CPU_COST, GPU_COST, Guard
 from seedbed.agents.accel.phases import Phased
 from seedbed.agents.accel.recording import Recorded
-from seedbed.envs.contract import Env
+from seedbed.envs.contract import Accelerator, Env
 from seedbed.envs.errors import UsageError
 
 
@@ -38,6 +38,7 @@ class FastPath:
         self._update_guard = Guard("the update", *parts, upstream=self._rollout_guard)
         self._env_guard = Guard("the env's step")
         self._is_on = False
+        self._cost = CPU_COST  # of stepping aside
         _distrust_foreign([source], self._rollout_guard)
         _distrust_foreign(updaters, self._update_guard)
 
@@ -45,16 +46,26 @@ class FastPath:
         """For a CPU."""
         self._source.accelerate(partial(Recorded, guard=self._rollout_guard))
         self._env.accelerate(partial(Recorded, guard=self._env_guard))
-        self._accelerate_update(Recorded)
+        self._accelerate_update(partial(Recorded, guard=self._update_guard))
 
     def capture(self) -> None:
         """For a GPU."""
+        captured = partial(Captured, pool=GraphPool())
+        self._cost = GPU_COST
         if self._env.capturable:
-            self._source.accelerate(partial(Captured, guard=self._rollout_guard))
+            self._source.accelerate(partial(captured, guard=self._rollout_guard))
         else:
             self._source.accelerate(Pinned)
-            self._env.accelerate(partial(Captured, guard=self._env_guard))
-        self._accelerate_update(Captured)
+            self._env.accelerate(partial(captured, guard=self._env_guard))
+        self._accelerate_update(partial(captured, guard=self._update_guard))
+
+    def release(self) -> None:
+        """Drop every recording and graph, and with them their memory.
+
+        Each refers to its owner, and the owner to it, so they would wait for a garbage collection.
+        """
+        for owner in (self._env, self._source, *self._updaters):
+            owner.accelerate(lambda function: function)
 
     def check(self) -> None:
         """To be called whenever a user's Python may have run, as in a callback or a hook."""
@@ -72,16 +83,16 @@ class FastPath:
 
     def notes(self) -> list[str]:
         guards = (self._rollout_guard, self._update_guard, self._env_guard)
-        return [note for guard in guards for note in guard.notes()] if self._is_on else []
+        return [note for guard in guards for note in guard.notes(self._cost)] if self._is_on else []
 
     def unsaved_state(self) -> Cause | None:
         """State that a part keeps in Python, where a checkpoint cannot hold it."""
         return self._update_guard.unsaved_state()
 
-    def _accelerate_update(self, runner: type[Recorded | Captured]) -> None:
+    def _accelerate_update(self, accelerator: Accelerator) -> None:
         self._is_on = True
         for updater in self._updaters:
-            updater.accelerate(partial(runner, guard=self._update_guard))
+            updater.accelerate(accelerator)
 
 
 def _distrust_foreign(owners: Sequence[Phased], guard: Guard) -> None:

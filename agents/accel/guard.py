@@ -11,7 +11,8 @@ from seedbed.agents.accel.causes import Cause
 from seedbed.agents.accel.python_state import PythonState
 
 # The range is that of `seedbed bench parts-speed`.
-_COST = "The results stay right, but with small networks training takes 2 to 15 times as long."
+CPU_COST = "The results stay right, but with small networks training takes 2 to 15 times as long."
+GPU_COST = "The results stay right, but without CUDA graphs Python must launch every kernel."
 _TOO_LARGE = (
     "Some phases of training are too large to record, so they run as plain torch. With large "
     "tensors that costs little time."
@@ -60,9 +61,9 @@ class Guard:
         causes = chain(self.state.changes(), self.state.written_tensors(), self.state.doubts())
         return next((cause for cause in causes if cause.unsaved), None)
 
-    def notes(self) -> list[str]:
+    def notes(self, cost: str = CPU_COST) -> list[str]:
         if self.upstream and self.upstream.cause:
             return []  # its own note covers these phases too
         if self._cause:
-            return [f"The fast path steps aside for {self.phases}, because {self._cause}. {_COST}"]
+            return [f"The fast path steps aside for {self.phases}, because {self._cause}. {cost}"]
         return [_TOO_LARGE] if self.is_too_large else []

@@ -12,8 +12,9 @@ from seedbed.agents.accel.torch_internals import Args, Kwargs, OpOverload, call_
 
 NO_MEMORY = 0  # what `memory_of` gives for a tensor that has none
 
-# The method of `Recorded` and `Captured` that calls a phase. Frames outside it are not the phase's.
-_PHASE_CALLER = "first_call"
+# The methods of `Recorded` and `Captured` that call a phase. Frames outside are not the phase's.
+_PHASE_CALLERS = ("first_call", "second_call")
+_NOT_THE_USERS = ("seedbed", "torch", "numpy", "functools", "warnings", "_py_warnings")
 _READING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 _ONLY_LOOKS = """
@@ -54,8 +55,8 @@ def tensors_in(tree: object) -> list[Tensor]:
 def users_line() -> str | None:
     """The innermost line of the phase under way that is neither seedbed's nor torch's."""
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != _PHASE_CALLER:
-        if not is_within(frame.f_globals.get("__name__"), "seedbed", "torch", "numpy", "functools"):
+    while frame and frame.f_code.co_name not in _PHASE_CALLERS:
+        if not is_within(frame.f_globals.get("__name__"), *_NOT_THE_USERS):
             return place_in(frame.f_code, frame.f_lineno, frame.f_globals)
         frame = frame.f_back
     return None

@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 else:
     OpOverload = type(torch.ops.aten.add.Tensor)
 
+# What names the memory pool of a CUDA graph.
+if TYPE_CHECKING:
+    from torch.cuda import _POOL_HANDLE as GraphPoolHandle
+else:
+    GraphPoolHandle = tuple[int, int]
+
 # The arguments of an operation or of a function of torch.
 Args = tuple[object, ...]
 Kwargs = dict[str, object]

@@ -1,6 +1,7 @@
 """Generous estimates of the memory that training a network takes, counted in floats."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
@@ -67,8 +68,10 @@ def _network_footprint(settings: Settings, spaces: Spaces, networks: Sequence[La
     for layers in networks:
         sizes = (spaces.observations.size, *layers, spaces.actions.size)
         parameters += sum((n_in + 1) * n_out for n_in, n_out in itertools.pairwise(sizes))
+    # Plain torch takes a whole rollout at once, or `samples_per_pass` of a larger one.
+    share = min(1, settings.samples_per_pass / settings.steps_per_iteration)
     return Footprint(
-        per_sample=0 if has_kernel else forward_pass,  # plain torch takes a whole rollout at once
+        per_sample=0 if has_kernel else math.ceil(share * forward_pass),
         per_gradient=activations,
         per_evaluation=forward_pass,
         parameters=parameters,

@@ -33,6 +33,7 @@ class WarpPhysics:
         with self._scope():
             self._model = mjw.put_model(model)
             self._model.opt.warn_overflow = False  # `check` raises instead
+            self._model.opt.deterministic = True  # or a GPU's threads would add up in any order
             self._data = mjw.make_data(model, count, nconmax=CONTACTS, njmax=CONSTRAINTS)
         self._arrays = {name: wp.to_torch(getattr(self._data, name)) for name in needs}
         # Derived arrays are copied out, since a refresh recomputes them for every env.

@@ -18,9 +18,10 @@ from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import roles_of
 from seedbed.experiments.analysis.intervals import Interval, mean_interval
+from seedbed.experiments.launch.costs import MAX_CPU_RUNS
+from seedbed.experiments.launch.gpus import require, working_on
 from seedbed.experiments.launch.memory import available_bytes, bytes_per_run
 from seedbed.experiments.launch.shard_loop import one_thread
-from seedbed.experiments.launch.shards import MAX_CPU_RUNS
 from seedbed.experiments.storage.records import Outcome
 from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path
 
@@ -57,6 +58,7 @@ def evaluate_folder(
         random: the agents or groups that act at random. Only the others are scored.
         architecture: of the runs' policies.
     """
+    require(device, [env.backend])
     at_random = find_agents(env.spaces, random)
     results: list[ArmEvaluation] = []
     notes = list(env.notes)
@@ -72,10 +74,14 @@ def evaluate_folder(
             batch = usable[first : first + size]
             states = [read_checkpoint(checkpoint_path(folder.path, row["run"])) for row in batch]
             policies = load_policies(states, env.spaces, settings, architecture)
-            policies = [policy.to(device) for policy in policies]
             seeds = [row["seed"] for row in batch]
             count = settings.n_eval_episodes
-            with one_thread(), closing(env.make(seeds, count, "evaluation", device)) as envs:
+            with (
+                one_thread(),
+                working_on(device),
+                closing(env.make(seeds, count, "evaluation", device)) as envs,
+            ):
+                policies = [policy.to(device) for policy in policies]
                 played = PartlyRandom(envs, at_random, seeds) if at_random else envs
                 found = evaluate(policies, played, settings, seeds)
                 notes += envs.notes()
@@ -116,7 +122,7 @@ def _is_usable(folder: RunFolder, row: Row) -> bool:
 
 def _batch_size(folder: RunFolder, settings: Settings, env: EnvSource, device: str) -> int:
     """How many runs are evaluated at once."""
-    needed = bytes_per_run(settings, env, folder.plain_algorithm())
+    needed = bytes_per_run(settings, env, folder.plain_algorithm(), device)
     most = min(MAX_CPU_RUNS, available_bytes(device) // needed)
     if not most:
         raise UsageError("That many episodes at once would not fit in memory.")

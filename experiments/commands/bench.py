@@ -56,7 +56,7 @@ SUITES = {
     "parts-speed": Suite("parts_speed", {"seeds": 32, "steps": 50_000, "repeats": 3}),
     "scale": Suite("scale", {"steps": 1_048_576}, takes_seeds=False),
     "million": Suite("million", {"steps": 10 * 2**24}, takes_seeds=False),
-    "device": Suite("device", {"seeds": 8, "steps": 1_000_000}),
+    "device": Suite("device", {"seeds": 64, "steps": 2**20}),
     "learning": Suite("learning", {"seeds": 16}),
     # Each of these is a study, whose file in benchmarks/ has its sizes.
     "mujoco": Suite("studies"),

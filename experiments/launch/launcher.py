@@ -23,14 +23,16 @@ class Launcher:
         return cut_shards(jobs, self.capacity, self.machine.device)
 
     def describe(self, shards: Sequence[Shard], workers: int) -> str:
-        """Where the shards train, such as "in 2 workers"."""
+        """Where the shards train, such as "in 2 workers", and on a second line why, if chosen."""
         if ranks.size > 1:
             where = f"over {ranks.size} ranks"
         elif self.machine.ray:
             where = "in 1 Ray task" if len(shards) == 1 else f"in {len(shards)} Ray tasks"
         else:
             where = "in 1 worker" if workers == 1 else f"in {workers} workers"
-        return where if self.machine.device == "cpu" else f"{where} on {self.machine.device}"
+        if self.machine.device != "cpu":
+            where += f" on {self.machine.device}"
+        return f"{where}\n{self.machine.reason}" if self.machine.reason else where
 
 
 @contextmanager

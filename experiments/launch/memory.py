@@ -1,34 +1,46 @@
 """How much memory training needs, and how much there is."""
 
+from dataclasses import replace
+
 import psutil
+import torch
 
 from seedbed.agents.algorithm import Algorithm
 from seedbed.agents.experience.policy_groups import policy_groups
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.source import EnvSource
-from seedbed.experiments.launch import cgroups
+from seedbed.experiments.launch import cgroups, gpus
 from seedbed.marl.critic import fit_to
 
 WORKER_BYTES = 700 * 2**20  # Python, torch, the compilers and the recorded phases
 _PETTINGZOO_BYTES = 2 * 2**20  # many of its envs hold a picture, drawn or not
 # Floats for each agent of each env
-_BATCHED_SIMULATOR = 30
+_SIMULATORS = {"native": 30, "tensor": 30, "mujoco-warp": 25_000}
 _OTHER_SIMULATOR = 5000
 _COPIES_OF_A_WEIGHT = 12  # gradients, the optimiser's state, and checkpoints on their way out
+# A phase's first call runs as plain torch, while the graphs of other phases hold their own pool.
+_PEAKS_WITH_GRAPHS = 2
+_USABLE_SHARE_OF_A_GPU = 0.8  # the rest is for gaps between blocks, and for the graphs themselves
 
 
-def bytes_per_run(settings: Settings, env: EnvSource, algorithm: Algorithm) -> int:
+def bytes_per_run(
+    settings: Settings, env: EnvSource, algorithm: Algorithm, device: str = "cpu"
+) -> int:
     """A generous estimate."""
     algorithm = fit_to(algorithm, env.spaces)
-    simulator = _BATCHED_SIMULATOR if env.backend in ("native", "tensor") else _OTHER_SIMULATOR
+    peaks = 1
+    if device != "cpu":
+        settings = replace(settings, fused=False)  # the CPU's kernels need less than plain torch
+        peaks = _PEAKS_WITH_GRAPHS if settings.cuda_graphs else 1
+    simulator = _SIMULATORS.get(env.backend, _OTHER_SIMULATOR)
     n_instances = settings.n_envs + settings.n_eval_episodes
     floats = 0
     for group in policy_groups(env.spaces, settings):
         footprint = algorithm.footprint(settings, group)
         n_samples = settings.steps_per_iteration * group.n_agents
         minibatch = min(settings.minibatch_size or n_samples, n_samples)
-        floats += n_samples * footprint.per_sample
-        floats += minibatch * footprint.per_gradient
+        floats += peaks * n_samples * footprint.per_sample
+        floats += peaks * minibatch * footprint.per_gradient
         floats += _COPIES_OF_A_WEIGHT * footprint.parameters
         floats += n_instances * group.n_agents * (footprint.per_agent + simulator)
         floats += settings.n_eval_episodes * footprint.per_evaluation
@@ -38,9 +50,8 @@ def bytes_per_run(settings: Settings, env: EnvSource, algorithm: Algorithm) -> i
 
 def available_bytes(device: str) -> int:
     if device != "cpu":
-        import torch
-
-        return torch.cuda.mem_get_info(device)[0]
+        gpus.give_memory_back()
+        return int(_USABLE_SHARE_OF_A_GPU * torch.cuda.mem_get_info(device)[0])
     on_machine, within_limit = psutil.virtual_memory().available, cgroups.memory_left()
     return on_machine if within_limit is None else min(on_machine, within_limit)
 

@@ -14,6 +14,7 @@ import torch
 
 from seedbed.agents.ops import ranks
 from seedbed.envs.errors import UsageError
+from seedbed.experiments.launch import gpus
 from seedbed.experiments.launch.dispatch import Listener, packed, stop_on_signals
 from seedbed.experiments.launch.shard_loop import train_shard
 from seedbed.experiments.launch.shards import Shard
@@ -27,7 +28,8 @@ def run_on_ranks(command: Callable[[], int]) -> int:
         raise UsageError(
             "--distributed needs torchrun, as in: torchrun --nproc-per-node 2 -m seedbed train ..."
         )
-    with ranks.joined("cpu:gloo,cuda:nccl" if torch.cuda.device_count() else "gloo"):
+    has_nccl = gpus.count() and torch.cuda.is_available() and torch.distributed.is_nccl_available()
+    with ranks.joined("cpu:gloo,cuda:nccl" if has_nccl else "gloo"):
         if ranks.rank > 0:
             _follow_first_rank()
             return 0
@@ -64,4 +66,6 @@ def _on_own_gpu(shard: Shard) -> Shard:
     """Unless the user named one GPU, each rank of a machine takes its own."""
     if shard.device != "cuda":
         return shard
-    return replace(shard, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
+    device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    gpus.require(device, [shard.env.backend])  # the first rank has seen only its own machine
+    return replace(shard, device=device)

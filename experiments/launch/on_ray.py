@@ -11,7 +11,7 @@ import socket
 import threading
 import traceback
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
@@ -23,6 +23,7 @@ from seedbed.envs.errors import TrainingError, UsageError, missing_extra
 from seedbed.envs.messages import inform
 from seedbed.experiments.launch.dispatch import Listener, packed, seeds_of
 from seedbed.experiments.launch.machines import Machine
+from seedbed.experiments.launch.memory import WORKER_BYTES, available_bytes
 from seedbed.experiments.launch.shard_loop import Progress, Snapshot, train_shard
 from seedbed.experiments.launch.shards import Capacity, Shard
 
@@ -55,7 +56,7 @@ def connected(machine: Machine) -> Iterator[Capacity]:
 def _connect(address: str) -> None:
     try:
         if address != "auto":  # try the port first, as Ray itself would keep trying for minutes
-            host, _, port = address.removeprefix("ray://").rpartition(":")
+            host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError):
@@ -66,18 +67,33 @@ def _connect(address: str) -> None:
 
 
 def _capacity(machine: Machine, address: str) -> Capacity:
-    """Shards are cut to fit the node with the most memory."""
+    """Shards are cut to fit the node with the most memory, or else the smallest GPU."""
     kind = "CPU" if machine.device == "cpu" else "GPU"
     nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get(kind)]
     if not nodes:
         raise UsageError(f"The Ray cluster at {address!r} has no {kind}.")
-    largest = max(nodes, key=lambda node: node["memory"])
     workers = machine.workers or int(sum(node[kind] for node in nodes))
+    if kind == "GPU":  # each task has a whole one to itself
+        return Capacity(workers=max(1, workers), bytes=_smallest_gpu_bytes(nodes), per_machine=1)
+    largest = max(nodes, key=lambda node: node["memory"])
     return Capacity(
         workers=max(1, workers),
         bytes=int(largest["memory"]),
         per_machine=max(1, min(workers, int(largest[kind]))),
     )
+
+
+def _smallest_gpu_bytes(nodes: Sequence[Mapping[str, float]]) -> int:
+    """Ray knows each GPU's model but not its memory, so a task looks at one of each model."""
+    models = {name for node in nodes for name in node if name.startswith("accelerator_type:")}
+    places = [{model: 0.001} for model in models] or [{}]
+    look = ray.remote(available_bytes)
+    tasks = [look.options(num_gpus=1, resources=place).remote("cuda") for place in places]
+    try:
+        return min(ray.get(tasks))
+    except ray.exceptions.RayError as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise UsageError(f"A GPU of the Ray cluster cannot be used: {reason}") from None
 
 
 def run_shards(shards: Sequence[Shard], workers: int, listener: Listener) -> None:
@@ -118,10 +134,11 @@ class _Task:
         self.restarts: list[int] = []  # the steps at which a loss restarted the episodes
 
     def submit(self) -> "ray.ObjectRefGenerator":
+        is_on_cpu = self.remainder.device == "cpu"
         task = ray.remote(_train).options(
             num_cpus=1,
-            num_gpus=0 if self.remainder.device == "cpu" else 1,
-            memory=self.remainder.memory,
+            num_gpus=0 if is_on_cpu else 1,
+            memory=self.remainder.memory if is_on_cpu else WORKER_BYTES,  # the host's
             max_retries=0,  # Ray would start from the beginning
         )
         return task.remote(packed(self.remainder, with_modules=True), version("seedbed"))

@@ -80,7 +80,7 @@ class _Worker:
 
     def ask_to_stop(self) -> None:
         assert self.process.stdin
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # as in `_send`
             self.process.stdin.close()
 
     def exit_reason(self) -> str:
@@ -90,7 +90,8 @@ class _Worker:
 
     def _send(self, message: object) -> None:
         assert self.process.stdin
-        with suppress(BrokenPipeError):  # `_listen` reports a dead worker
+        # `_listen` reports a dead worker. Writing to one raises EPIPE, or on Windows EINVAL.
+        with suppress(OSError):
             pickle.dump(message, self.process.stdin)
             self.process.stdin.flush()
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 
 from seedbed.agents.accel.cpu.cores import using_cores
-from seedbed.agents.accel.cuda_graphs import own_stream
 from seedbed.agents.experience.evaluation import Evaluation, evaluate
 from seedbed.agents.ops import ranks
 from seedbed.agents.saving.checkpoints import checkpoints_of, decode_checkpoint, restore
@@ -19,6 +19,7 @@ from seedbed.agents.settings.core import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.streams import skipping
 from seedbed.envs.user_code.files import SeenFiles
+from seedbed.experiments.launch.gpus import working_on
 from seedbed.experiments.launch.shards import Shard
 from seedbed.marl.critic import fit_to
 
@@ -48,24 +49,29 @@ Report = Callable[[Progress | Snapshot], None]
 
 
 def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
+    with one_thread(), using_cores(shard.cores), working_on(shard.device):
+        snapshot = _train_and_evaluate(shard, report, should_stop)
+    report(replace(snapshot, is_last=True))
+
+
+def _train_and_evaluate(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> Snapshot:
     settings = shard.runs[0].settings
     seeds = [run.seed for run in shard.runs]
-    with one_thread(), using_cores(shard.cores), own_stream(shard.device):
-        with _trainer(shard) as (trainer, notes):
-            snapshot = _train(trainer, shard.start, notes, report, should_stop)
-        evaluation = None
-        is_done = snapshot.iteration == settings.n_iterations
-        if is_done and ranks.rank == 0 and not should_stop() and trainer.health.alive.any():
-            episodes = settings.n_eval_episodes
-            with closing(shard.env.make(seeds, episodes, "evaluation", shard.device)) as env:
-                evaluation = evaluate(trainer.eval().policies, env, settings, seeds, should_stop)
-                snapshot = replace(snapshot, notes=env.notes())
+    with _trainer(shard) as (trainer, notes):
+        snapshot = _train(trainer, shard.start, notes, report, should_stop)
+    evaluation = None
+    is_done = snapshot.iteration == settings.n_iterations
+    if is_done and ranks.rank == 0 and not should_stop() and trainer.health.alive.any():
+        episodes = settings.n_eval_episodes
+        with closing(shard.env.make(seeds, episodes, "evaluation", shard.device)) as env:
+            evaluation = evaluate(trainer.eval().policies, env, settings, seeds, should_stop)
+            snapshot = replace(snapshot, notes=env.notes())
 
-        # An interrupted shard stays whole, diverged runs included, so that it resumes exactly.
-        if evaluation or not trainer.health.alive.any():
-            for run, outcome in enumerate(snapshot.outcomes):
-                outcome |= _ending(trainer, evaluation, run)
-    report(replace(snapshot, is_last=True))
+    # An interrupted shard stays whole, diverged runs included, so that it resumes exactly.
+    if evaluation or not trainer.health.alive.any():
+        for run, outcome in enumerate(snapshot.outcomes):
+            outcome |= _ending(trainer, evaluation, run)
+    return snapshot
 
 
 @contextmanager
@@ -91,19 +97,23 @@ def _trainer(shard: Shard) -> Iterator[tuple[Trainer, list[str]]]:
     with closing(shard.env.make(seeds, n_envs, purpose, shard.device)) as env:
         env.use_cores(shard.cores)
         trainer = Trainer(fit_to(shard.algorithm, env.spaces), env, runs, seeds)
-        if is_exact and start < trainer.settings.n_iterations:
-            _record_phases(trainer, start)
-        if states:
-            restore(trainer, states)
-        elif origins:
-            notes += warm_start(trainer, origins, shard.runs[0].origin_settings)
-        yield trainer, notes
+        try:
+            if shard.device == "cpu" and is_exact and start < trainer.settings.n_iterations:
+                _record_phases(trainer, start)
+            if states:
+                restore(trainer, states)
+            elif origins:
+                notes += warm_start(trainer, origins, shard.runs[0].origin_settings)
+            yield trainer, notes
+        finally:
+            trainer.fast_path.release()
 
 
 def _record_phases(trainer: Trainer, start: int) -> None:
     """The call that records a phase can round unlike later ones.
 
     So before a checkpoint is restored, each kind of iteration that preceded it is run once.
+    A CUDA graph has no need of that, and would miss a tensor that an env replaces as it loads.
     """
     kinds = {_logs(trainer.settings, iteration) for iteration in range(1, start + 1)}
     for measure in sorted(kinds):
@@ -204,6 +214,8 @@ def one_thread() -> Iterator[None]:
     """Shards share the cores between them. One thread also keeps the order of sums fixed."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
+    for dtype in (np.float32, np.float64):
+        np.finfo(dtype)  # NumPy 2.0 warns if its first look at a type finds denormals flushed
     torch.set_flush_denormal(True)  # the optimiser's moments of idle weights would crawl
     try:
         yield

@@ -12,6 +12,7 @@ from seedbed.agents.saving.keys import ranks_of
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.errors import UsageError
 from seedbed.envs.source import EnvSource
+from seedbed.experiments.launch.costs import MAX_CPU_RUNS
 from seedbed.experiments.launch.machines import Machine, usable_cores
 from seedbed.experiments.launch.memory import (
     WORKER_BYTES,
@@ -21,9 +22,6 @@ from seedbed.experiments.launch.memory import (
     is_memory_limited,
 )
 from seedbed.experiments.planning.plan import Job, Run
-
-# On a CPU a larger batch is no faster per run, as it falls out of the cache.
-MAX_CPU_RUNS = 32
 
 
 @dataclass(frozen=True)
@@ -62,10 +60,11 @@ class _Compatible:
     job: Job  # of the first run. The others' jobs have the same algorithm and env
     runs: list[Run]
     jobs: list[int]  # as in `Shard`
+    device: str
 
     @cached_property
     def run_bytes(self) -> int:
-        return _bytes_per_rank(self.job, self.runs[0].settings)
+        return _bytes_per_rank(self.job, self.runs[0].settings, self.device)
 
 
 def local_capacity(machine: Machine) -> Capacity:
@@ -81,7 +80,7 @@ def local_capacity(machine: Machine) -> Capacity:
 
 def cut_shards(jobs: Sequence[Job], capacity: Capacity, device: str) -> tuple[list[Shard], int]:
     """The shards, and how many of them can train at once. Runs of different jobs may share one."""
-    groups = _compatible_runs(jobs)
+    groups = _compatible_runs(jobs, device)
     if not groups:
         return [], 1
     for group in groups:
@@ -96,7 +95,7 @@ def cut_shards(jobs: Sequence[Job], capacity: Capacity, device: str) -> tuple[li
         raise UsageError(
             f"One run would need about {least_bytes / 2**30:,.1f} GB of memory, and "
             f"{capacity.bytes / 2**30:,.1f} GB is free{where}. "
-            + _remedy(largest.job, largest.runs[0].settings, capacity.bytes)
+            + _remedy(largest.job, largest.runs[0].settings, capacity.bytes, device)
         )
     per_machine = min(capacity.per_machine, capacity.bytes // least_bytes)
     workers = max(1, capacity.workers * per_machine // capacity.per_machine)
@@ -111,7 +110,7 @@ def cut_shards(jobs: Sequence[Job], capacity: Capacity, device: str) -> tuple[li
     return [replace(shard, cores=cores) for shard in shards], workers
 
 
-def _compatible_runs(jobs: Sequence[Job]) -> list[_Compatible]:
+def _compatible_runs(jobs: Sequence[Job], device: str) -> list[_Compatible]:
     groups: dict[Hashable, _Compatible] = {}
     for index, job in enumerate(jobs):
         env = (job.env.name, job.env.backend, repr(job.env.kwargs), job.env.spaces.adapter_version)
@@ -119,7 +118,7 @@ def _compatible_runs(jobs: Sequence[Job]) -> list[_Compatible]:
             # A continued run stays with those of its earlier shard, `run.batch`, since a batch of
             # another size could round differently.
             key = (id(job.algorithm), env, run.settings.structure(), run.batch, job.start_from)
-            group = groups.setdefault(key, _Compatible(job, runs=[], jobs=[]))
+            group = groups.setdefault(key, _Compatible(job, runs=[], jobs=[], device=device))
             group.runs.append(run)
             group.jobs.append(index)
     return list(groups.values())
@@ -150,19 +149,19 @@ def _split(group: _Compatible, count: int, device: str) -> list[Shard]:
     return shards
 
 
-def _bytes_per_rank(job: Job, settings: Settings) -> int:
+def _bytes_per_rank(job: Job, settings: Settings, device: str) -> int:
     """What one run needs in each process that has a share of it."""
-    return bytes_per_run(settings, job.env, job.algorithm) // ranks.size
+    return bytes_per_run(settings, job.env, job.algorithm, device) // ranks.size
 
 
-def _remedy(job: Job, settings: Settings, available: int) -> str:
+def _remedy(job: Job, settings: Settings, available: int, device: str) -> str:
     """Advice for a run that does not fit into the available bytes."""
     if available <= WORKER_BYTES:
         return "No setting would make it fit; it needs more memory."
     fewer = settings
     while fewer.n_envs > 1:
         fewer = replace(fewer, n_envs=fewer.n_envs // 2)
-        if WORKER_BYTES + _bytes_per_rank(job, fewer) <= available:
+        if WORKER_BYTES + _bytes_per_rank(job, fewer, device) <= available:
             return (
                 f"It would fit with n_envs {fewer.n_envs:,}. Or lower n_steps, or spread the envs "
                 "over machines with --distributed."

@@ -37,7 +37,7 @@ def serve() -> None:
         try:
             pickle.dump(message, replies)
             replies.flush()
-        except BrokenPipeError:
+        except OSError:  # EPIPE, or on Windows EINVAL
             os._exit(1)  # the launcher is gone
 
     try:

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ from filelock import FileLock, Timeout
 from seedbed.envs.errors import UsageError
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MOVE_TRIES = 20
+_MOVE_PAUSE_SECONDS = 0.05
 _MAX_JSON_BYTES = 2**28
 _ARCHIVE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # zip or xlsx, xls, gzip
 _HEAD_BYTES = 4096  # a null character within these marks a file as binary
@@ -80,13 +83,20 @@ def folder_name(text: str) -> str:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep other writers out. The system lifts the lock when its process dies."""
+    """Keep other writers out. The system lifts the lock when its process dies.
+
+    A file system without locks, as some of a cluster's are, gets a marker file instead. That may
+    outlive a process that is killed.
+    """
     make_folder(folder)
-    lock = FileLock(folder / ".lock", timeout=0)
+    path = folder / ".lock"
+    lock = FileLock(path, timeout=0)
     try:
         lock.acquire()
     except Timeout:
-        raise UsageError(f"Another process is writing to {folder}.") from None
+        raise UsageError(
+            f"Another process is writing to {folder}. If you are sure that none is, delete {path}."
+        ) from None
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
     try:
@@ -112,8 +122,8 @@ def write_atomically(path: Path, content: str | bytes, keep_as: Path | None = No
             file.flush()
             os.fsync(file.fileno())
         if keep_as and path.exists():
-            path.replace(keep_as)
-        partial.replace(path)
+            _move(path, keep_as)
+        _move(partial, path)
     except PermissionError:
         raise UsageError(f"There is no permission to write {path}.") from None
     except OSError as error:
@@ -123,6 +133,16 @@ def write_atomically(path: Path, content: str | bytes, keep_as: Path | None = No
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _move(source: Path, target: Path) -> None:
+    """Windows refuses for as long as a reader has either file open, so it is tried for a while."""
+    for _ in range(_MOVE_TRIES):
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(_MOVE_PAUSE_SECONDS)
+    source.replace(target)
 
 
 def plain(value: object) -> Any:

@@ -47,7 +47,7 @@ def resume(
             own file on another machine.
         env: likewise. It must be the env that the runs were trained on.
         env_kwargs: those of the env's arguments that were objects, which a folder cannot store.
-        device: "auto", "cpu", "cuda" or "cuda:N". With "auto", runs that began on a CPU stay there.
+        device: "auto", "cpu", "cuda" or "cuda:N". With "auto", runs stay where they last trained.
         workers: cores to train on. The default is all of them.
         quiet: show no progress.
         ray: the address of a Ray cluster to train on.
@@ -60,9 +60,9 @@ def resume(
         TrainingError: if a worker fails or the disk is full. The checkpoints stay usable.
     """
     folder = RunFolder(Path(path).expanduser().absolute())
-    if device == "auto" and folder.manifest.get("device", "cpu") == "cpu":
-        device = "cpu"
+    latest = [folder.manifest, *folder.manifest.get("additions", [])][-1]
     machine = Machine(workers, device, quiet, ray)
+    machine = machine.going_on_from(latest.get("device", "cpu"), folder.manifest["backend"])
     runs = [Run(run["run"], run["seed"], folder.settings(run)) for run in folder.runs]
     swept = list(folder.runs[0]["settings"])
     command = ["seedbed", "resume", str(path)]

@@ -1,7 +1,11 @@
-"""How fast a GPU is, with and without graphs, beside the CPU."""
+"""How fast a GPU is, with and without graphs, beside the CPU; and which of them "auto" picks."""
 
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import TypedDict
+from pathlib import Path
+from typing import Any, TypedDict
 
 import torch
 
@@ -9,73 +13,128 @@ from seedbed.envs.messages import inform
 from seedbed.experiments.benchmarks import contestants
 from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.launch.machines import usable_cores
+from seedbed.experiments.launch import costs
+from seedbed.experiments.launch.machines import Machine, usable_cores
+from seedbed.experiments.planning.plan import Job, plan_job
+from seedbed.experiments.storage.run_folder import RunFolder
+from seedbed.experiments.training.jobs import train
 
 _TENSOR_ENV = "seedbed.experiments.benchmarks.tensor_reach:TensorReach"
-_SIZES = ("--n-envs", 1024, "--n-steps", 16, "--n-epochs", 4, "--minibatch-size", 1024)
+_LARGE = {"n_envs": 1024, "n_steps": 16, "n_epochs": 4, "minibatch_size": 1024}
+_SMALL_SHARE = 16  # the small job has the large ones' steps per seed, divided by this
+
+
+@dataclass(frozen=True)
+class _Task:
+    algorithm: str
+    env: str
+    seeds: int
+    settings: Mapping[str, Any]
+
+    def plan(self) -> Job:
+        return plan_job(self.algorithm, self.env, seeds=range(self.seeds), settings=self.settings)
+
+    def seconds(self, device: str, **more: Any) -> float:
+        """From the first iteration to the last, which includes capturing the graphs."""
+        with tempfile.TemporaryDirectory() as scratch:
+            out = Path(scratch, "run")
+            options = {"seeds": self.seeds, "n_logs": 4, **self.settings, **more}
+            train(self.algorithm, self.env, device=device, out=out, quiet=True, **options)
+            return RunFolder(out).summary["training_seconds"]
 
 
 class _Case(TypedDict):
-    """Steps per second in each of three ways."""
-
     algorithm: str
     env: str
-    graphs: float
-    eager: float
-    cpu: float
+    seeds: int
+    n_envs: int
+    steps: int  # of each seed
+    seconds: dict[str, float]  # with "graphs", "eager" and on the "cpu"
+    estimates: dict[str, float]  # in seconds, on the "gpu" and the "cpu"
+    auto: str  # the device that it picks
 
 
 class _Report(TypedDict):
     device: str
     cores: int
-    seeds: int
-    steps: int
+    torch: str
     cases: list[_Case]
 
 
 def run(request: Request) -> Outcome:
-    report = _measure(request.device, request.sizes["seeds"], request.sizes["steps"])
-    return Outcome(_page(report, f"{request.command} --device {request.device}"), report)
+    device = request.device
+    tasks = _tasks(request.sizes["seeds"], request.sizes["steps"])
+    inform("Compiling kernels")
+    for place in dict.fromkeys((device, "cpu")):
+        for task in tasks:
+            replace(task, seeds=1).seconds(place, steps=1)
+    report = _Report(
+        device=contestants.processor() if device == "cpu" else torch.cuda.get_device_name(device),
+        cores=usable_cores(),
+        torch=str(torch.__version__),
+        cases=[_measure(task, device) for task in tasks],
+    )
+    return Outcome(_page(report, f"{request.command} --device {device}"), report)
 
 
-def _measure(device: str, seeds: int, steps: int) -> _Report:
-    tasks = [("ppo", _TENSOR_ENV), ("cppo", _TENSOR_ENV)]  # these need no simulator
-    if find_spec("warp"):
-        tasks.append(("ppo", "CartPole-v1"))
-    cases = []
-    for algorithm, env in tasks:
-        inform(f"{algorithm} on {env}")
-        words = [algorithm, env, *_SIZES, "--seeds", seeds, "--steps", steps, "--n-logs", 5]
-        cases.append(
-            _Case(
-                algorithm=algorithm,
-                env=env.rpartition(":")[2],
-                graphs=_rate(*words, "--device", device),
-                eager=_rate(*words, "--device", device, "--cuda-graphs", "false"),
-                cpu=_rate(*words, "--device", "cpu"),
-            )
-        )
-    name = contestants.processor() if device == "cpu" else torch.cuda.get_device_name(device)
-    return _Report(device=name, cores=usable_cores(), seeds=seeds, steps=steps, cases=cases)
+def _tasks(seeds: int, steps: int) -> list[_Task]:
+    """One seed with the default settings, then many seeds with many envs. cppo needs goals."""
+    env = "CartPole-v1" if find_spec("warp") else _TENSOR_ENV
+    large = _LARGE | {"steps": steps}
+    return [
+        _Task("ppo", env, 1, {"steps": max(1, steps // _SMALL_SHARE)}),
+        _Task("ppo", env, seeds, large),
+        _Task("cppo", _TENSOR_ENV, seeds, large | {"n_epochs": 1}),
+    ]
 
 
-def _rate(*words: object) -> float:
-    return contestants.time_seedbed(words)["steps_per_second"]
+def _measure(task: _Task, device: str) -> _Case:
+    job = task.plan()
+    settings = job.runs[0].settings
+    env = task.env.rpartition(":")[2]
+    inform(f"{task.algorithm} on {env}: {task.seeds} x {settings.total_steps:,} steps")
+    return _Case(
+        algorithm=task.algorithm,
+        env=env,
+        seeds=task.seeds,
+        n_envs=settings.n_envs,
+        steps=settings.total_steps,
+        seconds={
+            "graphs": task.seconds(device),
+            "eager": task.seconds(device, cuda_graphs=False),
+            "cpu": task.seconds("cpu"),
+        },
+        estimates={
+            "gpu": costs.gpu_seconds([job]),
+            "cpu": costs.cpu_seconds([job], usable_cores()),
+        },
+        auto=Machine().chosen_for([job]).device,
+    )
+
+
+def _row(case: _Case) -> tuple[str, ...]:
+    seconds, estimates = case["seconds"], case["estimates"]
+    return (
+        f"{case['algorithm']} on {case['env']}",
+        f"{case['seeds']} x {case['n_envs']:,}",
+        f"{case['steps']:,}",
+        f"{case['seeds'] * case['steps'] / seconds['graphs']:,.0f}",
+        f"{seconds['eager'] / seconds['graphs']:.3g}",
+        f"{seconds['cpu'] / seconds['graphs']:.3g}",
+        f"{seconds['graphs']:.1f} / {seconds['cpu']:.1f}",
+        f"{estimates['gpu']:.1f} / {estimates['cpu']:.1f}",
+        case["auto"],
+    )
 
 
 def _page(report: _Report, command: str) -> str:
-    rows = [
-        (
-            case["algorithm"],
-            case["env"],
-            f"{case['graphs']:,.0f}",
-            f"{case['graphs'] / case['eager']:.3g}",
-            f"{case['graphs'] / case['cpu']:.3g}",
-        )
-        for case in report["cases"]
-    ]
-    against_cpu = f"x {report['cores']} CPU cores"
-    header = ("Algorithm", "Env", "Steps/s with graphs", "x without", against_cpu)
-    caption = f"{report['seeds']} seeds x {report['steps']:,} steps, with 1,024 envs each."
-    table = Table(header, rows, caption).markdown()
+    header = (
+        *("Job", "Seeds x envs", "Steps per seed", "Steps/s with graphs", "x without"),
+        *(f"x {report['cores']} CPU cores", "Seconds: GPU / CPU", "Estimated", "auto picks"),
+    )
+    caption = (
+        f"With torch {report['torch']}; each job ran once. The times include capturing the graphs. "
+        "They leave out starting CUDA, for which the GPU's estimate allows a few seconds."
+    )
+    table = Table(header, [_row(case) for case in report["cases"]], caption).markdown()
     return f"# Speed on {report['device']}\n\n    {command}\n\n{table}"

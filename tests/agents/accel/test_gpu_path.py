@@ -1,21 +1,18 @@
 """What can be shown about the GPU path without a GPU. tests/gpu has the rest."""
 
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from gpu_helpers import use_stand_in_graphs
 from helpers import cli, is_captured, make_trainer, weights
 from seedbed import PPO, Term
-from seedbed.agents.accel.cuda_graphs import Captured, HostWatch
-from seedbed.agents.accel.trees import map_tensors
+from seedbed.agents.accel.cuda_graphs import Captured
+from seedbed.agents.accel.host_watch import HostWatch
 from seedbed.envs.registry import find_env
 from seedbed.experiments.benchmarks.tensor_reach import TensorReach
 from seedbed.experiments.catalog import ALGORITHMS
-from seedbed.experiments.launch.machines import Machine
-from seedbed.experiments.planning.plan import plan_job
 
 PLAIN = {"fused": False, "n_envs": 3, "n_steps": 4, "minibatch_size": 5, "normalize_obs": True}
 EXTRAS = {"memory_size": 4, "chunk_length": 3, "target_kl": 0.1, "noise_correlation": 0.5}
@@ -55,48 +52,9 @@ def test_the_watch_sees_what_a_graph_cannot_hold(fault):
     assert watch.found
 
 
-class StandInGraph(TorchDispatchMode):
-    """As a CUDA graph: capturing changes nothing, and a replay runs no Python, on fixed memory."""
-
-    replays = 0
-
-    def __init__(self):
-        super().__init__()
-        self.calls, self.undo = [], []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        in_place = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
-        if in_place:
-            self.undo.append((args[0].data, args[0].data.clone()))
-        result = op(*args, **kwargs or {})
-        if in_place or not (op.is_view or op._schema.is_mutable):
-            fixed = map_tensors(
-                lambda x: x.data, (args, kwargs or {}, None if in_place else result)
-            )
-            self.calls.append((op, *fixed))
-        return result
-
-    def replay(self):
-        StandInGraph.replays += 1
-        for op, args, kwargs, out in self.calls:
-            result = op(*args, **kwargs)
-            if out is not None and "empty" not in str(op):
-                map_tensors(torch.Tensor.copy_, out, result)
-
-
-@contextmanager
-def capturing(graph, stream):
-    with graph:
-        yield
-    for tensor, before in reversed(graph.undo):
-        tensor.copy_(before)
-
-
 @pytest.fixture
 def stand_in_graphs(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", StandInGraph)
-    monkeypatch.setattr(torch.cuda, "graph", capturing)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+    use_stand_in_graphs(monkeypatch)
 
 
 @every_case
@@ -111,6 +69,7 @@ def test_captured_phases_train_as_eager_ones_do(algorithm, env, kwargs, more, st
         assert str(eager.metrics()) == str(captured.metrics())
     assert torch.equal(weights(eager), weights(captured))
     assert is_captured(captured.source) and is_captured(captured.learners[0])
+    assert captured.fast_path.notes() == []
 
 
 @pytest.mark.parametrize("algorithm", ["ippo", "mappo", "pqn"])
@@ -153,20 +112,6 @@ def test_a_phase_that_reads_a_value_stays_eager():
     total = torch.zeros(())
     phase = Captured(lambda x: total.add_(x.sum().item()))
     assert [phase(torch.ones(2) * k).item() for k in (1, 2, 3)] == [2, 6, 12]
-
-
-def test_a_gpu_is_chosen_only_for_code_that_suits_one(monkeypatch):
-    def chosen(env):
-        return Machine().chosen_for([plan_job("ppo", env, seeds=[0], settings={})]).device
-
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    assert chosen("CartPole-v1") == "cpu"
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert [chosen(env) for env in ("CartPole-v1", TensorReach, "Taxi-v4")] == [
-        "cuda",
-        "cuda",
-        "cpu",
-    ]
 
 
 @pytest.mark.parametrize("command", [("train", "ppo", "CartPole-v1"), ("bench",)])
