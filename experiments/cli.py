@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import NoReturn
 
 from seedbed.agents.settings.core import ELSEWHERE
@@ -109,7 +109,7 @@ def _build_parsers() -> tuple[Parser, dict[str, Parser]]:
         description="Train every seed of an RL experiment at once, and see whether a claim holds.",
         epilog="Start with: seedbed train ppo CartPole-v1",
     )
-    parser.add_argument("--version", action="version", version=f"seedbed {version('seedbed')}")
+    parser.add_argument("--version", action="version", version=f"seedbed {_version()}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         module = importlib.import_module(f"seedbed.experiments.commands.{name}")
@@ -124,6 +124,13 @@ def _build_parsers() -> tuple[Parser, dict[str, Parser]]:
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     return parser, commands.choices
+
+
+def _version() -> str:
+    try:
+        return version("seedbed")
+    except PackageNotFoundError:  # as under `make test-gpu RUN=python3`
+        return "from a source folder"
 
 
 def _unknown_flags(command: Parser, words: list[str]) -> list[str]:

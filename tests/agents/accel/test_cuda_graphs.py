@@ -50,7 +50,12 @@ def graphs_of(trainer):
 
 
 def test_a_trainers_graphs_share_one_pool_and_another_trainers_do_not():
-    first, second = (graphs_of(captured_like_eager(Drawn)) for _ in "ab")
+    trainers = [make_trainer(Drawn, **SIZES) for _ in "ab"]
+    for trainer in trainers:
+        trainer.fast_path.capture()
+        trainer.iterate()
+        trainer.iterate()
+    first, second = map(graphs_of, trainers)
     assert len(first) >= 5 and all(graph.pool() is first[0].pool() for graph in first)
     assert second[0].pool() is not first[0].pool()
 

@@ -1,5 +1,7 @@
 """Both MuJoCo backends against Gymnasium. MuJoCo Warp runs on the CPU here, in the slow tests."""
 
+from dataclasses import is_dataclass
+
 import gymnasium
 import mujoco
 import numpy as np
@@ -7,10 +9,11 @@ import pytest
 import torch
 from scipy.stats import ks_2samp
 
-from helpers import make_trainer, trained, weights
-from seedbed import TrainingError, UsageError
+from helpers import make_trainer, ppo_settings, trained, weights
+from seedbed import PPO, TrainingError, UsageError
 from seedbed.envs.mujoco import BATCHED, GOAL_REACHER, SPEED_LIMITS
 from seedbed.envs.registry import find_env, find_factory
+from seedbed.experiments.launch.memory import bytes_per_run
 
 ENDS = ("Ant-v5", "Hopper-v5", "InvertedDoublePendulum-v5", "InvertedPendulum-v5", "Walker2d-v5")
 ENDS += (GOAL_REACHER, "seedbed/HopperVelocity-v0")
@@ -156,3 +159,24 @@ def test_a_full_contact_buffer_in_mujoco_warp_stops_training(monkeypatch):
     with pytest.raises(TrainingError, match="overflowed"):
         trainer.iterate()
     assert torch.equal(weights(trainer), before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Ant-v5", "HalfCheetah-v5"])
+def test_mujoco_warp_is_deterministic_and_fits_the_memory_estimate(name):
+    import mujoco_warp
+    import warp
+
+    def arrays(data):
+        for value in vars(data).values():
+            if isinstance(value, warp.array):
+                yield value
+            elif is_dataclass(value):
+                yield from arrays(value)
+
+    source = find_env(name, backend="mujoco-warp")
+    physics = source.make([0], 64, "train").physics
+    assert physics._model.opt.deterministic == mujoco_warp.DeterminismType.ALL
+    settings = ppo_settings(n_envs=64, n_steps=1, n_eval_episodes=1, minibatch_size=1)
+    held = sum(array.capacity for array in arrays(physics._data))
+    assert 1.5 * held < bytes_per_run(settings, source, PPO, "cuda")  # a step allocates more

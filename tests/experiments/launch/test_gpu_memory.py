@@ -70,7 +70,6 @@ def test_the_estimate_covers_what_graphs_need_and_is_not_far_above(algorithm, en
     # The pool holds as much as any phase takes for a while, and a first call takes that once more.
     needed = counted.alive + 2 * (counted.peak - counted.alive)
     estimate = bytes_per_run(settings, job.env, job.algorithm, "cuda")
-    print(algorithm, env, given, needed / 2**20, estimate / 2**20, estimate / needed)
     assert needed <= estimate <= 4 * needed
 
 

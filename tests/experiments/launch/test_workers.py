@@ -1,11 +1,13 @@
 """Real processes that fail, are killed or are told to stop."""
 
+import errno
 import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -13,7 +15,7 @@ import torch
 
 import seedbed
 from helpers import QUICK, QUICK_FLAGS, Bandit, cli
-from seedbed.experiments.launch import shards
+from seedbed.experiments.launch import on_this_machine, shards
 from seedbed.experiments.launch.machines import Machine
 from seedbed.experiments.launch.memory import WORKER_BYTES, bytes_per_run
 from seedbed.experiments.planning.plan import plan_job
@@ -97,3 +99,13 @@ def test_a_shard_uses_one_thread_and_gives_the_others_back():
     torch.set_num_threads(2)
     assert seedbed.train("ppo", make, seeds=1, **QUICK).scores == [1]
     assert torch.get_num_threads() == 2
+
+
+def test_a_dead_workers_pipe_raises_nothing_on_windows_either():
+    def refuse(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    worker = object.__new__(on_this_machine._Worker)
+    worker.process = SimpleNamespace(stdin=SimpleNamespace(write=refuse, close=refuse))
+    worker._send("a shard")
+    worker.ask_to_stop()
