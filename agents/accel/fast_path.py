@@ -64,7 +64,8 @@ class FastPath:
 
         Each refers to its owner, and the owner to it, so they would wait for a garbage collection.
         """
-        for owner in (self._env, self._source, *self._updaters):
+        owners: list[Env | Phased] = [self._env, self._source, *self._updaters]
+        for owner in owners:
             owner.accelerate(lambda function: function)
 
     def check(self) -> None:
