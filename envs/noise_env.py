@@ -13,10 +13,12 @@ _CHANCE_OF_ENDING = 0.3  # per step, so that even a short rollout holds the ends
 
 
 class NoiseEnv(Env):
-    def __init__(self, spaces: Spaces, seeds: Sequence[int], n_envs: int) -> None:
+    def __init__(
+        self, spaces: Spaces, seeds: Sequence[int], n_envs: int, device: str = "cpu"
+    ) -> None:
         self.spaces = spaces
-        self._stream = Stream(seeds, "noise")
-        step = Step.zeros(spaces, len(seeds), n_envs)
+        self._stream = Stream(seeds, "noise").to(device)
+        step = Step.zeros(spaces, len(seeds), n_envs, device)
         if spaces.is_multi_agent:
             step = replace(step, active=~step.terminated, over=step.terminated[..., :1].clone())
         if spaces.state is not None:

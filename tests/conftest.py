@@ -1,7 +1,12 @@
+import os
 import sys
 
 import pytest
 import torch
+
+# Without a GPU, Triton runs a kernel's Python in NumPy. It must know that before it is imported.
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 @pytest.fixture(autouse=True)

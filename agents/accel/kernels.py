@@ -1,4 +1,4 @@
-"""`@has_kernel` marks a function that the CPU's fast path replaces by one compiled kernel."""
+"""`@has_kernel` and `@has_gpu_kernel` mark a function that a compiled kernel can replace."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from functools import wraps
 from importlib import import_module
 from typing import ParamSpec, TypeVar
+
+from seedbed.agents.accel.gpu.launching import Gpu
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -38,3 +40,38 @@ def has_kernel(plain: Callable[Parameters, Result]) -> Callable[Parameters, Resu
         return getattr(replacements, plain.__name__)(plain, *args, **kwargs)
 
     return run
+
+
+@contextmanager
+def using_gpu_kernels(gpu: Gpu | None) -> Iterator[None]:
+    """With None, the block runs plain torch."""
+    outer = getattr(_thread, "gpu", None)
+    _thread.gpu = gpu
+    try:
+        yield
+    finally:
+        _thread.gpu = outer
+
+
+def has_gpu_kernel(
+    name: str,
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """The marked function is the definition. Within `using_gpu_kernels`, `name` runs in its place.
+
+    `name` is a file in gpu/ and a function there. That is handed the GPU and the definition, and
+    falls back on the definition for tensors that its kernel was not written for.
+    """
+    module, function = name.split(".")
+
+    def mark(plain: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        @wraps(plain)
+        def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+            gpu = getattr(_thread, "gpu", None)
+            if gpu is None:
+                return plain(*args, **kwargs)
+            replacement = getattr(import_module(f"seedbed.agents.accel.gpu.{module}"), function)
+            return replacement(gpu, plain, *args, **kwargs)
+
+        return run
+
+    return mark

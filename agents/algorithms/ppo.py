@@ -23,6 +23,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from seedbed.agents.accel.kernels import has_gpu_kernel
 from seedbed.agents.accel.phases import phase
 from seedbed.agents.algorithm import Algorithm
 from seedbed.agents.experience.health import Health
@@ -53,6 +54,7 @@ KL_TOLERANCE = 1.5  # a KL within this factor of its target counts as on target
 ADVANTAGE_SCALING = frozenset({"normalize_advantage", "advantage_scope"})
 
 
+@has_gpu_kernel("losses.clip_objective")
 def clip_objective(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
     """The clipped surrogate (eq. 7): no credit for moving the ratio past the clip range.
 

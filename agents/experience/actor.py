@@ -56,8 +56,14 @@ class Actor(nn.Module):
         next_memory = None
         if act.next_memory is not None and self.memory is not None:
             next_memory = hold(act.next_memory, self.memory, active)
-        self.storage.write(t, obs=obs, dist=act.dist, action=act.action)
-        self.storage.write(t, memory=self.memory, next_memory=next_memory)
+        self.storage.write(
+            t,
+            obs=obs,
+            dist=act.dist,
+            action=act.action,
+            memory=self.memory,
+            next_memory=next_memory,
+        )
         return act.env_action
 
     def after_step(self, t: int, step: Step) -> None:

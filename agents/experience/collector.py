@@ -21,6 +21,12 @@ from seedbed.agents.settings.core import Settings
 from seedbed.agents.settings.scalars import Scalars
 from seedbed.envs.contract import Env, Step
 
+# The fields of a `Step` that tell what the last action has led to.
+_OUTCOME = (
+    *("reward", "true_reward", "cost", "success"),
+    *("final_obs", "final_state", "terminated", "truncated", "over"),
+)
+
 
 class Collector(Source):
     """Plays `n_steps` steps in every env for each rollout."""
@@ -66,8 +72,9 @@ class Collector(Source):
         write = self.storage.write
         groups = [seat.group for seat in self.seats]
         for t in range(self.storage.segment_length):
-            write(t, obs=step.obs, state=step.state)
-            write(t, action_mask=step.action_mask, active=step.active)
+            write(
+                t, obs=step.obs, state=step.state, action_mask=step.action_mask, active=step.active
+            )
             actions = [
                 actor.act(t, step, noise[:, t])
                 for actor, noise in zip(self.actors, noises, strict=True)
@@ -76,10 +83,8 @@ class Collector(Source):
             launch(self.env.step, action)  # overwrites `step`
             if self.settings.reset_on_nan:
                 self._mask_nan_episodes(step)
-            write(t, reward=step.reward, final_obs=step.final_obs, final_state=step.final_state)
-            write(t, terminated=step.terminated, truncated=step.truncated)
-            write(t, over=step.over, next_active=step.active, cost=step.cost, success=step.success)
-            write(t, true_reward=step.true_reward)
+            outcome = {name: getattr(step, name) for name in _OUTCOME}
+            write(t, **outcome, next_active=step.active)
             for actor in self.actors:
                 actor.after_step(t, step)
 

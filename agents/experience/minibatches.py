@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seedbed.agents.accel.kernels import has_gpu_kernel
 from seedbed.agents.accel.launching import launch
 from seedbed.agents.accel.trees import map_tensors
 from seedbed.agents.experience.rollout import Rollout
@@ -56,6 +57,7 @@ class Samples:
         )
         return map_tensors(lambda x: x.flatten(1, 3), steps)
 
+    @has_gpu_kernel("copies.select")
     def select(self, indices: Tensor) -> Self:
         """Each run's own samples, by `indices` [run, size]."""
         n_runs, n_samples = self.valid.shape
@@ -96,10 +98,16 @@ def mean_gradients(
         # The mean within each run and the sum over runs, so no run's gradient feels another.
         loss = (values.pop("loss") * share).sum()
         grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        new = [*grads, *((x.detach() * share).sum(1, keepdim=True) for x in values.values())]
+        new = [*grads, *weighted_sums(list(values.values()), share)]
         sums = [a + b for a, b in zip(sums, new, strict=True)] if sums else new
     sums = ranks.all_pooled(sums)
     return sums[: len(parameters)], dict(zip(values, sums[len(parameters) :], strict=True))
+
+
+@has_gpu_kernel("sums.weighted_sums")
+def weighted_sums(values: Sequence[Tensor], weights: Tensor) -> list[Tensor]:
+    """Each of `values` from [run, sample] to [run, 1], without a gradient."""
+    return [(x.detach() * weights).sum(1, keepdim=True) for x in values]
 
 
 class Shuffler(nn.Module):

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from seedbed.agents.accel.kernels import has_gpu_kernel
 from seedbed.agents.accel.trees import map_tensors
 
 MAX_SEGMENT = 128  # steps
@@ -31,8 +32,8 @@ class RolloutStorage:
         for name, value in values.items():
             if name not in self.segment:
                 self.segment[name] = map_tensors(partial(_new_column, self.segment_length), value)
-            if value is not None:
-                map_tensors(lambda column, x: column[:, t].copy_(x), self.segment[name], value)
+        given = {name: value for name, value in values.items() if value is not None}
+        write_step({name: self.segment[name] for name in given}, given, t)
 
     def keep_segment(self, first_step: int) -> None:
         if self._whole is self.segment:
@@ -45,6 +46,11 @@ class RolloutStorage:
     def read(self, record: type[Record], others: Mapping[str, object]) -> Record:
         """A dataclass whose fields are the columns of the whole rollout, and `others`."""
         return record(**{**self._whole, **others})
+
+
+@has_gpu_kernel("copies.write_step")
+def write_step(columns: Mapping[str, object], values: Mapping[str, object], t: int) -> None:
+    map_tensors(lambda column, x: column[:, t].copy_(x), columns, values)
 
 
 def _new_column(length: int, like: Tensor) -> Tensor:

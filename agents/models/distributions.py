@@ -8,6 +8,8 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from seedbed.agents.accel.kernels import has_gpu_kernel
+
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _ILLEGAL = -1e9  # finite, because 0 * inf would put NaN into the entropy and its gradient
 
@@ -63,9 +65,11 @@ class Categorical:
     def mode(self) -> Tensor:
         return self.logits.argmax(-1)
 
+    @has_gpu_kernel("losses.categorical_log_prob")
     def log_prob(self, action: Tensor) -> Tensor:
         return self.log_probs.gather(-1, action.unsqueeze(-1)).squeeze(-1)
 
+    @has_gpu_kernel("losses.categorical_entropy")
     def entropy(self) -> Tensor:
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
@@ -93,6 +97,7 @@ class Gaussian:
     def mode(self) -> Tensor:
         return self.mean
 
+    @has_gpu_kernel("losses.gaussian_log_prob")
     def log_prob(self, action: Tensor) -> Tensor:
         z = (action - self.mean) * (-self.log_std).exp()
         return (-0.5 * z.square() - self.log_std - _LOG_SQRT_2PI).sum(-1)

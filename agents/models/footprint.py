@@ -58,7 +58,7 @@ def _step_footprint(spaces: Spaces) -> Footprint:
 def _network_footprint(settings: Settings, spaces: Spaces, networks: Sequence[Layers]) -> Footprint:
     widths = [width for layers in networks for width in layers]
     forward_pass = 3 * max(widths, default=0)
-    has_kernel = settings.fused and settings.precision == "float32"
+    has_kernel = settings.fused and settings.precision != "float64"
     has_kernel = has_kernel and all(width % _KERNEL_WIDTH == 0 for width in widths)
     activations = 2 * sum(widths)  # each, and its gradient
     if settings.layer_norm or settings.activation == "silu":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from seedbed.agents.accel.kernels import has_gpu_kernel
 from seedbed.agents.models.stacked import Network, Stacked
 from seedbed.agents.settings.core import Settings
 from seedbed.envs.streams import Stream
@@ -81,6 +82,7 @@ class MLP(nn.Module):
             y = self._pass(self.weights, rows)
         return y.view(*x.shape[:-1], -1)
 
+    @has_gpu_kernel("mlp.one_pass")
     def _pass(self, weights: Tensor, h: Tensor) -> Tensor:
         *hidden, (output_matrix, output_bias) = self.layers(weights)
         for matrix, bias in hidden:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from seedbed.agents.accel.kernels import has_gpu_kernel
 from seedbed.agents.ops import ranks
 from seedbed.agents.ops.scan import running_sums
 from seedbed.agents.ops.tensors import align, total, weighted_mean
@@ -26,6 +27,7 @@ class RunningMoments(nn.Module):
         self.register_buffer("mean", torch.zeros(n_runs, 1, size, dtype=torch.float64))
         self.register_buffer("var", torch.ones(n_runs, 1, size, dtype=torch.float64))
 
+    @has_gpu_kernel("sums.update_moments")
     def update(self, x: Tensor, valid: Tensor | None = None) -> None:
         """Merge x [run, ..., size] in (Chan et al., 1979), where `valid` [run, ...] is true."""
         x = x.flatten(1, -2).double()

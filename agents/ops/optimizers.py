@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from seedbed.agents.accel.kernels import has_kernel
+from seedbed.agents.accel.kernels import has_gpu_kernel, has_kernel
 from seedbed.agents.ops.update_rules import PerRun, UpdateRule, apply_rule
 from seedbed.agents.settings.declaring import per_run, shared
 from seedbed.agents.settings.kinds import NON_NEGATIVE, POSITIVE, SCHEDULE
@@ -156,12 +156,14 @@ def _clip_scale(norm: Tensor, limit: Tensor | None) -> Tensor:
     return torch.ones_like(norm) if limit is None else (limit / (norm + 1e-6)).clamp(max=1)
 
 
+@has_gpu_kernel("optimizer.squared_norm")
 @has_kernel
 def squared_norm(grad: Tensor) -> Tensor:
     """[run, ...] to [run, 1]"""
     return grad.flatten(1).square().sum(1, keepdim=True)
 
 
+@has_gpu_kernel("optimizer.step_parameter")
 @has_kernel
 def step_parameter(
     rule: UpdateRule, weights: Tensor, grad: Tensor, state: Sequence[Tensor], per_run: PerRun

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from seedbed.agents.accel.kernels import has_kernel
+from seedbed.agents.accel.kernels import has_gpu_kernel, has_kernel
 
 
+@has_gpu_kernel("sums.scan")
 @has_kernel
 def scan(x: Tensor, factor: Tensor, start: Tensor, *, reverse: bool) -> Tensor:
     """A linear recurrence along the time axis.

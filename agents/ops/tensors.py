@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from seedbed.agents.accel.kernels import has_gpu_kernel
 from seedbed.agents.ops import ranks
 
 
@@ -25,6 +26,7 @@ def weighted_variance(x: Tensor, weights: Tensor) -> Tensor:
     return weighted_mean((x - weighted_mean(x, weights)).square(), weights)
 
 
+@has_gpu_kernel("sums.standardize")
 def standardize(x: Tensor, weights: Tensor) -> Tensor:
     """To mean 0 and sample std 1 within each run. Fewer than two samples stay as they are."""
     count = total(weights)

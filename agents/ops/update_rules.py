@@ -35,7 +35,7 @@ class UpdateRule(ABC):
 
     @property
     def kernel_arguments(self) -> tuple[float, float, bool] | None:
-        """Only Adam has a CPU kernel."""
+        """Only Adam has kernels."""
         return None
 
 

@@ -91,8 +91,14 @@ class Settings:
 
     # Computing
     checkpoint_seconds: float = shared(60.0, NON_NEGATIVE, "time between checkpoints")
-    precision: str = shared("float32", one_of("float32", "float64"), "of the learner, not the env")
-    fused: bool = shared(True, SWITCH, "use the CPU fast path; false runs plain torch")
+    precision: str = shared(
+        "float32",
+        one_of("float32", "float64", "tf32"),
+        "of the learner; tf32 is float32 with coarser, faster products on a GPU",
+    )
+    fused: bool = shared(
+        True, SWITCH, "use the CPU's fast path or the GPU's kernels; false runs plain torch"
+    )
     cuda_graphs: bool = shared(True, SWITCH, "on a GPU, capture the rollout and the update")
     samples_per_pass: int = shared(
         65_536, COUNT, "per run; a larger minibatch accumulates its gradient over several passes"

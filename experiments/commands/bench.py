@@ -9,6 +9,7 @@ suites, with their time on two cores:
   scale             from 1,024 to a million envs, and 1,024 seeds   7 minutes
   million           a learning curve with a million envs            3 minutes
   device            a GPU with and without graphs, beside the CPU
+  launches          the kernels that a GPU launches; needs none     1 minute
   learning          four algorithms on classic control              5 minutes
   mujoco            PPO beside CleanRL's published returns         20 minutes
   features          memory, masks and images                        5 minutes
@@ -57,6 +58,7 @@ SUITES = {
     "scale": Suite("scale", {"steps": 1_048_576}, takes_seeds=False),
     "million": Suite("million", {"steps": 10 * 2**24}, takes_seeds=False),
     "device": Suite("device", {"seeds": 8, "steps": 1_000_000}),
+    "launches": Suite("launches", {"seeds": 2}),
     "learning": Suite("learning", {"seeds": 16}),
     # Each of these is a study, whose file in benchmarks/ has its sizes.
     "mujoco": Suite("studies"),

@@ -77,7 +77,7 @@ def _learnt_distances(
     [group] = policy_groups(spaces, settings)
     [policy] = load_policies(states, spaces, settings, CONTRASTIVE_PPO.architecture)
     critic = ContrastiveEstimator(Setup(group, settings, range(len(runs)), policy))
-    critic.to(getattr(torch, settings.precision))
+    critic.to(torch.float64 if settings.precision == "float64" else torch.float32)
     critic.load_state_dict(keys.part_of(keys.as_batch(states), keys.of_learner(0, keys.ESTIMATOR)))
 
     # So many starts meet every cell, and sorting puts them in the map's order.

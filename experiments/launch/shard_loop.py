@@ -19,6 +19,7 @@ from seedbed.agents.settings.core import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.streams import skipping
 from seedbed.envs.user_code.files import SeenFiles
+from seedbed.experiments.launch.arithmetic import arithmetic
 from seedbed.experiments.launch.shards import Shard
 from seedbed.marl.critic import fit_to
 
@@ -50,9 +51,14 @@ Report = Callable[[Progress | Snapshot], None]
 def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
     settings = shard.runs[0].settings
     seeds = [run.seed for run in shard.runs]
-    with one_thread(), using_cores(shard.cores), own_stream(shard.device):
+    with (
+        one_thread(),
+        using_cores(shard.cores),
+        own_stream(shard.device),
+        arithmetic(settings, shard.device) as device_notes,
+    ):
         with _trainer(shard) as (trainer, notes):
-            snapshot = _train(trainer, shard.start, notes, report, should_stop)
+            snapshot = _train(trainer, shard.start, device_notes + notes, report, should_stop)
         evaluation = None
         is_done = snapshot.iteration == settings.n_iterations
         if is_done and ranks.rank == 0 and not should_stop() and trainer.health.alive.any():
@@ -121,7 +127,7 @@ def _own_share(settings: Settings, device: str) -> Settings:
         n_envs=n_envs,
         steps=settings.n_iterations * settings.n_steps * n_envs,
         minibatch_size=size and size // ranks.size,
-        fused=settings.fused and device == "cpu",
+        fused=settings.fused and device == "cpu",  # on a GPU, `arithmetic` has obeyed it
     )
 
 

@@ -13,10 +13,12 @@ from typing import Any, cast
 
 from seedbed.agents.algorithm import Algorithm
 from seedbed.envs.errors import TrainingError
+from seedbed.envs.messages import warn
 from seedbed.experiments.launch.launcher import Launcher, launcher_for
 from seedbed.experiments.launch.machines import Machine
 from seedbed.experiments.launch.shard_loop import Progress, Snapshot
 from seedbed.experiments.launch.shards import Shard
+from seedbed.experiments.planning.minibatch_warning import minibatch_warnings
 from seedbed.experiments.planning.plan import Job, plan_job, read_seeds
 from seedbed.experiments.planning.warm_start import with_origins
 from seedbed.experiments.result import Result
@@ -129,6 +131,8 @@ def train_jobs(jobs: Mapping[Path, Job], launcher: Launcher, may_exist: bool = F
         if not writers:
             return
         shards, workers = launcher.cut([writer.job for writer in writers])
+        for text in dict.fromkeys(x for writer in writers for x in minibatch_warnings(writer.job)):
+            warn(text)
         try:
             _begin(writers, shards)
             with ProgressDisplay(shards, launcher.machine.quiet) as display:
