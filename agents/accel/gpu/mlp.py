@@ -11,7 +11,8 @@ from torch.nn import functional
 from seedbed.agents.accel.gpu.gradients import Operation
 from seedbed.agents.accel.gpu.launching import Gpu, n_blocks, tile
 
-# A program holds a layer's whole matrix. Wider layers have enough work for cuBLAS.
+# A program holds a layer's whole matrix. A larger one would overflow its registers.
+MOST_INPUTS = 128
 WIDEST = 64
 _ROWS = 32  # samples in a program
 _LEAST_TILE = 16  # that Triton multiplies
@@ -30,9 +31,12 @@ def one_pass(
     gpu: Gpu, plain: Callable[..., Tensor], mlp: _MLP, weights: Tensor, x: Tensor
 ) -> Tensor:
     """x: [run, sample, input]"""
-    is_known = mlp.activation in _ACTIVATIONS and max(mlp.sizes) <= WIDEST
-    fits = x.ndim == 3 and (len(x), x.shape[2]) == (len(weights), mlp.sizes[0])
-    if not (is_known and fits and gpu.suits(weights, x) and weights.is_contiguous()):
+    if not (
+        mlp.activation in _ACTIVATIONS
+        and (mlp.sizes[0] <= MOST_INPUTS and max(mlp.sizes[1:]) <= WIDEST)
+        and (x.ndim == 3 and len(x) == len(weights) and x.shape[2] == mlp.sizes[0])
+        and (gpu.suits(weights, x) and weights.is_contiguous())
+    ):
         return plain(mlp, weights, x)
     operation = Operation(
         partial(plain, mlp), partial(_forward, gpu, mlp), partial(_backward, gpu, mlp)
@@ -69,7 +73,8 @@ def _backward(
         matrix, _ = layers[layer]
         grad_x = torch.empty_like(x) if layer > 0 or x.requires_grad else None
         args = (grad_x, *grad_layers[layer], grad_y, x, matrix, n_samples, weights.shape[1])
-        gpu.launch("mlp_kernels.backward", (blocks, n_runs), *args, **_constants(mlp, layer))
+        options = _constants(mlp, layer) | {"num_warps": 8}  # the usual 4 have too few registers
+        gpu.launch("mlp_kernels.backward", (blocks, n_runs), *args, **options)
         if grad_x is not None:
             grad_y = grad_x
     return by_block.view(n_runs, blocks, -1).sum(1), grad_x
