@@ -74,12 +74,6 @@ def backward(
     hidden = _activate(x, ACTIVATION)
     grad_y = tl.load(grad_y_at + y_places, in_y, other=0.0)
 
-    own_row = (run * tl.num_programs(0) + tl.program_id(0)) * n_weights
-    entries, in_matrix = _entries(ins[:, None], outs[None, :], N_IN, N_OUT, IS_TRANSPOSED)
-    grad_matrix = tl.dot(tl.trans(hidden), grad_y, input_precision=PRECISION)
-    tl.store(grad_matrix_at + own_row + entries, grad_matrix, in_matrix)
-    tl.store(grad_bias_at + own_row + outs, tl.sum(grad_y, 0), outs < N_OUT)
-
     if grad_x_at is not None:
         flipped, in_flipped = _entries(ins[None, :], outs[:, None], N_IN, N_OUT, IS_TRANSPOSED)
         transposed = tl.load(matrix_at + run * n_weights + flipped, in_flipped, other=0.0)
@@ -90,6 +84,13 @@ def backward(
             along_x = tl.sum(grad * x, 1, keep_dims=True) / N_IN
             grad = (grad - mean - x * along_x) * inverse_std
         tl.store(grad_x_at + x_places, grad, in_x)
+
+    # These come last, since in the other order the compiler runs out of registers.
+    own_row = (run * tl.num_programs(0) + tl.program_id(0)) * n_weights
+    entries, in_matrix = _entries(ins[:, None], outs[None, :], N_IN, N_OUT, IS_TRANSPOSED)
+    grad_matrix = tl.dot(tl.trans(hidden), grad_y, input_precision=PRECISION)
+    tl.store(grad_matrix_at + own_row + entries, grad_matrix, in_matrix)
+    tl.store(grad_bias_at + own_row + outs, tl.sum(grad_y, 0), outs < N_OUT)
 
 
 @triton.jit

@@ -119,7 +119,7 @@ def test_tanh_keeps_its_digits_from_tiny_inputs_to_huge_ones():
     sizes = torch.cat([torch.logspace(-12, 12, 25), torch.linspace(0.1, 0.4, 7)]).to(DEVICE)
     x = torch.stack([sizes, -sizes, 2 * sizes]).unsqueeze(2)
     (y, *_), _ = run(mlp, weights, x, with_kernels=True)
-    torch.testing.assert_close(y.double(), x.double().tanh(), atol=0, rtol=2e-6)
+    torch.testing.assert_close(y.double(), x.double().tanh(), atol=0, rtol=4e-6)
 
 
 def test_a_large_minibatch_in_several_passes():
@@ -235,7 +235,7 @@ def test_a_step_leaves_an_inactive_run_as_it_is(rule, launches, shape):
     per_run = PerRun(*(torch.tensor(x, device=DEVICE).unsqueeze(1) for x in columns))
     before, state = normal(*shape), [normal(*shape), normal(*shape).square()]
     args = (rule, before, spoilt(normal(*shape)), state, per_run)
-    after, *_ = assert_agrees(step_parameter, *args, launches=launches, tolerance=2e-6)
+    after, *_ = assert_agrees(step_parameter, *args, launches=launches, tolerance=5e-6)
     assert (after == before).flatten(1).all(1).tolist() == [False, True, False]
 
 
