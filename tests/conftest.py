@@ -1,12 +1,16 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
-# Without a GPU, Triton runs a kernel's Python in NumPy. It must know that before it is imported.
-if not torch.cuda.is_available():
-    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+def pytest_configure(config):
+    """Except in tests/gpu, Triton interprets its kernels. It reads that when it is imported."""
+    gpu_tests = Path(__file__).resolve().with_name("gpu")
+    if not all(Path(arg).resolve().is_relative_to(gpu_tests) for arg in config.args):
+        os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,6 @@ from seedbed.envs.source import EnvSource
 from seedbed.envs.spaces import Spaces
 from seedbed.envs.teams import roles_of
 from seedbed.experiments.analysis.intervals import Interval, mean_interval
-from seedbed.experiments.launch.arithmetic import arithmetic
 from seedbed.experiments.launch.memory import available_bytes, bytes_per_run
 from seedbed.experiments.launch.shard_loop import one_thread
 from seedbed.experiments.launch.shards import MAX_CPU_RUNS
@@ -78,9 +77,8 @@ def evaluate_folder(
             count = settings.n_eval_episodes
             with one_thread(), closing(env.make(seeds, count, "evaluation", device)) as envs:
                 played = PartlyRandom(envs, at_random, seeds) if at_random else envs
-                with arithmetic(settings, device) as device_notes:
-                    found = evaluate(policies, played, settings, seeds)
-                notes += device_notes + envs.notes()
+                found = evaluate(policies, played, settings, seeds)
+                notes += envs.notes()
             assert found
             for run, row in enumerate(batch):
                 row |= _scores(found, run, env.spaces, at_random)

@@ -51,14 +51,9 @@ Report = Callable[[Progress | Snapshot], None]
 def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
     settings = shard.runs[0].settings
     seeds = [run.seed for run in shard.runs]
-    with (
-        one_thread(),
-        using_cores(shard.cores),
-        own_stream(shard.device),
-        arithmetic(settings, shard.device) as device_notes,
-    ):
+    with one_thread(), using_cores(shard.cores), own_stream(shard.device):
         with _trainer(shard) as (trainer, notes):
-            snapshot = _train(trainer, shard.start, device_notes + notes, report, should_stop)
+            snapshot = _train(trainer, shard.start, notes, report, should_stop)
         evaluation = None
         is_done = snapshot.iteration == settings.n_iterations
         if is_done and ranks.rank == 0 and not should_stop() and trainer.health.alive.any():
@@ -94,7 +89,11 @@ def _trainer(shard: Shard) -> Iterator[tuple[Trainer, list[str]]]:
     if not is_exact:
         purpose = f"{purpose} from {start}"
     purpose = skipping(purpose, ranks.rank * n_envs)
-    with closing(shard.env.make(seeds, n_envs, purpose, shard.device)) as env:
+    with (
+        arithmetic(shard.runs[0].settings, shard.device) as device_notes,
+        closing(shard.env.make(seeds, n_envs, purpose, shard.device)) as env,
+    ):
+        notes += device_notes
         env.use_cores(shard.cores)
         trainer = Trainer(fit_to(shard.algorithm, env.spaces), env, runs, seeds)
         if is_exact and start < trainer.settings.n_iterations:
@@ -127,7 +126,7 @@ def _own_share(settings: Settings, device: str) -> Settings:
         n_envs=n_envs,
         steps=settings.n_iterations * settings.n_steps * n_envs,
         minibatch_size=size and size // ranks.size,
-        fused=settings.fused and device == "cpu",  # on a GPU, `arithmetic` has obeyed it
+        fused=settings.fused and device == "cpu",  # on a GPU it is `arithmetic` that reads it
     )
 
 

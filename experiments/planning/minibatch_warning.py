@@ -1,4 +1,4 @@
-"""Warn when more envs only mean more small gradient steps, which makes training no faster."""
+"""Warn when more envs only mean more small gradient steps, which gains little speed."""
 
 from seedbed.agents.experience.policy_groups import policy_groups
 from seedbed.agents.settings.core import Settings
@@ -36,7 +36,7 @@ def _warning(settings: Settings, spaces: Spaces) -> str | None:
         return None
     return (
         f"With {settings.n_envs:,} envs and minibatches of {size:,}, each pass over a rollout "
-        f"takes {count:,} gradient steps, so more envs make training no faster. For speed, raise "
+        f"takes {count:,} gradient steps, so more envs gain little speed. For that, raise "
         f"--minibatch-size, for example to {-(-samples // _SUGGESTED_MINIBATCHES)}. That takes "
         "fewer steps, so it also changes what is learnt."
     )

@@ -1,7 +1,4 @@
-"""The Triton kernels within CUDA graphs, and TF32.
-
-tests/agents/accel/gpu compares each kernel with its definition, on a GPU if there is one.
-"""
+"""The Triton kernels within CUDA graphs, and TF32."""
 
 import pytest
 import torch

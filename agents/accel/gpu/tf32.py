@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol, cast
 
 import torch
 from torch.backends import cuda, cudnn
@@ -9,10 +10,14 @@ from torch.backends import cuda, cudnn
 _FIRST_WITH_TF32 = (8, 0)  # the compute capability of NVIDIA's Ampere
 
 
+class _Switch(Protocol):
+    fp32_precision: str
+
+
 @contextmanager
 def using_tf32(is_on: bool) -> Iterator[None]:
     """In matmuls and in cuDNN alike. Left alone, torch has it off for one and on for the other."""
-    switches = (cuda.matmul, cudnn.conv, cudnn.rnn)  # type: ignore[attr-defined]
+    switches = cast("list[_Switch]", [cuda.matmul, cudnn.conv, cudnn.rnn])  # type: ignore[attr-defined]
     before = [switch.fp32_precision for switch in switches]
     # cuDNN has an older switch too, and torch refuses to read that while the two disagree.
     cudnn.allow_tf32 = is_on

@@ -1,6 +1,10 @@
-"""Each Triton kernel against its definition: on a GPU if there is one, and else interpreted."""
+"""Each Triton kernel against its definition, in Triton's interpreter.
+
+tests/gpu/test_each_kernel.py runs the same tests on a GPU.
+"""
 
 import copy
+import os
 import re
 import subprocess
 import sys
@@ -33,7 +37,7 @@ from seedbed.experiments.benchmarks.tensor_reach import TensorReach
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about NaN
 
-DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+DEVICE = torch.device("cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda:0")
 RUNS = 3
 NAN = float("nan")
 
