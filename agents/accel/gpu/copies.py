@@ -1,6 +1,6 @@
 """Copies of many tensors in one launch: a step into its rollout, and samples into a minibatch.
 
-`torch._foreach_copy_` would not do. It launches once per tensor unless all are dense and alike.
+The "foreach" copy of torch launches once per tensor, unless all are dense and of one type.
 """
 
 from collections.abc import Callable
