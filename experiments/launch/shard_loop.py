@@ -20,6 +20,7 @@ from seedbed.agents.trainer import Trainer
 from seedbed.envs.streams import skipping
 from seedbed.envs.user_code.files import SeenFiles
 from seedbed.experiments.launch.gpus import working_on
+from seedbed.experiments.launch.arithmetic import arithmetic
 from seedbed.experiments.launch.shards import Shard
 from seedbed.marl.critic import fit_to
 
@@ -94,7 +95,11 @@ def _trainer(shard: Shard) -> Iterator[tuple[Trainer, list[str]]]:
     if not is_exact:
         purpose = f"{purpose} from {start}"
     purpose = skipping(purpose, ranks.rank * n_envs)
-    with closing(shard.env.make(seeds, n_envs, purpose, shard.device)) as env:
+    with (
+        arithmetic(shard.runs[0].settings, shard.device) as device_notes,
+        closing(shard.env.make(seeds, n_envs, purpose, shard.device)) as env,
+    ):
+        notes += device_notes
         env.use_cores(shard.cores)
         trainer = Trainer(fit_to(shard.algorithm, env.spaces), env, runs, seeds)
         try:
@@ -131,7 +136,7 @@ def _own_share(settings: Settings, device: str) -> Settings:
         n_envs=n_envs,
         steps=settings.n_iterations * settings.n_steps * n_envs,
         minibatch_size=size and size // ranks.size,
-        fused=settings.fused and device == "cpu",
+        fused=settings.fused and device == "cpu",  # on a GPU it is `arithmetic` that reads it
     )
 
 
