@@ -100,10 +100,10 @@ FAMILIES = (
     Mujoco("mujoco-warp", "mujoco.warp_physics:WarpPhysics", for_gpu=True, package="mujoco_warp"),
     # The first adapter that recognises an env takes it.
     Adapted("pettingzoo", "adapters.pettingzoo_env:PettingZooEnv"),
-    Adapted("tensor", "adapters.vmas_env:VmasEnv"),
+    Adapted("tensor", "adapters.tensors.vmas_env:VmasEnv"),
     Adapted("gymnasium", "adapters.gymnasium_env:GymnasiumEnv"),
     Adapted("vector", "adapters.vector_env:GymnasiumVectorEnv"),
-    Adapted("tensor", "adapters.tensor_env:TensorEnv"),
+    Adapted("tensor", "adapters.tensors.tensor_env:TensorEnv"),
 )
 
 Simulator = Native | Mujoco

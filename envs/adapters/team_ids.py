@@ -54,7 +54,7 @@ def find_multi_agent(env_id: str) -> NamedFactory | None:
     if env_id.startswith(VMAS):
         if not importlib.util.find_spec("vmas"):
             raise missing_extra(env_id, "vmas")
-        from seedbed.envs.adapters.vmas_env import scenario_factory
+        from seedbed.envs.adapters.tensors.vmas_env import scenario_factory
 
         return NamedFactory(env_id, scenario_factory(env_id.removeprefix(VMAS)))
     specs = pettingzoo_specs()

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from seedbed.envs.adapters.vmas_env import is_vmas
+from seedbed.envs.adapters.tensors.vmas_env import is_vmas
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.envs.spaces import as_array, describe_value
 from seedbed.experiments.after.step_timer import seconds_per_frame

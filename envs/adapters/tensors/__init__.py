@@ -1,0 +1,1 @@
+"""Envs of a user or of VMAS that step on torch tensors."""
