@@ -16,6 +16,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from seedbed.envs.adapters.gymnasium_spaces import five_values, flatten_mask, mask_of
 from seedbed.envs.adapters.pettingzoo_env import PettingZooEnv
+from seedbed.envs.adapters.tensors.independence import find_coupling
 from seedbed.envs.contract import Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.random_play import random_actions, random_reply
@@ -52,6 +53,7 @@ def check_env(source: EnvSource, factory: Callable[[], gymnasium.Env], steps: in
         found.n_envs = source.n_envs * math.ceil(_N_ENVS / source.n_envs)
     try:
         _play(source, steps, found)
+        _check_seeds_are_apart(source, steps, found)
     except UsageError as error:
         found.problems["broken interface"] = " ".join(
             [str(error), *getattr(error, "__notes__", [])]
@@ -120,6 +122,15 @@ def _play(source: EnvSource, steps: int, found: Findings) -> None:
             f"An episode had not ended after {steps:,} random steps. Without a time limit no "
             "return is ever logged; add one, or check more --steps if episodes are that long."
         )
+
+
+def _check_seeds_are_apart(source: EnvSource, steps: int, found: Findings) -> None:
+    """For an instance that serves all seeds. The probe has checked this too, but only briefly."""
+    if source.backend != "tensor" or source.loops_over_seeds or source.one_at_a_time:
+        return
+    # The probe has been strict where that is due. VMAS rounds by which bodies touch in any env.
+    if coupling := find_coupling(source.make, steps, is_strict=False):
+        found.problems["coupled seeds"] = coupling
 
 
 def _non_finite_parts(step: Step, was_finite: bool) -> list[str]:

@@ -75,7 +75,9 @@ class Mujoco:
     def source(self, original: EnvSource) -> EnvSource:
         assert original.factory is not None
         make = partial(_make_mujoco, self.physics, original.factory, original.spaces)
-        return replace(original, backend=self.backend, make=make, in_version=None)
+        return replace(
+            original, backend=self.backend, make=make, loops_over_seeds=False, in_version=None
+        )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Build an env from its factory, and let the first adapter that recognises it describe it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
+import torch
 
 from seedbed.envs.adapters import atari
 from seedbed.envs.adapters.base import close_instance
@@ -15,7 +16,7 @@ from seedbed.envs.adapters.gymnasium_spaces import is_from_old_gym
 from seedbed.envs.adapters.observation_notes import image_notes
 from seedbed.envs.adapters.one_at_a_time import make_one_at_a_time
 from seedbed.envs.adapters.pettingzoo_spaces import is_pettingzoo
-from seedbed.envs.adapters.sample import Sample, make_sized
+from seedbed.envs.adapters.sample import Sample, fixed_device, make_sized
 from seedbed.envs.errors import UsageError, missing_extra
 from seedbed.envs.families import ADAPTED
 from seedbed.envs.probe_memory import remembered
@@ -26,6 +27,7 @@ from seedbed.envs.teams import in_adapter_version
 
 # A word in Gymnasium's error for a missing package, and the extra that installs that.
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "opencv": "atari"}
+ONLY_ON_GPU = "The env fails on the CPU, so it steps on the GPU wherever the policy trains."
 
 
 class _Opened(NamedTuple):
@@ -48,10 +50,39 @@ def probe(
         is_object: the factory was given in Python, and not by an id or an import path.
         version: of the adapters, as `Spaces.adapter_version` explains.
     """
-    probe_afresh = partial(_probe, name, kwargs, factory, is_object, device, version)
+    probe_factory = partial(
+        _probe, name, kwargs, is_object=is_object, device=device, version=version
+    )
+    probe_afresh = partial(_probe_where_it_runs, probe_factory, factory, device)
     if is_object:  # it may have changed in any way since an earlier probe
         return probe_afresh()
     return remembered((name, repr(factory), device, version, Path.cwd()), probe_afresh)
+
+
+def _probe_where_it_runs(
+    probe_factory: Callable[..., EnvSource], factory: "partial[Any]", device: str
+) -> EnvSource:
+    """An env is probed on the CPU. If it fails there and works on a GPU, it stays on that."""
+    gpu = "cuda" if device == "cpu" else device
+    if fixed_device(factory) is None:
+        if source := _unless_it_fails(probe_factory, factory):
+            return source
+        has_gpu = not gpu.startswith("cuda") or torch.cuda.is_available()
+        if has_gpu and (source := _unless_it_fails(probe_factory, partial(factory, device=gpu))):
+            return replace(source, notes=(*source.notes, ONLY_ON_GPU))
+    return probe_factory(factory)  # a fault that no device mends is met as any other is
+
+
+def _unless_it_fails(
+    probe_factory: Callable[..., EnvSource], factory: "partial[Any]"
+) -> EnvSource | None:
+    """None if the env raises as it is made, reset or first stepped."""
+    try:
+        return probe_factory(factory, must_step=True)
+    except UsageError:  # it runs, but breaks a rule
+        raise
+    except Exception:
+        return None
 
 
 def _probe(
@@ -61,6 +92,7 @@ def _probe(
     is_object: bool,
     device: str,
     version: int,
+    must_step: bool = False,
 ) -> EnvSource:
     in_version = partial(probe, name, kwargs, factory, is_object, device)
     aspects = atari.atari_aspects(factory)  # in which the adapter versions read the env differently
@@ -70,7 +102,17 @@ def _probe(
         opened = _open(name, factory, stack)
         if is_object:
             name = _with_own_name(name, opened.env)
-        sample = Sample(name, kwargs, factory, opened.env, opened.is_resizable, device, version)
+        sample = Sample(
+            name=name,
+            kwargs=kwargs,
+            factory=factory,
+            env=opened.env,
+            is_resizable=opened.is_resizable,
+            device=device,
+            version=version,
+            one_at_a_time=opened.one_at_a_time,
+            must_step=must_step,
+        )
         family = next(family for family in ADAPTED if family.adapter.recognises(sample))
         found = family.adapter.describe(sample)
         notes = (*found.notes, *atari.atari_notes(factory, opened.env), *image_notes(found.spaces))
@@ -86,6 +128,7 @@ def _probe(
         n_envs=found.n_envs,
         notes=notes,
         suits_gpu=found.suits_gpu,
+        loops_over_seeds=found.loops_over_seeds,
         reading={**found.reading, **ways},
         factory=factory,
         in_version=in_version,

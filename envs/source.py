@@ -22,6 +22,7 @@ class EnvSource:
     n_envs: int | None = None  # the envs in one instance, if training cannot choose them freely
     notes: tuple[str, ...] = ()  # approximations that the user should know of
     suits_gpu: bool = False  # if so, a GPU is chosen automatically
+    loops_over_seeds: bool = False  # a step runs Python for each seed, and not once for all
     one_at_a_time: bool = False  # a process can hold only one instance, and so only one run
     reading: Reading = field(default_factory=dict)
     # A native env has neither of these, and a batched MuJoCo task has only the first.

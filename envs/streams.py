@@ -6,10 +6,14 @@ alone, in a batch, on another worker or on another device, and a stream's state 
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
+from numbers import Integral
 
 import torch
 from torch import Tensor, nn
+
+from seedbed.envs.errors import UsageError
 
 # SplitMix64 (Steele, Lea and Flood, 2014), with its constants as signed integers.
 _STRIDE = 0x9E3779B97F4A7C15 - 2**64
@@ -93,3 +97,45 @@ def env_seeds(seeds: Sequence[int], count: int, purpose: str) -> list[int]:
     They have 31 bits, since many envs hand their seed to a generator that takes no more.
     """
     return (Stream(seeds, purpose).integers(count) % 2**31).flatten().tolist()
+
+
+class EnvRandom:
+    """What a tensor env that serves all seeds draws from. Its `uniform` and `normal` are public.
+
+    Every draw is [num_envs, *shape]. The envs lie run after run, and each run's rows come from
+    that run's own stream.
+
+    Args:
+        seeds: one of `env_seeds` for each run.
+        n_envs: of each run.
+    """
+
+    def __init__(self, seeds: Sequence[int], n_envs: int, device: str | torch.device) -> None:
+        self.stream = Stream(seeds, "starts").to(device)
+        self._n_envs = n_envs
+        self._draws: Counter[str] = Counter()
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Uniform between 0 and 1, both left out."""
+        self._note_draw("uniform", shape)
+        return self.stream.uniform(self._n_envs, *shape).flatten(0, 1)
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal."""
+        self._note_draw("normal", shape)
+        return self.stream.normal(self._n_envs, *shape).flatten(0, 1)
+
+    def take_draws(self) -> list[str]:
+        """The draws since the last call of this method, such as "uniform(2)"."""
+        draws = list(self._draws.elements())
+        self._draws.clear()
+        return draws
+
+    def _note_draw(self, kind: str, shape: Sequence[object]) -> None:
+        draw = f"{kind}({', '.join(map(str, shape))})"
+        if not all(isinstance(length, Integral) and int(length) > 0 for length in shape):
+            raise UsageError(
+                f"random.{kind} takes the shape of one env's numbers as positive integers, as in "
+                f"{kind}(2, 3), and draws for every env. The env has called {draw}."
+            )
+        self._draws[draw] += 1

@@ -13,6 +13,7 @@ from seedbed.envs.contract import MakeEnv
 from seedbed.envs.errors import UsageError
 from seedbed.envs.reading import Reading
 from seedbed.envs.spaces import Spaces
+from seedbed.envs.streams import EnvRandom
 from seedbed.envs.teams import in_adapter_version
 
 
@@ -32,6 +33,8 @@ class Sample:
     is_resizable: bool  # the factory heeds `num_envs`
     device: str  # on which training will run
     version: int  # of the adapters
+    one_at_a_time: bool = False  # no other instance can be made while this one is open
+    must_step: bool = False  # fail if the env cannot step, since another device can be tried
 
     @cached_property
     def first_reset(self) -> FirstReset:
@@ -44,14 +47,18 @@ class Sample:
 
     def _reset(self) -> tuple[object, Mapping[str, object]]:
         name = self.name
+        arguments: dict[str, object] = {"seed": 0}
+        rule = f"{name}'s reset must take seed and options, as in Gymnasium."
+        if serves_all_seeds(self.env):
+            device = fixed_device(self.factory) or "cpu"
+            arguments = {"random": EnvRandom([0], self.env.num_envs, device)}
+            rule = f"{name} sets serves_all_seeds, so its reset must take `random`, and no seed."
         try:
-            start = self.env.reset(seed=0)
+            start = self.env.reset(**arguments)
         except TypeError as error:
             if "unexpected keyword argument" not in str(error):
                 raise
-            raise UsageError(
-                f"{name}'s reset must take seed and options, as in Gymnasium."
-            ) from None
+            raise UsageError(rule) from None
         if not isinstance(start, tuple) or len(start) != 2 or not isinstance(start[1], Mapping):
             raise UsageError(f"{name}'s reset must return (observation, info), as in Gymnasium.")
         return start[0], start[1]
@@ -67,6 +74,19 @@ class Description:
     reading: Reading = field(default_factory=dict)
     n_envs: int | None = None
     suits_gpu: bool = False
+    loops_over_seeds: bool = True
+
+
+def serves_all_seeds(env: object) -> bool:
+    """Whether this is a tensor env that offers one instance for all runs."""
+    return hasattr(env, "num_envs") and bool(getattr(env, "serves_all_seeds", False))
+
+
+def name_instance(seeds: Sequence[int], n_envs: int) -> str:
+    """For a message: the instance that holds `n_envs` envs for each of these seeds."""
+    if len(seeds) == 1:
+        return f"the env of seed {seeds[0]}"
+    return f"the env that holds {n_envs} envs for each of the seeds {', '.join(map(str, seeds))}"
 
 
 def size_arguments(factory: Callable[..., object], n_envs: int, device: str) -> dict[str, object]:
@@ -77,6 +97,16 @@ def size_arguments(factory: Callable[..., object], n_envs: int, device: str) -> 
     if "device" not in parameters:
         return {"num_envs": n_envs}
     return {"num_envs": n_envs, "device": device}
+
+
+def fixed_device(factory: "partial[Any]") -> str | None:
+    """The device that the user's arguments give, or the CPU if the factory takes none.
+
+    None means that the env is made on the device of the training.
+    """
+    if "device" in factory.keywords:
+        return factory.keywords["device"]
+    return None if "device" in size_arguments(factory, 1, "cpu") else "cpu"
 
 
 def make_sized(factory: "partial[Any]", n_envs: int, device: str = "cpu") -> Any:

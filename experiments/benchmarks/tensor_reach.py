@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from torch import Tensor
 
-from seedbed.envs.streams import Stream
+from seedbed.envs.streams import EnvRandom
 
 _STEP, _NEAR, _HAZARD, _LIMIT = 0.2, 0.2, 0.3, 20
 
@@ -15,20 +15,30 @@ class TensorReach:
     """A point goes to a target, with a cost near the centre, so that every algorithm can train.
 
     Its state changes only in place, and nothing is read on the host: a CUDA graph can hold it.
+    One instance serves all seeds. With `serves_all_seeds=False` each seed has an instance of its
+    own, and meets the same episodes.
     """
 
     capturable = True
     single_observation_space = Dict(achieved_goal=Box(-1, 1, (2,)), desired_goal=Box(-1, 1, (2,)))
 
-    def __init__(self, num_envs: int, device: str = "cpu", continuous: bool = False) -> None:
+    def __init__(
+        self,
+        num_envs: int,
+        device: str = "cpu",
+        continuous: bool = False,
+        serves_all_seeds: bool = True,
+    ) -> None:
         self.num_envs, self.continuous = num_envs, continuous
+        self.serves_all_seeds = serves_all_seeds
         self.single_action_space = Box(-1, 1, (2,)) if continuous else Discrete(4)
         self.moves = torch.tensor([[1.0, 0], [-1, 0], [0, 1], [0, -1]], device=device)
         self.points = torch.zeros(num_envs, 4, device=device)  # the agent's, then the target's
         self.age = torch.zeros(num_envs, dtype=torch.int64, device=device)
 
-    def reset(self, seed: int) -> tuple[Any, dict]:
-        self.stream = Stream([seed], "starts").to(self.points.device)
+    def reset(self, seed: int = 0, random: EnvRandom | None = None) -> tuple[Any, dict]:
+        """An instance for all seeds is given `random`, and an instance for one its `seed`."""
+        self.random = random or EnvRandom([seed], self.num_envs, self.points.device)
         self.points.copy_(self._starts())
         return _observe(self.points), {}
 
@@ -46,14 +56,17 @@ class TensorReach:
         return _observe(self.points), before - after + arrived, arrived, late, info
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"points": self.points, "age": self.age, "stream": self.stream.position}
+        state = {"points": self.points, "age": self.age}
+        if not self.serves_all_seeds:  # seedbed saves only the `random` that it has handed out
+            state["stream"] = self.random.stream.position
+        return state
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state_dict().items():
             tensor.copy_(state[name])
 
     def _starts(self) -> Tensor:
-        return 2 * self.stream.uniform(self.num_envs, 4)[0] - 1
+        return 2 * self.random.uniform(4) - 1
 
 
 def _observe(points: Tensor) -> dict[str, Tensor]:

@@ -1,22 +1,40 @@
 """Envs that already step on torch tensors. docs/custom-envs.md gives the protocol."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
-from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from seedbed.envs.adapters.gymnasium_spaces import five_values, mask_of
-from seedbed.envs.adapters.sample import Description, Sample, make_sized, size_arguments
+from seedbed.envs.adapters.sample import (
+    Description,
+    Sample,
+    fixed_device,
+    make_sized,
+    name_instance,
+    serves_all_seeds,
+)
 from seedbed.envs.adapters.signals import as_numbers, final_info, reported
 from seedbed.envs.adapters.single_agent import SingleAgentAdapter, run_trial
-from seedbed.envs.contract import Step
+from seedbed.envs.adapters.tensors.independence import find_coupling
+from seedbed.envs.adapters.tensors.protocol import (
+    UsualDraws,
+    check_protocol,
+    check_shape,
+    check_state_by_env,
+)
+from seedbed.envs.adapters.tensors.rows import split_rows
+from seedbed.envs.contract import MakeEnv, Step
 from seedbed.envs.errors import UsageError
-from seedbed.envs.spaces import Continuous, Discrete, Field, Spaces, name_entry
-from seedbed.envs.streams import env_seeds
+from seedbed.envs.spaces import Continuous, Discrete, Spaces
+from seedbed.envs.streams import EnvRandom, env_seeds
 
 _OWN = "own."  # in a checkpoint, starts the name of each tensor of the env's own state
+_CHECKED_STEPS = 50  # the fewest in which a probe looks for coupled seeds
 NO_FINAL_OBS = (
     "The env gives no info['final_obs'], so a time limit bootstraps from the observation "
     "before the last step."
@@ -24,8 +42,29 @@ NO_FINAL_OBS = (
 SHARED_REWARD = "The env gives one reward for all of its envs, so each is paid that same number."
 
 
+@dataclass
+class _Instance:
+    """One of the user's objects, and the part of the step that it fills."""
+
+    env: Any
+    rows: Step  # views [env, 1, ...] of the adapter's step
+    device: torch.device  # where its observations lie, and so where it takes its actions
+
+    @property
+    def n_envs(self) -> int:
+        return len(self.rows.obs)
+
+
 class TensorEnv(SingleAgentAdapter):
-    """One instance per run, so that runs share no random numbers. Nothing leaves the device."""
+    """One instance for each run, so that runs share no random numbers. Nothing leaves the device.
+
+    An env that `serves_all_seeds` instead has one instance, whose envs lie run after run. It draws
+    from an `EnvRandom`, which keeps a stream for each run.
+
+    Args:
+        own_device: where the env is made whatever `device` is, if anywhere.
+        usual_draws: given for an env that serves all seeds, and only then.
+    """
 
     @staticmethod
     def recognises(sample: Sample) -> bool:
@@ -33,13 +72,27 @@ class TensorEnv(SingleAgentAdapter):
 
     @classmethod
     def describe(cls, sample: Sample) -> Description:
-        _check_protocol(sample)
-        trial = run_trial(cls, sample, may_tap_reward=False)
-        make = partial(cls, partial(make_sized, sample.factory), trial.spaces)
+        check_protocol(sample)
+        is_shared = serves_all_seeds(sample.env)
+        own_device = fixed_device(sample.factory)
+        usual_draws = UsualDraws() if is_shared else None
+        adapter = partial(cls, own_device=own_device, usual_draws=usual_draws)
+        trial = run_trial(adapter, sample, may_tap_reward=False)
+        if sample.must_step and not trial.adapter.has_stepped:
+            raise RuntimeError("its first step has failed")
+        make = partial(adapter, partial(make_sized, sample.factory), trial.spaces)
+        if is_shared and not sample.one_at_a_time:
+            _check_sharing(sample.name, make)
         notes = trial.notes if trial.adapter.gave_final_obs else [*trial.notes, NO_FINAL_OBS]
-        takes_device = "device" in size_arguments(sample.factory, 1, "cpu")
-        suits_gpu = takes_device and "device" not in sample.kwargs
-        return Description(trial.spaces, make, notes, trial.reading, suits_gpu=suits_gpu)
+        is_on_gpu = trial.adapter._instances[0].device.type != "cpu"
+        return Description(
+            trial.spaces,
+            make,
+            notes,
+            trial.reading,
+            suits_gpu=own_device is None or is_on_gpu,
+            loops_over_seeds=not is_shared,
+        )
 
     def __init__(
         self,
@@ -49,47 +102,82 @@ class TensorEnv(SingleAgentAdapter):
         n_envs: int,
         purpose: str,
         device: str = "cpu",
+        *,
+        own_device: str | None = None,
+        usual_draws: UsualDraws | None = None,
     ) -> None:
         super().__init__(spaces, seeds, n_envs, device)
-        self._envs = [factory(n_envs, device) for _ in seeds]
         self._env_seeds = env_seeds(seeds, 1, purpose)
+        self._usual_draws = usual_draws
+        self._random: EnvRandom | None = None  # of an env that serves all seeds, once it is reset
+        self._random_device = own_device or device
+        n_instances = 1 if usual_draws else len(seeds)
+        size = len(seeds) * n_envs // n_instances
+        self._envs = [factory(size, device) for _ in range(n_instances)]
+        self._instances = [
+            _Instance(env, rows, rows.obs.device)
+            for env, rows in zip(self._envs, split_rows(self._step, n_instances), strict=True)
+        ]
         self.capturable = bool(getattr(self._envs[0], "capturable", False))
         self.gave_final_obs = False
+        self.has_stepped = False
         self._shares_reward = False
         # By run, whether a mask has allowed no action. Reading it stalls a GPU, so `check` does.
         self._was_stuck = torch.zeros(len(seeds), dtype=torch.bool, device=device)
+        # A CUDA graph replays steps without their Python, so only the device can count them all.
+        self._n_steps_on_device = torch.zeros((), dtype=torch.int64, device=device)
 
     def reset(self) -> Step:
-        for run, env in enumerate(self._envs):
-            self._observe(run, *env.reset(seed=self._env_seeds[run]))
+        for number, instance in enumerate(self._instances):
+            obs, info = self._reset_instance(number)
+            instance.device = self.spaces.observations.fields[0].find(obs).device
+            self.capturable &= instance.device == self._step.obs.device
+            self._observe(instance, obs, info)
+        self._note_stuck_runs()
         return self._step
 
     def step(self, action: Tensor) -> Step:
         self._n_steps += 1
-        for run, seed in enumerate(self._run_seeds):
+        if self.capturable:
+            self._n_steps_on_device += 1
+        # From [run, env, agent, ...] to [instance, env, ...].
+        actions = action[:, :, 0].reshape(len(self._instances), -1, *action.shape[3:])
+        for number, instance in enumerate(self._instances):
             try:
-                self._advance(run, action[run, :, 0])
+                self._advance(instance, actions[number])
             except Exception as error:
-                self._add_origin(error, f"the env of seed {seed}")
+                self._count_replayed_steps()
+                seeds = self._run_seeds if self._usual_draws else [self._run_seeds[number]]
+                self._add_origin(error, name_instance(seeds, self._n_envs))
                 raise
+        self._note_stuck_runs()
+        self.has_stepped = True
         return self._step
 
     def state_dict(self) -> dict[str, Tensor]:
         if not all(hasattr(self._envs[0], name) for name in ("state_dict", "load_state_dict")):
             return {}
         states = [env.state_dict() for env in self._envs]
-        own = {name: torch.stack([state[name] for state in states]) for name in states[0]}
-        return {f"{_OWN}{name}": tensor for name, tensor in own.items()} | self._observed()
+        if self._usual_draws:
+            check_state_by_env(states[0], self._instances[0].n_envs)
+            own = {name: x.unflatten(0, (-1, self._n_envs)) for name, x in states[0].items()}
+        else:
+            own = {name: torch.stack([state[name] for state in states]) for name in states[0]}
+        return {f"{_OWN}{name}": tensor for name, tensor in own.items()} | self._adapters_state()
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         own = {name.removeprefix(_OWN): x for name, x in state.items() if name.startswith(_OWN)}
-        for run, env in enumerate(self._envs):
-            env.load_state_dict({name: tensor[run].clone() for name, tensor in own.items()})
-        for name, tensor in self._observed().items():
+        for run, instance in enumerate(self._instances):
+            if self._usual_draws:
+                self._load(instance, {name: x.flatten(0, 1) for name, x in own.items()})
+            else:
+                self._load(instance, {name: x[run] for name, x in own.items()})
+        for name, tensor in self._adapters_state().items():
             tensor.copy_(state[name])
 
     def check(self) -> None:
         if self.spaces.mask and self._was_stuck.any():
+            self._count_replayed_steps()
             seed = self._run_seeds[int(self._was_stuck.nonzero()[0])]
             raise UsageError(
                 f"An action mask of seed {seed} allowed no action, by step {self._n_steps}."
@@ -101,26 +189,37 @@ class TensorEnv(SingleAgentAdapter):
             notes.append(SHARED_REWARD)
         return notes
 
-    def _advance(self, run: int, action: Tensor) -> None:
-        step = self._step
-        result = self._envs[run].step(self._to_env(action))
+    def _reset_instance(self, number: int) -> tuple[object, Mapping[str, object]]:
+        env = self._envs[number]
+        if not self._usual_draws:
+            return env.reset(seed=self._env_seeds[number])
+        self._random = EnvRandom(self._env_seeds, self._n_envs, self._random_device)
+        start = env.reset(random=self._random)
+        self._check_draws("reset")
+        return start
+
+    def _advance(self, instance: _Instance, action: Tensor) -> None:
+        rows = instance.rows
+        result = instance.env.step(self._to_env(action.to(instance.device)))
+        self._check_draws("step")
         obs, reward, terminated, truncated, info = five_values(result)
         last = final_info(info)
-        self.unlogged.watch(info, self._n_envs)
-        self.unlogged.watch(last, self._n_envs)
+        self.unlogged.watch(info, instance.n_envs)
+        self.unlogged.watch(last, instance.n_envs)
         self.gave_final_obs |= "final_obs" in info
-        self._check_reward(reward)
+        self._check_reward(reward, instance.n_envs)
         values = {"reward": reward, "terminated": terminated, "truncated": truncated}
         values |= {name: reported(info, name) for name in self.spaces.signals}
         for name, value in values.items():
             flat = value if isinstance(value, float) else torch.as_tensor(value).reshape(-1)
-            getattr(step, name)[run, :, 0] = flat
+            getattr(rows, name)[:, 0] = flat
 
-        final = self._flatten(info["final_obs"]) if "final_obs" in info else step.obs[run].clone()
-        self._observe(run, obs, info)
-        ended = (step.terminated | step.truncated)[run]
-        step.final_obs[run] = torch.where(ended.unsqueeze(-1), final, step.obs[run])
-        self._write_final_signals(run, ended, last)
+        has_final = "final_obs" in info
+        final = self._flatten(info["final_obs"], instance.n_envs) if has_final else rows.obs.clone()
+        self._observe(instance, obs, info)
+        ended = rows.terminated | rows.truncated
+        rows.final_obs[:] = torch.where(ended.unsqueeze(-1), final, rows.obs)
+        self._write_final_signals(rows, ended, last)
 
     def _to_env(self, action: Tensor) -> Tensor:
         """Always a new tensor, since the env may write into it."""
@@ -130,82 +229,100 @@ class TensorEnv(SingleAgentAdapter):
         assert isinstance(actions, Continuous)
         return action.to(getattr(torch, actions.dtype), copy=True).view(-1, *actions.shape)
 
-    def _check_reward(self, reward: object) -> None:
+    def _check_draws(self, method: str) -> None:
+        if self._usual_draws and self._random:
+            self._usual_draws.check(method, self._random.take_draws())
+
+    def _check_reward(self, reward: object, n_envs: int) -> None:
         if not isinstance(reward, Tensor):
             return
-        if reward.numel() not in (1, self._n_envs):
+        if reward.numel() not in (1, n_envs):
             raise UsageError(
-                f"The reward must be one number for each of {self._n_envs} envs, but has the shape "
+                f"The reward must be one number for each of {n_envs} envs, but has the shape "
                 f"{tuple(reward.shape)}."
             )
-        self._shares_reward |= reward.numel() < self._n_envs
+        self._shares_reward |= reward.numel() < n_envs
 
-    def _write_final_signals(self, run: int, ended: Tensor, last: Mapping[str, object]) -> None:
+    def _write_final_signals(self, rows: Step, ended: Tensor, last: Mapping[str, object]) -> None:
         """Where `ended` [env, 1], a signal comes from the old episode's last report."""
         for name in self.spaces.signals:
             value = reported(last, name, None)
             if value is not None:
-                signal = getattr(self._step, name)[run]
+                signal = getattr(rows, name)
                 at_the_end = value if isinstance(value, Tensor) else torch.tensor(as_numbers(value))
                 signal.copy_(torch.where(ended, at_the_end.to(signal).view(-1, 1), signal))
 
-    def _observe(self, run: int, obs: object, info: Mapping[str, object]) -> None:
-        self._step.obs[run] = self._flatten(obs)
-        mask = mask_of(self._envs[run], obs, info, self.spaces)
-        if self._step.action_mask is not None:
-            self._step.action_mask[run, :, 0] = mask
-            self._was_stuck[run] |= ~self._step.action_mask[run].any(-1).all()
+    def _observe(self, instance: _Instance, obs: object, info: Mapping[str, object]) -> None:
+        rows = instance.rows
+        rows.obs[:] = self._flatten(obs, instance.n_envs)
+        mask = mask_of(instance.env, obs, info, self.spaces)
+        if rows.action_mask is not None:
+            rows.action_mask[:, 0] = mask
 
-    def _observed(self) -> dict[str, Tensor]:
-        """What the next action is chosen from, by its names in a checkpoint."""
-        observed = {"obs": self._step.obs}
+    def _note_stuck_runs(self) -> None:
         if self._step.action_mask is not None:
-            observed["mask"] = self._step.action_mask
-        return observed
+            self._was_stuck |= ~self._step.action_mask.any(-1).flatten(1).all(1)
 
-    def _flatten(self, obs: object) -> Tensor:
+    def _flatten(self, obs: object, n_envs: int) -> Tensor:
         """To [env, 1, feature]."""
         parts = []
         for field in self.spaces.observations.fields:
             part = field.find(obs)
-            _check_shape(part, field, self._n_envs)
-            parts.append(part.reshape(self._n_envs, 1, field.size).to(self._step.obs))
+            check_shape(part, field, n_envs)
+            parts.append(part.reshape(n_envs, 1, field.size).to(self._step.obs))
         return torch.cat(parts, dim=-1)
 
+    def _adapters_state(self) -> dict[str, Tensor]:
+        """What the next action and the next draw come from, by the names in a checkpoint."""
+        state = {"obs": self._step.obs}
+        if self._step.action_mask is not None:
+            state["mask"] = self._step.action_mask
+        if self._random:
+            state["random"] = self._random.stream.position
+        return state
 
-def _check_protocol(sample: Sample) -> None:
-    env = sample.env
-    first = sample.first_reset
-    resets_late = getattr(env, "metadata", {}).get("autoreset_mode") == AutoresetMode.NEXT_STEP
-    if not first.is_on_torch or not sample.is_resizable or resets_late:
-        raise UsageError(
-            f"{sample.name} is neither a Gymnasium vector env on NumPy arrays nor a tensor env, "
-            "which takes num_envs, returns torch tensors and resets in the step that ends an "
-            "episode."
-        )
-    state = env.state_dict() if hasattr(env, "state_dict") else {}
-    for name, value in state.items():
-        if not isinstance(value, Tensor):
-            raise UsageError(f"The env's state_dict() may hold only tensors, unlike {name!r}.")
-    if not isinstance(first.spaces.actions, Discrete | Continuous):
-        raise UsageError("A tensor env's actions must be Discrete or a Box of floats.")
-    if any(field.classes for field in first.spaces.observations.fields):
-        raise UsageError("A tensor env's observations must be a Box, or a Dict or Tuple of them.")
+    def _load(self, instance: _Instance, saved: Mapping[str, Tensor]) -> None:
+        """Hand the env its state, from a checkpoint on the host."""
+        env = instance.env
+        current = env.state_dict()
+        # Resuming first plays a few rollouts, so a graph may hold the addresses of the state.
+        may_be_in_graph = self.capturable and self.has_stepped and instance.device.type != "cpu"
+        state = {}
+        for name, tensor in saved.items():
+            if name not in current:
+                state[name] = tensor.to(instance.device, copy=True)
+            elif may_be_in_graph:  # if the env assigns this, it keeps the tensor that it had
+                state[name] = current[name].copy_(tensor)
+            else:  # not all state is on the env's device: that of a generator is on the host
+                state[name] = tensor.to(current[name].device, copy=True)
+        held = _storages(env) if may_be_in_graph else {}
+        env.load_state_dict(state)
+        for name, storage in held.items():
+            if _storages(env).get(name) is not storage:
+                raise UsageError(
+                    f"The env is capturable, but its load_state_dict has replaced `{name}`, which "
+                    "a CUDA graph would not notice. Change the tensor in place, with copy_."
+                )
+
+    def _count_replayed_steps(self) -> None:
+        """For a message. The count cannot be read while a graph is captured, or after a crash."""
+        count = self._n_steps_on_device
+        if self.capturable and not (count.is_cuda and torch.cuda.is_current_stream_capturing()):
+            with suppress(RuntimeError):
+                self._n_steps = int(count)
 
 
-def _check_shape(part: Tensor, field: Field, n_envs: int) -> None:
-    """Axes may be merged or of length 1, but a reshape must not mix up envs or pixels."""
-    is_vector_by_env = len(field.shape) == 1 and part.shape[:1] == (n_envs,)
-    if is_vector_by_env and part.numel() == n_envs * field.size:
-        return
-    expected = (n_envs, *field.shape)
-    flattened = (n_envs, field.size)
-    if _squeezed(part.shape) not in (_squeezed(expected), _squeezed(flattened)):
-        raise UsageError(
-            f"The {name_entry('observation', field.path)} of {n_envs} envs must have the "
-            f"shape {expected}, not {tuple(part.shape)}."
-        )
+def _storages(env: object) -> dict[str, torch.UntypedStorage]:
+    """The memory of each of the env's attributes that is a tensor."""
+    attributes = getattr(env, "__dict__", {})
+    return {name: x.untyped_storage() for name, x in attributes.items() if isinstance(x, Tensor)}
 
 
-def _squeezed(shape: Sequence[int]) -> list[int]:
-    return [length for length in shape if length != 1]
+def _check_sharing(name: str, make: MakeEnv) -> None:
+    """Refuse an env that claims to serve all seeds, but does not keep them apart."""
+    if coupling := find_coupling(make, _CHECKED_STEPS, is_strict=True):
+        raise UsageError(f"{name} sets serves_all_seeds, but fails the check of that. {coupling}")
+    for n_envs in (5, 7):  # at one size, a tensor could have a row for each env by chance
+        with closing(make([0], n_envs, "probe")) as env:
+            env.reset()
+            env.state_dict()

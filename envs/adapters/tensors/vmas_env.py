@@ -1,7 +1,6 @@
 """VMAS scenarios, which step on torch tensors, behind the batched contract."""
 
 import importlib
-import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,19 +10,30 @@ from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
-import numpy as np
-import torch
 from torch import Tensor
 
 from seedbed.envs.adapters.base import Adapter
 from seedbed.envs.adapters.gymnasium_spaces import read_spaces
-from seedbed.envs.adapters.sample import Description, Sample, make_sized
+from seedbed.envs.adapters.sample import (
+    Description,
+    Sample,
+    fixed_device,
+    make_sized,
+    name_instance,
+)
+from seedbed.envs.adapters.tensors.rows import split_rows
+from seedbed.envs.adapters.tensors.vmas_generators import RunGenerators
+from seedbed.envs.adapters.tensors.vmas_probe import compare_games, find_layout, watch_step
+from seedbed.envs.adapters.tensors.vmas_sharing import (
+    Layout,
+    NotShareable,
+    keep_contacts_apart,
+    reset_by_run,
+)
 from seedbed.envs.contract import Step
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.streams import env_seeds
 from seedbed.envs.teams import MultiAgentSpaces, in_adapter_version, multi_agent_spaces, slots_of
-
-SHARED_ON_GPU = "On a GPU, VMAS draws from one random stream for all runs, so they are coupled."
 
 
 def scenario_factory(name: str) -> Callable[..., object]:
@@ -79,7 +89,14 @@ def _to_gymnasium(space: Any) -> gymnasium.Space:
 
 
 class VmasEnv(Adapter):
-    """One instance per run. A scenario may keep state anywhere, so none is saved."""
+    """One instance for all runs if the scenario allows that, and otherwise one for each.
+
+    A run meets the same episodes either way. A scenario may keep state anywhere, so none is saved.
+
+    Args:
+        own_device: where the scenario is made whatever `device` is, if anywhere.
+        layout: given if the runs can share an instance.
+    """
 
     spaces: MultiAgentSpaces
 
@@ -92,8 +109,24 @@ class VmasEnv(Adapter):
         if not sample.is_resizable:
             raise UsageError(f"{sample.name} must take num_envs, and pass it on to VMAS.")
         spaces = in_adapter_version(_read_spaces(sample.env), sample.version)
-        make = partial(cls, partial(make_sized, sample.factory), spaces)
-        return Description(spaces, make, [] if sample.device == "cpu" else [SHARED_ON_GPU])
+        factory = partial(make_sized, sample.factory)
+        device = sample.env.device  # a probe asks for the CPU, so any other is the user's choice
+        own_device = fixed_device(sample.factory) if device.type == "cpu" else str(device)
+        make = partial(cls, factory, spaces, own_device=own_device)
+        if sample.one_at_a_time or not getattr(sample.env, "serves_all_seeds", True):
+            return Description(spaces, make)
+        try:
+            watch_step(sample.env)
+            make_shared = partial(make, layout=find_layout(factory, device))
+            compare_games(make_shared)
+        except NotShareable as error:
+            cause = error.cause
+        except Exception as error:  # if the scenario is at fault, training meets that again
+            cause = f"a trial of one for all has raised {type(error).__name__}"
+        else:
+            return Description(spaces, make_shared, loops_over_seeds=False)
+        note = f"Each seed steps a VMAS instance of its own, which is slower, because {cause}."
+        return Description(spaces, make, [note])
 
     def __init__(
         self,
@@ -103,81 +136,111 @@ class VmasEnv(Adapter):
         n_envs: int,
         purpose: str,
         device: str = "cpu",
+        *,
+        own_device: str | None = None,
+        layout: Layout | None = None,
     ) -> None:
         super().__init__(spaces, seeds, n_envs, device)
         self._slots = slots_of(spaces)
         self._env_seeds = env_seeds(seeds, 1, purpose)
-        self._random_states = [_seeded_random_state(seed) for seed in self._env_seeds]
-        for run in range(len(seeds)):
-            with self._own_random_state(run):
-                env = factory(n_envs, device)
+        self._generators = RunGenerators(self._env_seeds, own_device or device)
+        self._layout = layout if len(seeds) > 1 else None
+        self._rows_by_run = split_rows(self._step, len(seeds))
+        [self._all_rows] = split_rows(self._step, 1)
+        n_instances = 1 if self._layout else len(seeds)
+        for run in range(n_instances):
+            with self._generators.of_run(run):
+                env = factory(len(seeds) * n_envs // n_instances, device)
             env.dict_spaces = True
             env.terminated_truncated = True
             self._envs.append(env)
+        if self._layout:
+            keep_contacts_apart(self._envs[0], n_envs)
         self.watch: Callable[[Any], None] = lambda env: None  # sees each env after each step
 
     def reset(self) -> Step:
-        for run, env in enumerate(self._envs):
-            with self._own_random_state(run):
-                self._observe(run, env.reset(seed=self._env_seeds[run]))
+        self._reset_runs(range(len(self._run_seeds)), self._start)
+        for env in self._envs:
             self.watch(env)
         return self._step
 
     def step(self, action: Tensor) -> Step:
         self._n_steps += 1
-        for run, seed in enumerate(self._run_seeds):
-            try:
-                with self._own_random_state(run):
-                    self._advance(run, action[run].float())
-            except Exception as error:
-                self._add_origin(error, f"the env of seed {seed}")
-                raise
+        if self._layout:
+            self._advance_all(action.float())
+        else:
+            for run, env in enumerate(self._envs):
+                with self._as_run(run):
+                    self._advance(env, self._rows_by_run[run], action[run].float())
+        has_ended = (self._step.terminated | self._step.truncated).flatten(1).any(1)
+        if runs := has_ended.nonzero().flatten().tolist():
+            self._reset_runs(runs, self._reset_ended)
         return self._step
 
-    def _advance(self, run: int, action: Tensor) -> None:
-        env = self._envs[run]
-        step = self._step
+    def _advance_all(self, action: Tensor) -> None:
+        with self._naming_errors(self._run_seeds):
+            position = self._generators.position()
+            self._advance(self._envs[0], self._all_rows, action.flatten(0, 1))
+            if self._generators.position() != position:
+                raise NotShareable("its step draws random numbers")
+
+    def _advance(self, env: Any, rows: Step, action: Tensor) -> None:
+        """`action` is [env, agent, size], and `rows` are those of the same envs."""
         actions = {
             agent: action[:, slot.position, : slot.spaces.action_size]
             for agent, slot in self._slots.items()
         }
         obs, rewards, terminated, truncated, _ = env.step(actions)
         self.watch(env)
-        self._observe(run, obs)
-        step.final_obs[run] = step.obs[run]
-        step.terminated[run] = terminated.view(-1, 1)
-        step.truncated[run] = truncated.view(-1, 1)
+        self._observe(rows, obs)
+        rows.final_obs[:] = rows.obs
+        rows.terminated[:] = terminated.view(-1, 1)
+        rows.truncated[:] = truncated.view(-1, 1)
         for agent, slot in self._slots.items():
-            step.reward[run, :, slot.position] = rewards[agent].view(-1)
-        ended = (terminated | truncated).flatten().nonzero().flatten().tolist()
-        if len(ended) == env.num_envs:
-            self._observe(run, env.reset())
-        elif ended:
-            for index in ended[:-1]:
-                env.reset_at(index, return_observations=False)
-            self._observe(run, env.reset_at(ended[-1]))
+            rows.reward[:, slot.position] = rewards[agent].view(-1)
 
-    def _observe(self, run: int, observations: Mapping[str, object]) -> None:
+    def _reset_runs(self, runs: Sequence[int], reset: Callable[[Any, int], object]) -> None:
+        """`reset` takes an instance with only one run's envs, and returns the observations."""
+
+        def reset_run(run: int) -> None:
+            with self._as_run(run):
+                env = self._envs[0 if self._layout else run]
+                self._observe(self._rows_by_run[run], reset(env, run))
+
+        if self._layout:
+            reset_by_run(self._envs[0], self._layout, self._n_envs, runs, reset_run)
+        else:
+            for run in runs:
+                reset_run(run)
+
+    def _start(self, env: Any, run: int) -> object:
+        return env.reset(seed=self._env_seeds[run])
+
+    def _reset_ended(self, env: Any, run: int) -> object:
+        rows = self._rows_by_run[run]
+        ended = (rows.terminated | rows.truncated)[:, 0].nonzero().flatten().tolist()
+        if len(ended) == self._n_envs:
+            return env.reset()
+        for index in ended[:-1]:
+            env.reset_at(index, return_observations=False)
+        return env.reset_at(ended[-1])
+
+    def _observe(self, rows: Step, observations: Any) -> None:
         for agent, slot in self._slots.items():
             layout = slot.spaces.observations
             for field, columns in zip(layout.fields, layout.columns(), strict=True):
                 values = field.find(observations[agent])
-                self._step.obs[run, :, slot.position, columns] = values.flatten(1)
+                rows.obs[:, slot.position, columns] = values.flatten(1)
 
     @contextmanager
-    def _own_random_state(self, run: int) -> Iterator[None]:
-        """VMAS keeps one set of generators for all its instances. Each run swaps its own in."""
-        shared = importlib.import_module("vmas.simulator.environment").Environment.vmas_random_state
-        before = shared[:]
-        shared[:] = self._random_states[run]
+    def _as_run(self, run: int) -> Iterator[None]:
+        with self._naming_errors([self._run_seeds[run]]), self._generators.of_run(run):
+            yield
+
+    @contextmanager
+    def _naming_errors(self, seeds: Sequence[int]) -> Iterator[None]:
         try:
             yield
-        finally:
-            self._random_states[run] = shared[:]
-            shared[:] = before
-
-
-def _seeded_random_state(seed: int) -> list[object]:
-    """The states of torch's, NumPy's and Python's generators, in the order that VMAS has them."""
-    torch_state = torch.Generator().manual_seed(seed).get_state()
-    return [torch_state, np.random.RandomState(seed).get_state(), random.Random(seed).getstate()]
+        except Exception as error:
+            self._add_origin(error, name_instance(seeds, self._n_envs))
+            raise

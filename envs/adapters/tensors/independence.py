@@ -1,0 +1,109 @@
+"""Whether an instance that serves several seeds keeps them apart.
+
+One seed plays alone, and then between two others, with the same random actions. It must meet the
+same episodes. If it does not, further games tell the causes apart.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seedbed.envs.contract import MakeEnv, Step
+from seedbed.envs.random_play import random_reply
+
+_N_ENVS = 4  # of each run
+_ALONE = (1,)
+_IN_A_BATCH = (0, 1, 2)
+_IN_ANOTHER_BATCH = (3, 1, 4)
+_MOST_STEPS = 2000  # that a game waits for the episodes to end
+# Another batch size may round differently, and a chaotic env magnifies that step by step.
+# So a gap counts only if it is this wide, and if it has opened at once.
+_WIDE_GAP = 1e-3
+_SUDDEN_GROWTH = 1000
+
+_DRAW_FROM_RANDOM = "Draw every random number from the `random` that reset is given."
+_OR_OPT_OUT = "Or set serves_all_seeds = False, to get an instance for each seed."
+
+
+def find_coupling(make: MakeEnv, steps: int, is_strict: bool) -> str | None:
+    """A message on why a seed's episodes depend on its batch, or None if they do not.
+
+    Args:
+        steps: the fewest to play. A game goes on until each of the seed's envs has been reset.
+        is_strict: other seeds in a batch of the same size may not even change the rounding.
+    """
+    alone = _play(make, _ALONE, steps, _MOST_STEPS)
+    steps = len(alone)
+    in_batch = _play(make, _IN_A_BATCH, steps, steps)
+    if not gaps(alone, in_batch).any():
+        return None
+
+    repeated = gaps(in_batch, _play(make, _IN_A_BATCH, steps, steps))
+    if (step := _first_jump(repeated)) is not None:
+        return (
+            f"The same seeds and actions gave different episodes, {_since(step)}, so the env has "
+            f"another source of chance, such as torch's global generator. {_DRAW_FROM_RANDOM}"
+        )
+
+    by_others = gaps(in_batch, _play(make, _IN_ANOTHER_BATCH, steps, steps))
+    step = _first_jump(by_others)
+    if is_strict and by_others.any() and not repeated.any():
+        step = int(by_others.nonzero()[0])
+    if step is not None:
+        return (
+            f"A seed's episodes depend on the other seeds in its batch, {_since(step)}. The env "
+            "may take a statistic over all its envs, as mean() and any() do, or draw from one "
+            f"generator for those that end. Compute each env from its own row alone. {_OR_OPT_OUT}"
+        )
+
+    if (step := _first_jump(gaps(alone, in_batch))) is not None:
+        return (
+            f"A seed's episodes depend on its place in the batch, {_since(step)}. The env may "
+            "draw from one generator for all its envs, or use num_envs or an env's index as a "
+            f"value. {_DRAW_FROM_RANDOM} {_OR_OPT_OUT}"
+        )
+    return None
+
+
+def values_of(step: Step, run: int) -> Tensor:
+    """All that the env has told one run in this step, as a vector on the host."""
+    return torch.cat([x[run].flatten().double() for x in step.tensors().values()]).cpu()
+
+
+def gaps(ours: Tensor, theirs: Tensor) -> Tensor:
+    """Each step's largest difference, relative for large values: [step, value] to [step]."""
+    is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+    gap = (ours - theirs).abs() / (1 + ours.abs())
+    return torch.where(is_same, 0, gap.nan_to_num(nan=1, posinf=1)).amax(1)
+
+
+def _play(make: MakeEnv, seeds: Sequence[int], fewest: int, most: int) -> Tensor:
+    """What the middle one of the seeds meets, from the reset on: [step, value]."""
+    run = len(seeds) // 2
+    rngs = [np.random.default_rng(seed) for seed in seeds]
+    has_ended = torch.zeros(_N_ENVS, dtype=torch.bool)
+    with closing(make(seeds, _N_ENVS, "check")) as env:
+        step = env.reset()
+        rows = [values_of(step, run)]
+        while len(rows) < fewest or (len(rows) < most and not has_ended.all()):
+            env.step(random_reply(env.spaces, step, rngs))
+            rows.append(values_of(step, run))
+            has_ended |= (step.terminated | step.truncated)[run].any(-1)
+    return torch.stack(rows)
+
+
+def _first_jump(gap_by_step: Tensor) -> int | None:
+    """The step at which two games part by more than rounding explains."""
+    widest = 0.0
+    for step, gap in enumerate(gap_by_step.tolist()):
+        if gap > _WIDE_GAP:
+            return step if gap > _SUDDEN_GROWTH * widest else None
+        widest = max(widest, gap)
+    return None
+
+
+def _since(step: int) -> str:
+    return f"from step {step} on" if step else "from the reset on"
