@@ -128,8 +128,7 @@ def _check_seeds_are_apart(source: EnvSource, steps: int, found: Findings) -> No
     """For an instance that serves all seeds. The probe has checked this too, but only briefly."""
     if source.backend != "tensor" or source.loops_over_seeds or source.one_at_a_time:
         return
-    # The probe has been strict where that is due. VMAS rounds by which bodies touch in any env.
-    if coupling := find_coupling(source.make, steps, is_strict=False):
+    if coupling := find_coupling(source.make, steps):
         found.problems["coupled seeds"] = coupling
 
 

@@ -20,20 +20,19 @@ _IN_A_BATCH = (0, 1, 2)
 _IN_ANOTHER_BATCH = (3, 1, 4)
 _MOST_STEPS = 2000  # that a game waits for the episodes to end
 # Another batch size may round differently, and a chaotic env magnifies that step by step.
-# So a gap counts only if it is this wide, and if it has opened at once.
+# So between sizes a gap counts only if it is wide, and has opened at once.
+_ROUNDING = 1e-6
 _WIDE_GAP = 1e-3
-_SUDDEN_GROWTH = 1000
+_SUDDEN_GROWTH = 10_000
 
 _DRAW_FROM_RANDOM = "Draw every random number from the `random` that reset is given."
 _OR_OPT_OUT = "Or set serves_all_seeds = False, to get an instance for each seed."
 
 
-def find_coupling(make: MakeEnv, steps: int, is_strict: bool) -> str | None:
+def find_coupling(make: MakeEnv, steps: int) -> str | None:
     """A message on why a seed's episodes depend on its batch, or None if they do not.
 
-    Args:
-        steps: the fewest to play. A game goes on until each of the seed's envs has been reset.
-        is_strict: other seeds in a batch of the same size may not even change the rounding.
+    A game lasts `steps`, and then until each of the seed's envs has been reset.
     """
     alone = _play(make, _ALONE, steps, _MOST_STEPS)
     steps = len(alone)
@@ -50,7 +49,7 @@ def find_coupling(make: MakeEnv, steps: int, is_strict: bool) -> str | None:
 
     by_others = gaps(in_batch, _play(make, _IN_ANOTHER_BATCH, steps, steps))
     step = _first_jump(by_others)
-    if is_strict and by_others.any() and not repeated.any():
+    if by_others.any() and not repeated.any():  # at one size, not even the rounding may differ
         step = int(by_others.nonzero()[0])
     if step is not None:
         return (
@@ -99,9 +98,11 @@ def _first_jump(gap_by_step: Tensor) -> int | None:
     """The step at which two games part by more than rounding explains."""
     widest = 0.0
     for step, gap in enumerate(gap_by_step.tolist()):
-        if gap > _WIDE_GAP:
-            return step if gap > _SUDDEN_GROWTH * widest else None
+        if gap > _WIDE_GAP + _SUDDEN_GROWTH * widest:
+            return step
         widest = max(widest, gap)
+        if widest > _ROUNDING:  # the games have drifted apart, so nothing later can be judged
+            break
     return None
 
 

@@ -320,7 +320,7 @@ def _storages(env: object) -> dict[str, torch.UntypedStorage]:
 
 def _check_sharing(name: str, make: MakeEnv) -> None:
     """Refuse an env that claims to serve all seeds, but does not keep them apart."""
-    if coupling := find_coupling(make, _CHECKED_STEPS, is_strict=True):
+    if coupling := find_coupling(make, _CHECKED_STEPS):
         raise UsageError(f"{name} sets serves_all_seeds, but fails the check of that. {coupling}")
     for n_envs in (5, 7):  # at one size, a tensor could have a row for each env by chance
         with closing(make([0], n_envs, "probe")) as env:

@@ -47,6 +47,8 @@ _DRAWS = ("rand", "uniform", "normal_", "bernoulli", "multinomial", "poisson", "
 
 def watch_step(env: Any) -> None:
     """A step must draw nothing and read no value. It then has no rare branch for a game to miss."""
+    if getattr(type(env.world).collides, "__module__", "") != "vmas.simulator.core":
+        raise NotShareable("its world has a `collides` of its own")
     with RunGenerators([0], env.device).of_run(0):
         actions = env.get_random_actions()
         with _StepWatch(env) as watch:
@@ -79,8 +81,11 @@ def find_layout(factory: Callable[[int, str], Any], device: str | torch.device) 
 
 def compare_games(make: MakeEnv) -> None:
     """A seed between two others must meet what it does in VMAS's own, unchanged instance."""
-    if gaps(_play(make, [1]), _play(make, [0, 1, 2])).max() > _ROUNDING:
-        raise NotShareable("a seed's episodes would depend on its batch")
+    alone, in_batch, among_others = (_play(make, x) for x in ([1], [0, 1, 2], [3, 1, 4]))
+    if gaps(in_batch, among_others).any():
+        raise NotShareable("a seed's episodes would depend on the other seeds")
+    if gaps(alone, in_batch).max() > _ROUNDING:
+        raise NotShareable("a seed's episodes would depend on its place in the batch")
 
 
 def _compare_sizes(small: Any, large: Any) -> Layout:

@@ -116,7 +116,8 @@ def keep_contacts_apart(env: Any, n_envs: int) -> None:
     """Let each run decide by its own envs which pairs of bodies are near enough to meet.
 
     `World.collides` skips a pair whose bounding circles touch in no env. Lines and boxes push a
-    little beyond their circles, so otherwise that push would depend on the envs of other runs.
+    little beyond their circles, so that push would depend on the envs of other runs, and so would
+    the rounding. Here no pair is skipped, and its forces are 0 in a run that would have skipped it.
     """
     from vmas.simulator.core import Sphere
 
@@ -124,6 +125,10 @@ def keep_contacts_apart(env: Any, n_envs: int) -> None:
     joined = {frozenset((joint.entity_a, joint.entity_b)) for joint in world.joints}
     add_forces = world.update_env_forces
     get_distance = world.get_distance
+
+    def may_collide(a: Any, b: Any) -> bool:
+        can_move = a.movable or a.rotatable or b.movable or b.rotatable
+        return a is not b and can_move and a.collides(b) and b.collides(a)
 
     def is_near(a: Any, b: Any) -> Tensor:
         """[env]: whether the circles touch in any env of the same run."""
@@ -141,6 +146,7 @@ def keep_contacts_apart(env: Any, n_envs: int) -> None:
     def get_distance_if_near(a: Any, b: Any) -> Tensor:
         return torch.where(is_near(a, b), get_distance(a, b), torch.inf)
 
+    world.collides = may_collide
     world.update_env_forces = add_forces_if_near
     if is_navigation(env):
         world.get_distance = get_distance_if_near
