@@ -25,6 +25,7 @@ from seedbed.envs.spaces import unbatch
 
 _N_ENVS = 4
 _REPEATED_STEPS = 50  # that are played twice, to see whether the seed decides them
+_BATCHED_STEPS = 1000  # the most that a seed plays alone and in batches, to compare them
 _MAX_SHOWN = 200  # characters of an observation
 
 
@@ -128,7 +129,7 @@ def _check_seeds_are_apart(source: EnvSource, steps: int, found: Findings) -> No
     """For an instance that serves all seeds. The probe has checked this too, but only briefly."""
     if source.backend != "tensor" or source.loops_over_seeds or source.one_at_a_time:
         return
-    if coupling := find_coupling(source.make, steps):
+    if coupling := find_coupling(source.make, min(steps, _BATCHED_STEPS)):
         found.problems["coupled seeds"] = coupling
 
 

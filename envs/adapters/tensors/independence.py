@@ -19,6 +19,7 @@ _ALONE = (1,)
 _IN_A_BATCH = (0, 1, 2)
 _IN_ANOTHER_BATCH = (3, 1, 4)
 _MOST_STEPS = 2000  # that a game waits for the episodes to end
+_MOST_VALUES = 1024  # that are kept of one field of a step
 # Another batch size may round differently, and a chaotic env magnifies that step by step.
 # So between sizes a gap counts only if it is wide, and has opened at once.
 _ROUNDING = 1e-6
@@ -69,7 +70,7 @@ def find_coupling(make: MakeEnv, steps: int) -> str | None:
 
 def values_of(step: Step, run: int) -> Tensor:
     """All that the env has told one run in this step, as a vector on the host."""
-    return torch.cat([x[run].flatten().double() for x in step.tensors().values()]).cpu()
+    return torch.cat([_condensed(x[run].flatten().double()) for x in step.tensors().values()]).cpu()
 
 
 def gaps(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -92,6 +93,14 @@ def _play(make: MakeEnv, seeds: Sequence[int], fewest: int, most: int) -> Tensor
             rows.append(values_of(step, run))
             has_ended |= (step.terminated | step.truncated)[run].any(-1)
     return torch.stack(rows)
+
+
+def _condensed(values: Tensor) -> Tensor:
+    """Sums of neighbouring values, if there are many: a game of images would fill the memory."""
+    if len(values) <= _MOST_VALUES:
+        return values
+    padded = torch.nn.functional.pad(values, (0, -len(values) % _MOST_VALUES))
+    return padded.view(_MOST_VALUES, -1).sum(1)
 
 
 def _first_jump(gap_by_step: Tensor) -> int | None:

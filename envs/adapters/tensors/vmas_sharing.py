@@ -25,12 +25,15 @@ _NO_STATE = ("action_space", "observation_space", "viewer")  # attributes of a V
 class NotShareable(UsageError):
     """A probe that meets this gives each run an instance. In training, it is an error."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"One VMAS instance cannot serve all seeds, because {cause}. In the function that "
+    @property
+    def cause(self) -> str:
+        return self.args[0]
+
+    def __str__(self) -> str:
+        return (
+            f"One VMAS instance cannot serve all seeds, because {self.cause}. In the function that "
             "makes it, set env.serves_all_seeds = False."
         )
-        self.cause = cause
 
 
 @dataclass(frozen=True)
