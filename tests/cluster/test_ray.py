@@ -15,7 +15,7 @@ from seedbed.agents.saving.checkpoints import read_checkpoint
 pytestmark = pytest.mark.cluster
 
 FILES = {
-    "pace.py": "SECONDS = 0.005\n",
+    "pace.py": "SECONDS = 0.01\n",
     "my_env.py": """
 import os, time
 import pace
