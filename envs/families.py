@@ -75,7 +75,9 @@ class Mujoco:
     def source(self, original: EnvSource) -> EnvSource:
         assert original.factory is not None
         make = partial(_make_mujoco, self.physics, original.factory, original.spaces)
-        return replace(original, backend=self.backend, make=make, in_version=None)
+        return replace(
+            original, backend=self.backend, make=make, loops_over_seeds=False, in_version=None
+        )
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,10 @@ FAMILIES = (
     Mujoco("mujoco-warp", "mujoco.warp_physics:WarpPhysics", for_gpu=True, package="mujoco_warp"),
     # The first adapter that recognises an env takes it.
     Adapted("pettingzoo", "adapters.pettingzoo_env:PettingZooEnv"),
-    Adapted("tensor", "adapters.vmas_env:VmasEnv"),
+    Adapted("tensor", "adapters.tensors.vmas_env:VmasEnv"),
     Adapted("gymnasium", "adapters.gymnasium_env:GymnasiumEnv"),
     Adapted("vector", "adapters.vector_env:GymnasiumVectorEnv"),
-    Adapted("tensor", "adapters.tensor_env:TensorEnv"),
+    Adapted("tensor", "adapters.tensors.tensor_env:TensorEnv"),
 )
 
 Simulator = Native | Mujoco
