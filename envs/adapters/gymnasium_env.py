@@ -1,11 +1,11 @@
 """Any Gymnasium env behind the batched contract: one instance per run and env."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import gymnasium
 import numpy as np
+import torch
 from torch import Tensor
 
 from seedbed.envs.adapters.gymnasium_spaces import MASK, five_values, flatten_mask, mask_of
@@ -16,8 +16,6 @@ from seedbed.envs.contract import Step
 from seedbed.envs.errors import UsageError
 from seedbed.envs.spaces import Spaces, unbatch
 from seedbed.envs.streams import env_seeds
-
-Row = dict[str, np.ndarray | float]  # one env's values, by the fields of `Step`
 
 
 class GymnasiumEnv(SingleAgentAdapter):
@@ -54,61 +52,118 @@ class GymnasiumEnv(SingleAgentAdapter):
         if scores_true_reward:
             self._tap_true_rewards()
 
+        # Each env's values go straight into its row of these arrays [run * env, ...], which are
+        # named after the fields of `Step`. The env may then overwrite what it has returned.
+        self._columns: dict[str, np.ndarray] = {}
+        self._copies: list[tuple[Tensor, Tensor]] = []  # a field, and its array in the same shape
+        for name, field in self._step.tensors().items():
+            is_number = field.is_floating_point() and field.ndim == 3  # as a Python float holds it
+            host = torch.zeros(field.shape, dtype=torch.float64 if is_number else field.dtype)
+            self._columns[name] = host.flatten(0, 2).numpy()
+            self._copies.append((field, host))
+        self._write_obs = _observation_writer(spaces, self._columns["obs"])
+        self._write_final_obs = _observation_writer(spaces, self._columns["final_obs"])
+
     def reset(self) -> Step:
-        pairs = zip(self._envs, self._env_seeds, strict=True)
-        self._write_rows([self._observe(env, *env.reset(seed=seed)) for env, seed in pairs])
-        return self._step
+        for index, (env, seed) in enumerate(zip(self._envs, self._env_seeds, strict=True)):
+            self._begin_episode(index, *env.reset(seed=seed))
+        return self._finish_step()
 
     def step(self, action: Tensor) -> Step:
-        actions = self.spaces.actions.to_env(action.flatten(0, 2).cpu().numpy())
+        actions = self.spaces.actions.to_env(action.cpu().numpy().reshape(-1, *action.shape[3:]))
+        if not isinstance(actions, np.ndarray):  # dicts or tuples of arrays
+            actions = [unbatch(actions, index) for index in range(len(self._envs))]
         self._n_steps += 1
-        rows = []
+        columns = self._columns
+        columns["terminated"].fill(False)
+        columns["truncated"].fill(False)
         for index in range(len(self._envs)):
             try:
-                rows.append(self._advance(index, unbatch(actions, index)))
+                self._advance(index, actions[index])
             except Exception as error:
                 self._add_origin(error, self._name_env(index))
                 raise
-        self._write_rows(rows)
+        has_ended = columns["terminated"] | columns["truncated"]
+        np.copyto(columns["obs"], columns["final_obs"], where=~has_ended[:, None])
+        if not self._is_finite(slice(None)):
+            self._end_broken_episodes(has_ended)
+        return self._finish_step()
+
+    def _advance(self, index: int, action: object) -> None:
+        """Step one env. A small env takes only microseconds, so each line here counts."""
+        env = self._envs[index]
+        columns = self._columns
+        obs, reward, terminated, truncated, info = five_values(env.step(action))
+        self._write_final_obs(index, obs)
+        columns["reward"][index] = one_number(reward)
+        if info:
+            self.unlogged.watch(info)
+        for name in self.spaces.signals:
+            columns[name][index] = one_number(reported(info, name), name)
+        if self._true_rewards:
+            [columns["true_reward"][index]] = self._true_rewards[index].take()
+        if terminated or truncated:
+            columns["terminated"][index] = bool(terminated)
+            columns["truncated"][index] = bool(truncated)
+            self._begin_episode(index, *env.reset())
+        elif (self.spaces.mask or MASK in info) and self._is_finite(index):
+            self._read_mask(index, obs, info)
+
+    def _is_finite(self, rows: int | slice) -> bool:
+        """Whether these envs' latest rewards and observations are all finite."""
+        rewards = self._columns["reward"][rows]
+        observations = self._columns["final_obs"][rows]
+        return bool(np.isfinite(rewards).all() and np.isfinite(observations).all())
+
+    def _end_broken_episodes(self, has_ended: np.ndarray) -> None:
+        """An episode that has turned NaN cannot go on. If it `has_ended`, it is reset already."""
+        for index, env in enumerate(self._envs):
+            if self._is_finite(index):
+                continue
+            self._columns["terminated"][index] = True
+            if has_ended[index]:
+                continue
+            try:
+                self._begin_episode(index, *env.reset())
+            except Exception as error:
+                self._add_origin(error, self._name_env(index))
+                raise
+
+    def _begin_episode(self, index: int, obs: object, info: Mapping[str, object]) -> None:
+        self._write_obs(index, obs)
+        self._read_mask(index, obs, info)
+
+    def _read_mask(self, index: int, obs: object, info: Mapping[str, object]) -> None:
+        mask = mask_of(self._envs[index], obs, info, self.spaces)
+        if self.spaces.mask:
+            self._columns[MASK][index] = flatten_mask(mask, self.spaces.actions)
+
+    def _finish_step(self) -> Step:
+        self._check_masks(self._columns)
+        for field, host in self._copies:
+            field.copy_(host)
         return self._step
 
-    def _advance(self, index: int, action: object) -> Row:
-        env = self._envs[index]
-        obs, reward, terminated, truncated, info = five_values(env.step(action))
-        self.unlogged.watch(info)
-        # All is copied before a reset, which may overwrite what the env reuses.
-        final_obs = flatten_one(self.spaces, obs)
-        reward = one_number(reward)
-        row: Row = {"final_obs": final_obs, "reward": reward}
-        for name in self.spaces.signals:
-            row[name] = one_number(reported(info, name), name)
-        if self._true_rewards:
-            row["true_reward"] = self._true_rewards[index].take()
-        # An episode that has turned NaN cannot go on.
-        terminated = terminated or not (math.isfinite(reward) and np.isfinite(final_obs).all())
-        if terminated or truncated:
-            row |= self._observe(env, *env.reset())
+
+def _observation_writer(spaces: Spaces, rows: np.ndarray) -> Callable[[int, object], None]:
+    """A function that copies the observation of an env to its place in `rows` [env, feature]."""
+
+    def write_any(index: int, obs: object) -> None:
+        rows[index] = flatten_one(spaces, obs)
+
+    field, *others = spaces.observations.fields
+    if others or field.path or field.classes:
+        return write_any
+    shaped_rows = rows.reshape(len(rows), *field.shape)
+
+    def write_array(index: int, obs: object) -> None:
+        """An array of numbers that has its space's shape needs no flattening."""
+        if type(obs) is np.ndarray and obs.shape == field.shape and obs.dtype.kind in "biuf":
+            shaped_rows[index] = obs
         else:
-            row["obs"] = final_obs
-            self._add_mask(row, env, obs, info)
-        row["terminated"] = bool(terminated)
-        row["truncated"] = bool(truncated)
-        return row
+            write_any(index, obs)
 
-    def _observe(self, env: gymnasium.Env, obs: object, info: Mapping[str, object]) -> Row:
-        row: Row = {"obs": flatten_one(self.spaces, obs)}
-        self._add_mask(row, env, obs, info)
-        return row
-
-    def _add_mask(
-        self, row: Row, env: gymnasium.Env, obs: object, info: Mapping[str, object]
-    ) -> None:
-        mask = mask_of(env, obs, info, self.spaces)
-        if mask is not None:
-            row[MASK] = flatten_mask(mask, self.spaces.actions)
-
-    def _write_rows(self, rows: Sequence[Row]) -> None:
-        self._write_step({name: np.array([row[name] for row in rows]) for name in rows[0]})
+    return write_array
 
 
 def flatten_one(spaces: Spaces, obs: object) -> np.ndarray:
@@ -121,8 +176,8 @@ def flatten_one(spaces: Spaces, obs: object) -> np.ndarray:
 
 def one_number(value: object, name: str = "reward") -> float:
     """A reward or signal of one env, which may come as a scalar, an array or a tensor."""
-    if type(value) is float:  # the usual case, for which NumPy would be slow
-        return value
+    if isinstance(value, float):  # the usual case, for which NumPy would be slow
+        return float(value)
     try:
         return float(np.asarray(value).item())
     except (TypeError, ValueError):

@@ -100,6 +100,8 @@ def five_values(result: object) -> tuple[Any, ...]:
 
     Safety-Gymnasium's step has a sixth value, the cost, which goes into `info`.
     """
+    if type(result) is tuple and len(result) == 5:  # the usual case, on every step of every env
+        return result
     if isinstance(result, tuple | list) and len(result) == 6 and isinstance(result[5], Mapping):
         obs, reward, cost, terminated, truncated, info = result
         return obs, reward, terminated, truncated, {**info, "cost": cost}

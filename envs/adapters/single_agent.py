@@ -49,6 +49,12 @@ class SingleAgentAdapter(Adapter):
 
     def _write_step(self, columns: Mapping[str, np.ndarray]) -> None:
         """Copy arrays [run * env, ...] into the fields of the step that they are named after."""
+        self._check_masks(columns)
+        for name, values in columns.items():
+            target = getattr(self._step, name)
+            target.copy_(torch.from_numpy(values).view_as(target))
+
+    def _check_masks(self, columns: Mapping[str, np.ndarray]) -> None:
         if MASK in columns:
             is_stuck = lacks_legal_action(columns[MASK], self.spaces.actions)
             if is_stuck.any():
@@ -56,9 +62,6 @@ class SingleAgentAdapter(Adapter):
                     f"The action mask of {self._name_env(int(is_stuck.argmax()))} allows no "
                     f"action after its step {self._n_steps}."
                 )
-        for name, values in columns.items():
-            target = getattr(self._step, name)
-            target.copy_(torch.from_numpy(values).view_as(target))
 
 
 AdapterT = TypeVar("AdapterT", bound=SingleAgentAdapter)

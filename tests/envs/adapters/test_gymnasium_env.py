@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from helpers import Script
 from seedbed import UsageError
+from seedbed.envs.adapters.gymnasium_env import GymnasiumEnv
 from seedbed.envs.registry import find_env
 
 ANY_ACTION = torch.zeros(1, 1, 1, dtype=torch.long)
@@ -99,3 +100,70 @@ SHARED = Counter()
 def test_mistakes_are_named(env, kwargs, message):
     with pytest.raises(UsageError, match=message):
         find_env(env, kwargs)
+
+
+class Breaking(gymnasium.Env):
+    """Counts in one array for all instances. Its second step returns what it was given."""
+
+    observation_space = spaces.Box(0, 9, (2, 1))
+    action_space = spaces.Discrete(2)
+    shared = np.zeros((2, 1), np.float32)
+
+    def __init__(self, **second_step):
+        self.second_step = second_step
+        self.resets = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        self.resets += 1
+        self.shared[:] = 10 * self.resets
+        return self.shared, {"action_mask": [1, 0]}
+
+    def step(self, action):
+        self.age += 1
+        self.shared[:] = self.age
+        step = {"obs": self.shared, "reward": 1.0, "terminated": False, "truncated": False}
+        step["info"] = {"action_mask": [0, 1]}
+        return tuple((step | self.second_step if self.age == 2 else step).values())
+
+
+def second_step_beside_a_sound_env(**changes):
+    instances = iter([Breaking(), Breaking(**changes)])
+    env = GymnasiumEnv(instances.__next__, find_env(Breaking).spaces, [7], 2, "train")
+    env.reset()
+    env.step(torch.zeros(1, 2, 1, dtype=torch.long))
+    return env.step(torch.zeros(1, 2, 1, dtype=torch.long))
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"obs": np.array([[1.0], [np.inf]])},
+        {"reward": np.float32("nan")},
+        {"obs": np.full((2, 1), np.nan), "info": {"action_mask": [np.nan, np.nan]}},
+    ],
+)
+def test_an_episode_that_turns_nan_is_ended_and_reset_once(fault, truncated):
+    step = second_step_beside_a_sound_env(truncated=truncated, **fault)
+    assert step.terminated.flatten().tolist() == [False, True]
+    assert step.truncated.flatten().tolist() == [False, truncated]
+    assert step.obs[0, :, 0].tolist() == [[2, 2], [20, 20]]
+    assert step.action_mask[0, :, 0].tolist() == [[False, True], [True, False]]
+    assert not (step.final_obs[0, 1].sum() + step.reward[0, 1]).isfinite()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"obs": np.zeros(1)}, r"shape \(2, 1\)"),  # NumPy would broadcast it
+        ({"obs": np.zeros((3, 2, 1))}, "3 times the size"),
+        ({"obs": np.array([["1"], ["2"]])}, "array of numbers"),  # NumPy would parse it
+        ({"reward": [1.0, 2.0]}, "reward must be one number"),
+        ({"info": {}}, "at every reset and step, or never"),
+    ],
+)
+def test_a_later_fault_is_refused_and_names_its_env(fault, message):
+    with pytest.raises(UsageError, match=message) as caught:
+        second_step_beside_a_sound_env(**fault)
+    assert caught.value.__notes__ == ["Raised by env 1 of seed 7, on its step 2."]
