@@ -33,8 +33,10 @@ class CpuPhysics:
         self._controls = np.zeros((count, frame_skip, model.nu))
         self._derived = {n: np.zeros((count, *getattr(self._data, n).shape)) for n in needs}
         self._full_time = (frame_skip - 0.5) * model.opt.timestep
+        self._last_frame = self._path[:, -1]
 
         # The state begins with the time.
+        self._time = self._state[:, 0]
         qpos, qvel = np.split(self._state[:, 1 : 1 + model.nq + model.nv], [model.nq], axis=1)
         arrays = {"qpos": qpos, "qvel": qvel, **self._derived}
         self.body: Body = {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -46,14 +48,14 @@ class CpuPhysics:
 
     def step(self) -> None:
         self._controls[:] = self._control
-        self._state[:, 0] = 0
+        self._time.fill(0)
         if self._derived:
             self._roll_one_by_one()
         else:
-            self._roll(slice(None))
-        self._state[:] = self._path[:, -1]
+            self._roll(self._models, self._state, self._controls, self._path)
+        self._state[:] = self._last_frame
         # A rollout stops at any warning, such as a NaN or a full contact buffer.
-        np.less(self._state[:, 0], self._full_time, out=self._failed)
+        np.less(self._time, self._full_time, out=self._failed)
 
     def refresh(self, which: Tensor) -> None:
         if not self._derived:
@@ -76,21 +78,28 @@ class CpuPhysics:
     def _roll_one_by_one(self) -> None:
         """A rollout returns states only. Other arrays must be read before the next env's turn."""
         for k in range(len(self._state)):
-            self._roll(slice(k, k + 1))
+            one = slice(k, k + 1)
+            self._roll(self._models[one], self._state[one], self._controls[one], self._path[one])
             if "cfrc_ext" in self._derived:
                 mujoco.mj_rnePostConstraint(self._models[0], self._data)
             self._read_derived(k)
 
-    def _roll(self, envs: slice) -> None:
+    def _roll(
+        self,
+        models: list[mujoco.MjModel],
+        state: np.ndarray,
+        controls: np.ndarray,
+        path: np.ndarray,
+    ) -> None:
         try:
             self._pool.rollout(
-                self._models[envs],
+                models,
                 self._workspaces,
-                self._state[envs],
-                self._controls[envs],
+                state,
+                controls,
                 skip_checks=True,
                 nstep=self._frame_skip,
-                state=self._path[envs],
+                state=path,
             )
         except mujoco.FatalError as error:
             raise TrainingError(f"MuJoCo failed: {' '.join(str(error).split())}") from None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,12 +58,17 @@ class MujocoEnv(Env):
         self._restart(torch.ones_like(self._ended))
         return self._step
 
-    def step(self, action: Tensor) -> Step:
+    def stage(self, action: Tensor) -> Tensor:
         self._control.copy_(action)
+        return self._control
+
+    def step(self, action: Tensor) -> Step:
+        if action is not self._control:
+            self.stage(action)
         self.physics.step()
         self._run_apply_rules()
         # On a GPU, asking whether any episode has ended would make the host wait.
-        if self._ended_on_host is None or self._ended_on_host.any():
+        if self._ended_on_host is None or np.count_nonzero(self._ended_on_host):
             self._restart(self._ended)
         return self._step
 
