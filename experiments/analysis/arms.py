@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final, TypedDict
+from typing import TYPE_CHECKING, Final, TypedDict
 
 import numpy as np
-import pandas as pd
 
 from seedbed.envs.errors import UsageError, unknown
 from seedbed.envs.reading import Reading
 from seedbed.experiments.storage.code_history import Version
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 UNKNOWN_ENV = "unnamed env"
 CONVENTION: Final = "reward convention"
@@ -38,7 +40,7 @@ class Record:
     """One run."""
 
     name: str  # its seed, or the file that it came from
-    table: pd.DataFrame  # `step`, perhaps `seconds`, and a column per metric; NaN where absent
+    table: "pd.DataFrame"  # `step`, perhaps `seconds`, and a column per metric; NaN where absent
     status: str = "finished"
     scores: Mapping[str, float] = field(default_factory=dict)  # of the whole run: eval_return
     n_envs: int | None = None  # where another tool's log tells; seedbed's is in the arm's settings

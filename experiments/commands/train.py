@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from seedbed.experiments.commands import options
 from seedbed.experiments.commands.parser import Parser
+from seedbed.experiments.launch import own_process
 from seedbed.experiments.studies.pairs import read_env_kwargs, read_pairs
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from seedbed.experiments.training.jobs import train
+    with own_process.claiming():
+        from seedbed.experiments.training.jobs import train
 
     # Each option is a keyword of `train`. The other two entries are the command line's own.
     given = {key: value for key, value in vars(arguments).items() if key not in ("run", "command")}

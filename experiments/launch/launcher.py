@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from seedbed.agents.ops import ranks
 from seedbed.experiments.launch import on_ranks, on_this_machine
+from seedbed.experiments.launch.brief_jobs import are_brief
 from seedbed.experiments.launch.dispatch import Listener
 from seedbed.experiments.launch.machines import Machine
 from seedbed.experiments.launch.shards import Capacity, Shard, cut_shards, local_capacity
@@ -21,6 +22,12 @@ class Launcher:
     def cut(self, jobs: Sequence[Job]) -> tuple[list[Shard], int]:
         """The jobs' shards, and how many of them can train at once."""
         return cut_shards(jobs, self.capacity, self.machine.device)
+
+    def is_brief(self, jobs: Sequence[Job], shards: Sequence[Shard]) -> bool:
+        """Whether there are cores to choose from, and one of them alone would be done soonest."""
+        machine = self.machine
+        is_open = machine.workers is None and machine.device == "cpu" and not machine.ray
+        return is_open and self.capacity.workers > 1 and are_brief(jobs, len(shards))
 
     def describe(self, shards: Sequence[Shard], workers: int) -> str:
         """Where the shards train, such as "in 2 workers"."""

@@ -28,10 +28,13 @@ def serve() -> None:
     threading.Thread(target=_listen, args=(requests, shards, stop), daemon=True).start()
 
     # seedbed may be importable only now, with the launcher's path.
-    from seedbed.envs.errors import TrainingError, UsageError
-    from seedbed.envs.user_code.files import SEEN_FILES
-    from seedbed.envs.user_code.loading import training
-    from seedbed.experiments.launch.on_this_machine import train_noting_imports
+    from seedbed.experiments.launch import own_process
+
+    with own_process.claiming():
+        from seedbed.envs.errors import TrainingError, UsageError
+        from seedbed.envs.user_code.files import SEEN_FILES
+        from seedbed.envs.user_code.loading import training
+        from seedbed.experiments.launch.on_this_machine import train_noting_imports
 
     def reply(message: object) -> None:
         try:

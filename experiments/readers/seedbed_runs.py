@@ -11,10 +11,8 @@ from seedbed.experiments.analysis.arms import CONVENTION, Arm, Facts, Record
 from seedbed.experiments.analysis.mixes import name_seeds
 from seedbed.experiments.readers.own_csv import read_own_csv
 from seedbed.experiments.storage.code_history import ORIGIN, Version, choice_of, history_of
-from seedbed.experiments.storage.run_folder import SIGNAL_SCORES, RunFolder, checked
+from seedbed.experiments.storage.run_folder import METRICS, SIGNAL_SCORES, TIMES, RunFolder, checked
 
-METRICS = "metrics.csv"
-TIMES = "times.csv"
 _SIMULATORS = ("gymnasium", "mujoco", "ale-py", "pettingzoo", "mpe2", "vmas", "gymnasium-robotics")
 # The columns that every algorithm logs, and that a folder cannot be read without.
 _NEEDED = {

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from seedbed.agents.algorithm import Algorithm
 
 FORMAT_VERSION = 1
+METRICS = "metrics.csv"
+TIMES = "times.csv"
 STATUSES: tuple[Status, ...] = get_args(Status)
 SIGNAL_SCORES: Final = ("eval_success", "eval_cost")  # of envs that report them
 

@@ -13,6 +13,8 @@ from typing import Any, cast
 
 from seedbed.agents.algorithm import Algorithm
 from seedbed.envs.errors import TrainingError
+from seedbed.experiments.launch import own_process
+from seedbed.experiments.launch.brief_jobs import is_built_in
 from seedbed.experiments.launch.launcher import Launcher, launcher_for
 from seedbed.experiments.launch.machines import Machine
 from seedbed.experiments.launch.shard_loop import Progress, Snapshot
@@ -28,6 +30,7 @@ from seedbed.experiments.storage.files import (
     with_home,
 )
 from seedbed.experiments.storage.records import OutcomeUpdate
+from seedbed.experiments.training.folder_figures import Draw, draw_figures, drawing_aside
 from seedbed.experiments.training.metric_logs import RunRow
 from seedbed.experiments.training.progress import ProgressDisplay
 from seedbed.experiments.training.run_writer import (
@@ -37,13 +40,6 @@ from seedbed.experiments.training.run_writer import (
     refuse_if_taken,
 )
 
-# A run folder gets a figure for each of these columns that it has.
-_FIGURES = {
-    "episode_return": "curve.png",
-    "episode_success": "success.png",
-    "episode_cost": "cost.png",
-    "multiplier": "multiplier.png",
-}
 _MAX_NAME_LENGTH = 100  # of a folder that seedbed names, before its number
 
 
@@ -81,7 +77,8 @@ def train(
         env_kwargs: arguments for the env.
         backend: "auto", "native", "mujoco", "mujoco-warp", "gymnasium" or "pettingzoo".
         device: "auto", "cpu", "cuda" or "cuda:N".
-        workers: cores to train on. The default is all of them.
+        workers: cores to train on. The default is all of them, unless the job is so brief that
+            starting their processes would take longer.
         quiet: show no progress.
         start_from: a run folder, whose final state each seed starts from.
         ray: the address of a Ray cluster to train on.
@@ -115,6 +112,8 @@ def train(
     with launcher_for(machine, [job]) as launcher:
         refuse_if_taken(path)
         train_jobs({path: job}, launcher)
+    if is_built_in(job):
+        own_process.skip_last_collection()
     return Result(path)
 
 
@@ -128,7 +127,13 @@ def train_jobs(jobs: Mapping[Path, Job], launcher: Launcher, may_exist: bool = F
         writers = [writer for writer in writers if writer.job.runs]
         if not writers:
             return
-        shards, workers = launcher.cut([writer.job for writer in writers])
+        remaining = [writer.job for writer in writers]
+        shards, workers = launcher.cut(remaining)
+        draw: Draw = draw_figures
+        if launcher.is_brief(remaining, shards):
+            workers = 1  # that is this process, which has imported torch already
+            if own_process.is_claimed() and len(writers) == 1:
+                draw = stack.enter_context(drawing_aside())
         try:
             _begin(writers, shards)
             with ProgressDisplay(shards, launcher.machine.quiet) as display:
@@ -146,14 +151,7 @@ def train_jobs(jobs: Mapping[Path, Job], launcher: Launcher, may_exist: bool = F
             for writer in writers:
                 if not writer.is_empty:
                     writer.logs.tidy()
-                    _draw_figures(writer)
-
-
-def _draw_figures(writer: RunWriter) -> None:
-    result = Result(writer.path)
-    for column, file in _FIGURES.items():
-        if column in writer.logs.columns:
-            result.plot(writer.path / file, metric=column)
+                    draw(writer.path, writer.logs.columns)
 
 
 def _begin(writers: Sequence[RunWriter], shards: Sequence[Shard]) -> None:

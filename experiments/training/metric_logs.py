@@ -8,23 +8,17 @@ import shutil
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import pandas as pd
+from typing import TYPE_CHECKING, NamedTuple
 
 from seedbed.envs.errors import UsageError
 from seedbed.experiments.analysis.episode_rows import train_return
 from seedbed.experiments.planning.plan import Run
-from seedbed.experiments.readers.seedbed_runs import (
-    METRICS,
-    TIMES,
-    count_lost_rows,
-    read_rows,
-    refuse_cut_runs,
-)
 from seedbed.experiments.storage.files import folder_name, write_atomically
-from seedbed.experiments.storage.run_folder import RunFolder, run_name
+from seedbed.experiments.storage.run_folder import METRICS, TIMES, RunFolder, run_name
 from seedbed.experiments.training.tensorboard_log import log_scalars
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _KEYS = ("run", "seed", "step")  # the first columns of metrics.csv
 _TIMES_COLUMNS = ("run", "step", "seconds")
@@ -65,6 +59,15 @@ class MetricLogs:
 
         Columns are matched by name. One that is no longer logged stays, and is empty in new rows.
         """
+        # A new folder has no rows to read, and its training need not wait for pandas.
+        import pandas as pd
+
+        from seedbed.experiments.readers.seedbed_runs import (
+            count_lost_rows,
+            read_rows,
+            refuse_cut_runs,
+        )
+
         for name, header in self._headers.items():
             if (folder.path / name).exists():
                 table = read_rows(folder, name)

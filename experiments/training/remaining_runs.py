@@ -9,11 +9,10 @@ from seedbed.agents.saving.keys import iteration_of
 from seedbed.envs.errors import UsageError
 from seedbed.envs.messages import warn
 from seedbed.experiments.planning.plan import Job, Run
-from seedbed.experiments.readers.seedbed_runs import METRICS
 from seedbed.experiments.storage.files import read_limited, to_json
 from seedbed.experiments.storage.records import Outcome, PlannedRun
 from seedbed.experiments.storage.run_checkpoints import refuse_foreign
-from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path, origin_path
+from seedbed.experiments.storage.run_folder import METRICS, RunFolder, checkpoint_path, origin_path
 from seedbed.experiments.training.manifest import describe_run
 
 _MAX_ORIGIN_BYTES = 2**34

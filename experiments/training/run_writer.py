@@ -16,7 +16,6 @@ from seedbed.envs.messages import warn
 from seedbed.envs.user_code.files import SEEN_FILES, SeenFiles, digest
 from seedbed.experiments.planning.plan import Job, Run
 from seedbed.experiments.provenance.code import describe_code
-from seedbed.experiments.readers.seedbed_runs import METRICS, TIMES, describe_lost_rows
 from seedbed.experiments.storage.code_history import incomparable_roles
 from seedbed.experiments.storage.files import to_json, write_atomically
 from seedbed.experiments.storage.records import (
@@ -27,7 +26,13 @@ from seedbed.experiments.storage.records import (
     Written,
     not_started,
 )
-from seedbed.experiments.storage.run_folder import RunFolder, checkpoint_path, origin_path
+from seedbed.experiments.storage.run_folder import (
+    METRICS,
+    TIMES,
+    RunFolder,
+    checkpoint_path,
+    origin_path,
+)
 from seedbed.experiments.training.manifest import describe_addition, describe_job
 from seedbed.experiments.training.metric_logs import MetricLogs, RunRow
 from seedbed.experiments.training.remaining_runs import remaining_runs
@@ -162,6 +167,8 @@ class RunWriter:
 
     def _reopen(self, folder: RunFolder, job: Job, device: str) -> None:
         """Take up the runs of `job` that the folder lacks or has not ended."""
+        from seedbed.experiments.readers.seedbed_runs import describe_lost_rows  # needs pandas
+
         job = replace(job, env=job.env.as_trained(folder.spaces()))
         remaining = remaining_runs(folder, job)
         self.job = replace(job, runs=remaining.runs)
