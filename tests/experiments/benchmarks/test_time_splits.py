@@ -1,0 +1,87 @@
+"""The suites and scripts that say where the time goes. Their clocks here are made up."""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import QUICK_FLAGS, cli
+from seedbed.agents.coordinator import Coordinator
+from seedbed.envs.adapters.gymnasium_env import GymnasiumEnv
+from seedbed.experiments.benchmarks import bare_env, contestants, time_split
+from seedbed.experiments.benchmarks.suites import gymnasium_speed, startup
+from seedbed.experiments.training.metric_logs import MetricLogs
+
+
+def test_time_is_charged_to_the_part_that_spends_it(capsys, monkeypatch):
+    now = [0.0]
+
+    def charge(owner, name, seconds):
+        plain = getattr(owner, name)
+
+        def charged(*args):
+            now[0] += seconds
+            return plain(*args)
+
+        monkeypatch.setattr(owner, name, charged)
+
+    charge(GymnasiumEnv, "step", 8)  # of 2 runs with 4 envs
+    charge(Coordinator, "learn", 3 * 128)  # of 16 such steps
+    charge(MetricLogs, "add", 9 * 128)
+    monkeypatch.setattr(time_split.time, "process_time", lambda: now[0])
+    monkeypatch.setattr(sys, "argv", list(sys.argv))
+    task = ["ppo", "CartPole-v1", "--backend", "gymnasium", "--seeds", "2"]
+    time_split.main([*task, *QUICK_FLAGS, "--cpu-time"])
+    # Of 10 iterations the first is left out, and 8 rows are logged between the other 9.
+    assert json.loads(capsys.readouterr().out) == {"env": 1, "acting": 0, "update": 3, "logging": 8}
+
+
+def test_the_env_alone_takes_as_many_steps_as_it_counts(capsys, monkeypatch):
+    from gymnasium.wrappers import TimeLimit
+
+    steps = []
+    plain = TimeLimit.step
+    monkeypatch.setattr(TimeLimit, "step", lambda *args: steps.append(1) or plain(*args))
+    monkeypatch.setattr(bare_env.time, "perf_counter", lambda: len(steps) / 50)
+    bare_env.main("CartPole-v1", 3, 100)
+    assert len(steps) == 300 and float(capsys.readouterr().out) == 50
+
+
+def test_the_gymnasium_page_sets_training_against_the_env_alone(capsys, monkeypatch):
+    memory = {"largest_process_bytes": 1, "all_processes_bytes": 1}
+    timing = {"steps_per_second": 5e4, "command_seconds": 1.0, **memory, "version": ""}
+    split = {"env": 13e-6, "acting": 1e-6, "update": 5e-6, "logging": 1e-6}
+    rates = iter([2e5, 1e5, 9e4])
+    monkeypatch.setattr(contestants, "time_seedbed", lambda _: timing)
+    monkeypatch.setattr(contestants, "rate_of", lambda *_: next(rates))
+    monkeypatch.setattr(gymnasium_speed, "time_split", lambda _: split)
+    _, page, _ = cli(capsys, "bench", "gymnasium-speed")
+    assert "| 50.0k (50.0 to 50.0) | 50% |" in page and "| The adapter | 3.00 | 15% |" in page
+
+
+def test_the_startup_page_gives_medians_in_imports_of_torch(capsys, monkeypatch):
+    job_seconds = itertools.cycle([5.0, 30.0, 4.0])
+
+    def pretend(arguments):
+        if arguments[0] == "-c":
+            return 2.0 if arguments[1] == "import torch" else 2.4, ""
+        if arguments[0] == "-P":
+            return 5.0, 'the summary\n{"torch": 1.5, "training": 3.0}'
+        return 8.0 if "--workers" in arguments else next(job_seconds), ""
+
+    monkeypatch.setattr(startup, "time_python", pretend)
+    _, page, _ = cli(capsys, "bench", "startup", "--repeats", 3)
+    assert "| The job | 5.00 (4.00 to 30.00) | 2.50 |" in page and "| 1.20 |" in page
+    assert "| Python's start and exit | 0.50 | 0.25 |" in page
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("suite", ["startup", "gymnasium-speed"])
+def test_a_real_run_finds_every_part(suite, capsys):
+    sizes = ["--seeds", 2, "--steps", 512, "--repeats", 1]
+    assert cli(capsys, "bench", suite, *sizes, "--out", ".")[0] == 0
+    parts = json.loads(Path(f"{suite}.json").read_text())["parts"]
+    assert len(parts) >= 5 and all(parts.values())
