@@ -71,7 +71,7 @@ def add_own_settings(parser: Parser, algorithm: str) -> None:
 
 def add_machine_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--workers", metavar="N", help="cores to train on (default: all)")
+    add("--workers", metavar="N", help="cores to train on (default: all; 1 for a brief job)")
     add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
     add("--ray", metavar="ADDRESS", help="train on this Ray cluster: HOST:PORT, or auto")
     add("--quiet", action="store_true", help="show no progress")
