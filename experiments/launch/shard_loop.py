@@ -50,16 +50,23 @@ Report = Callable[[Progress | Snapshot], None]
 
 
 def train_shard(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> None:
-    with one_thread(), using_cores(shard.cores), working_on(shard.device):
-        snapshot = _train_and_evaluate(shard, report, should_stop)
+    with (
+        one_thread(),
+        using_cores(shard.cores),
+        working_on(shard.device),
+        arithmetic(shard.runs[0].settings, shard.device) as notes,
+    ):
+        snapshot = _train_and_evaluate(shard, notes, report, should_stop)
     report(replace(snapshot, is_last=True))
 
 
-def _train_and_evaluate(shard: Shard, report: Report, should_stop: Callable[[], bool]) -> Snapshot:
+def _train_and_evaluate(
+    shard: Shard, device_notes: list[str], report: Report, should_stop: Callable[[], bool]
+) -> Snapshot:
     settings = shard.runs[0].settings
     seeds = [run.seed for run in shard.runs]
     with _trainer(shard) as (trainer, notes):
-        snapshot = _train(trainer, shard.start, notes, report, should_stop)
+        snapshot = _train(trainer, shard.start, device_notes + notes, report, should_stop)
     evaluation = None
     is_done = snapshot.iteration == settings.n_iterations
     if is_done and ranks.rank == 0 and not should_stop() and trainer.health.alive.any():
@@ -95,11 +102,7 @@ def _trainer(shard: Shard) -> Iterator[tuple[Trainer, list[str]]]:
     if not is_exact:
         purpose = f"{purpose} from {start}"
     purpose = skipping(purpose, ranks.rank * n_envs)
-    with (
-        arithmetic(shard.runs[0].settings, shard.device) as device_notes,
-        closing(shard.env.make(seeds, n_envs, purpose, shard.device)) as env,
-    ):
-        notes += device_notes
+    with closing(shard.env.make(seeds, n_envs, purpose, shard.device)) as env:
         env.use_cores(shard.cores)
         trainer = Trainer(fit_to(shard.algorithm, env.spaces), env, runs, seeds)
         try:
