@@ -8,6 +8,7 @@ from torch import nn
 from seedbed.agents.accel.causes import Cause, is_within
 from seedbed.agents.accel.cuda_graphs import Captured, GraphPool, Pinned
 from seedbed.agents.accel.guard import CPU_COST, GPU_COST, Guard
+from seedbed.agents.accel.kernels import load_kernels
 from seedbed.agents.accel.phases import Phased
 from seedbed.agents.accel.recording import Recorded
 from seedbed.envs.contract import Accelerator, Env
@@ -44,6 +45,7 @@ class FastPath:
 
     def record(self) -> None:
         """For a CPU."""
+        load_kernels()
         self._source.accelerate(partial(Recorded, guard=self._rollout_guard))
         self._env.accelerate(partial(Recorded, guard=self._env_guard))
         self._accelerate_update(partial(Recorded, guard=self._update_guard))

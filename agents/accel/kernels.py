@@ -25,6 +25,12 @@ def using_kernels() -> Iterator[None]:
         _thread.are_on = were_on
 
 
+def load_kernels() -> None:
+    """Load those that every job needs, or compile them, so that this is not timed as training."""
+    import_module("seedbed.agents.accel.cpu.translate")
+    import_module("seedbed.agents.accel.cpu.replacements")
+
+
 def has_kernel(plain: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """`plain` is the definition. Within `using_kernels`, its namesake in cpu/replacements.py runs.
 

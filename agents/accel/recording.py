@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -174,15 +173,14 @@ class Recorded:
             return self._call(args)
         key = signature_of(args)
         recording = self.recordings.get(key)
-        with np.errstate(all="ignore"):  # like torch, let NaN pass in silence
-            if recording is None:
-                return self.first_call(key, args)
-            if recording.program is None:
-                copy_tensors(recording.result, self._call(args))
-            else:
-                copy_in(recording.inputs, args)
-                for step in recording.steps:
-                    step()
+        if recording is None:
+            return self.first_call(key, args)
+        if recording.program is None:
+            copy_tensors(recording.result, self._call(args))
+        else:
+            copy_in(recording.inputs, args)
+            for step in recording.steps:
+                step()
         return recording.result
 
     def _call(self, args: tuple[object, ...]) -> object:

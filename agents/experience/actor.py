@@ -32,7 +32,7 @@ class Actor(nn.Module):
         super().__init__()
         self.seat = seat
         self.n_steps = settings.n_steps
-        self.storage = RolloutStorage(settings.n_steps)
+        self.storage = RolloutStorage(settings.n_steps, settings.n_envs)
         self.stream = Stream(seeds, "actions")
         shape = (settings.n_envs, seat.group.n_agents)
         self.register_buffer("memory", seat.policy.initial_memory((len(seeds), *shape)))

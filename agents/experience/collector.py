@@ -40,7 +40,7 @@ class Collector(Source):
         self.env = env
         self.seats = tuple(seats)
         self.settings = settings
-        self.storage = RolloutStorage(settings.n_steps)
+        self.storage = RolloutStorage(settings.n_steps, settings.n_envs)
         self.actors = Modules(Actor(seat, settings, seat.group.seeds(seeds)) for seat in seats)
         self.step = env.reset()  # the env overwrites it in place
         self.episodes = Episodes(env.spaces, self.step.reward.shape)
@@ -57,7 +57,9 @@ class Collector(Source):
             length = self.storage.segment_length
             for first in range(0, self.settings.n_steps, length):
                 segment_noises = (noise[:, first : first + length] for noise in noises)
-                launch(self._fill_segment, first, *segment_noises)
+                launch(self._play_segment, *segment_noises)
+                for storage in (self.storage, *(actor.storage for actor in self.actors)):
+                    storage.keep_segment(first)
             if self.step.obs.is_cpu:  # on a GPU the check would stall, so it waits for a report
                 launch(self.env.check)
             history = self.storage.read(History, {})
@@ -101,12 +103,9 @@ class Collector(Source):
     def idle_steps(self) -> Tensor:
         return self.episodes.idle_steps
 
-    def _fill_segment(self, first_step: int, *noises: Tensor) -> None:
+    def _play_segment(self, *noises: Tensor) -> None:
         with torch.no_grad():
             self.play(*noises)
-        self.storage.keep_segment(first_step)
-        for actor in self.actors:
-            actor.storage.keep_segment(first_step)
 
     def _mask_nan_episodes(self, step: Step) -> None:
         """Where the env has ended an episode that turned NaN, clean its last step and count it."""

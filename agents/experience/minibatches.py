@@ -26,7 +26,6 @@ from seedbed.agents.settings.declaring import shared
 from seedbed.agents.settings.kinds import COUNT
 from seedbed.envs.streams import Stream
 
-_LONG_ROW = 2**16  # samples; beyond it a shuffle sorts in NumPy
 _LAST = 2**62  # the bit of a random key that puts a sample behind all others
 
 
@@ -168,9 +167,9 @@ def random_order(first: Tensor, stream: Stream) -> Tensor:
     """A permutation per run that starts with the samples where `first` [run, sample] is true."""
     keys = stream.integers(first.shape[1]) & (_LAST - 1)  # integers, since floats would tie
     keys |= (~first).long() * _LAST
-    if not keys.is_cpu or keys.shape[1] <= _LONG_ROW:
+    if not keys.is_cpu:
         return keys.argsort(dim=1)
-    # Sorting values is ten times as fast as ranking them, so each key carries its own index.
+    # Sorting values is several times as fast as ranking them, so each key carries its own index.
     index_bits = 2 ** (keys.shape[1] - 1).bit_length() - 1
     keys &= ~index_bits
     keys |= torch.arange(keys.shape[1])

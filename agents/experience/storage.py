@@ -10,6 +10,9 @@ from seedbed.agents.accel.kernels import has_gpu_kernel
 from seedbed.agents.accel.trees import map_tensors
 
 MAX_SEGMENT = 128  # steps
+# With few envs, recording a long segment takes more time than it will ever save.
+_SHORT_SEGMENT = 32
+_FEW_ENVS = 16
 
 Record = TypeVar("Record")
 
@@ -21,9 +24,11 @@ class RolloutStorage:
     are written to `segment`, which `keep_segment` copies into the whole.
     """
 
-    def __init__(self, n_steps: int) -> None:
+    def __init__(self, n_steps: int, n_envs: int) -> None:
         self.n_steps = n_steps
         self.segment_length = max(n for n in range(1, MAX_SEGMENT + 1) if n_steps % n == 0)
+        if n_envs <= _FEW_ENVS and self.segment_length % _SHORT_SEGMENT == 0:
+            self.segment_length = _SHORT_SEGMENT
         self.segment: dict[str, object] = {}
         self._whole = self.segment if self.segment_length == n_steps else {}
 

@@ -19,8 +19,8 @@ from seedbed.agents.settings.core import Settings
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.streams import skipping
 from seedbed.envs.user_code.files import SeenFiles
-from seedbed.experiments.launch.gpus import working_on
 from seedbed.experiments.launch.arithmetic import arithmetic
+from seedbed.experiments.launch.gpus import working_on
 from seedbed.experiments.launch.shards import Shard
 from seedbed.marl.critic import fit_to
 

@@ -208,42 +208,40 @@ def _address(row: _Instruction, operand: int, i: int, j: int, k: int) -> int:
 def _execute(row: _Instruction, registers: int, like: np.number, size: int) -> None:
     """Run one instruction. `like` is a number of its working type, which has `size` bytes."""
     op = row[_OPERATION]
-    working_type = row[_WORKING_TYPE]
     length = row[_INNER_LENGTH]
-
     # A loop that writes where it reads does not vectorise, so its results go through a register.
     is_in_place = row[OUT + _ADDRESS] in (row[A + _ADDRESS], row[B + _ADDRESS], row[C + _ADDRESS])
 
     def is_direct(operand: int) -> bool:
         """Whether the operand can be used where it lies, without a register."""
-        fits = row[operand + _TYPE] == working_type and row[operand + _INNER_STRIDE] == size
-        return fits and not (operand == OUT and is_in_place)
+        return row[operand + _TYPE] == row[_WORKING_TYPE] and row[operand + _INNER_STRIDE] == size
 
-    def chunk(operand: int, i: int, j: int, k: int) -> int:
-        register = registers + (operand // _OPERAND_WIDTH - 1) * CHUNK * _WORD
-        return _address(row, operand, i, j, k) if is_direct(operand) else register
-
+    writes_directly = is_direct(OUT) and not is_in_place
     for i in range(row[_OUTER_LENGTH]):
         for j in range(row[_MIDDLE_LENGTH]):
             for k in range(0, length, CHUNK):
                 n = min(CHUNK, length - k)
-                for operand in range(A, A + _OPERAND_WIDTH * n_inputs(op), _OPERAND_WIDTH):
+                a = b = c = 0  # the inputs' addresses, which are pushed in from the last one on
+                for number in range(n_inputs(op), 0, -1):
+                    operand = OUT + number * _OPERAND_WIDTH
+                    source = _address(row, operand, i, j, k)
                     if not is_direct(operand):
-                        source = _address(row, operand, i, j, k)
-                        target = pointer(chunk(operand, i, j, k), like)
-                        _read(row[operand + _TYPE], source, row[operand + _INNER_STRIDE], target, n)
-                y = pointer(chunk(OUT, i, j, k), like)
+                        register = registers + number * CHUNK * _WORD
+                        stride = row[operand + _INNER_STRIDE]
+                        _read(row[operand + _TYPE], source, stride, pointer(register, like), n)
+                        source = register
+                    a, b, c = source, a, b
+
+                out = _address(row, OUT, i, j, k)
+                y = out if writes_directly else registers
+                results = pointer(y, like)
                 if EXP <= op <= SIGMOID:
-                    _apply_function(op, chunk(OUT, i, j, k), chunk(A, i, j, k), n)
+                    _apply_function(op, y, a, n)
                 else:
-                    a = pointer(chunk(A, i, j, k), like)
-                    b = pointer(chunk(B, i, j, k), like)
-                    c = pointer(chunk(C, i, j, k), like)
-                    _compute(op, y, a, b, c, n)
-                if not is_direct(OUT) and op != CHECK:
+                    _compute(op, results, pointer(a, like), pointer(b, like), pointer(c, like), n)
+                if not writes_directly and op != CHECK:
                     count = 1 if op >= FOLD_ADD else n
-                    address = _address(row, OUT, i, j, k)
-                    _write(row[OUT + _TYPE], size, address, row[OUT + _INNER_STRIDE], y, count)
+                    _write(row[OUT + _TYPE], size, out, row[OUT + _INNER_STRIDE], results, count)
 
 
 @kernel()

@@ -1,4 +1,4 @@
-"""Everything that seedbed takes from the private parts of numba and llvmlite: pointers and vectors.
+"""Everything that seedbed takes from the private parts of numba and llvmlite.
 
 Numba vectorises simple loops by itself, but not a register-blocked matmul. A few operations on a
 vector of float32 lanes are enough to write one; LLVM maps them to AVX-512, AVX2 or NEON.
@@ -8,14 +8,19 @@ Numba calls an intrinsic while it compiles, with the types of the arguments. The
 with its signature, and with a function that emits its LLVM instructions.
 """
 
+import zlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
+from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing import Signature
 from numba.extending import intrinsic, models, register_model
 
@@ -35,6 +40,27 @@ _FLOAT = ir.FloatType()
 _VECTOR = ir.VectorType(_FLOAT, LANES)
 _INDEX = ir.IntType(32)
 _ALIGNMENT = 4  # in bytes: a vector may start at any element of an array
+
+
+_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
+_DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+
+
+class _Cache(FunctionCache):
+    def _index_key(self, signature: object, codegen: object) -> tuple[object, ...]:
+        """Numba notices a change of the kernel's own file, but not of one that it calls into."""
+        return (*super()._index_key(signature, codegen), _DIGEST)
+
+    def load_overload(self, signature: object, context: BaseContext) -> object:
+        """Numba would first import all that it needs to compile, which takes longer than this."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def cache_on_disk(dispatcher: Dispatcher) -> None:
+    """In place of numba's `cache=True`."""
+    dispatcher._cache = _Cache(dispatcher.py_func)
 
 
 class _VectorType(types.Type):

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numba
 
-from seedbed.agents.accel.cpu.intrinsics import WITHOUT_ALLOCATION
+from seedbed.agents.accel.cpu.intrinsics import WITHOUT_ALLOCATION, cache_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -26,19 +26,28 @@ def kernel(
 
     A kernel may not allocate an array. With `in_order`, its sums are added as they are written.
     """
-    return numba.njit(
-        signature,
-        cache=signature is not None,
-        parallel=parallel,
-        forceinline=inline,
-        error_model="numpy",
+    options = {
+        "parallel": parallel,
+        "forceinline": inline,
+        "error_model": "numpy",
         # NaN must survive: it is how a diverged run is noticed.
-        fastmath={"contract"} if in_order else {"contract", "reassoc"},
+        "fastmath": {"contract"} if in_order else {"contract", "reassoc"},
         # Only a kernel with a signature is called from Python. The wrappers take long to compile.
-        no_cpython_wrapper=signature is None,
-        no_cfunc_wrapper=True,
+        "no_cpython_wrapper": signature is None,
+        "no_cfunc_wrapper": True,
         **({} if parallel else WITHOUT_ALLOCATION),
-    )
+    }
+
+    def compile_kernel(function: Function) -> Function:
+        dispatcher = numba.njit(**options)(function)
+        if signature is not None:
+            cache_on_disk(dispatcher)
+            for types in [signature] if isinstance(signature, str) else signature:
+                dispatcher.compile(types)
+            dispatcher.disable_compile()
+        return dispatcher
+
+    return compile_kernel
 
 
 def takes(*types: str) -> str:

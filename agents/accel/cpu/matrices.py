@@ -160,10 +160,15 @@ def input_gradient(
 ) -> None:
     """out[rows, n_in] = grad[rows, width] @ the transpose of a layer's matrix [n_in, width]"""
     rows, n_in, width = shape
-    for first in range(0, n_in, _SLAB):
-        count = min(_SLAB, n_in - first)
-        slab = Rows(slabs[first * width :], count)
-        multiply(Rows(out[first:], n_in), None, Matrix(grad, width, 1), slab, (rows, width, count))
+    # A few rows at a time are written from end to end, which the processor can foresee.
+    for row in range(0, rows, 2 * _TILE_ROWS):
+        n_rows = min(2 * _TILE_ROWS, rows - row)
+        grads = Matrix(grad[row * width :], width, 1)
+        for first in range(0, n_in, _SLAB):
+            count = min(_SLAB, n_in - first)
+            target = Rows(out[row * n_in + first :], n_in)
+            slab = Rows(slabs[first * width :], count)
+            multiply(target, None, grads, slab, (n_rows, width, count))
 
 
 @kernel()

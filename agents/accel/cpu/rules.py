@@ -180,7 +180,8 @@ def _function(op: int, p: Program, out: Tensor, x: Tensor) -> bool:
     if x.dtype == out.dtype == torch.float32:
         p.map(op, out.dtype, out, x)
     elif x.dtype == out.dtype and op in _UFUNCS:
-        p.call(partial(_UFUNCS[op], x.numpy(), out.numpy()))
+        in_silence = np.errstate(all="ignore")  # as torch lets NaN pass
+        p.call(partial(in_silence(_UFUNCS[op]), x.numpy(), out.numpy()))
     else:
         return False
     return True
@@ -369,7 +370,8 @@ RULES: dict[OpOverload, Rule] = {
     **_arithmetic("abs.default", vm.ABS, _NUMBERS),
     **_arithmetic("sgn.default", vm.SIGN, _NUMBERS),
     **_arithmetic("sqrt.default", vm.SQRT, _FLOATS),
-    **_arithmetic("bitwise_and.Tensor bitwise_and.Scalar bitwise_and_.Tensor", vm.AND, _BITS),
+    **_arithmetic("bitwise_and.Tensor bitwise_and_.Tensor", vm.AND, _BITS),
+    **_arithmetic("bitwise_and.Scalar bitwise_and_.Scalar", vm.AND, _BITS),
     **_arithmetic("bitwise_or.Tensor bitwise_or_.Tensor", vm.OR, _BITS),
     **_arithmetic("bitwise_xor.Tensor", vm.XOR, _BITS),
     **_overloads("rsub.Scalar", _reversed_sub),

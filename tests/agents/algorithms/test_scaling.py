@@ -136,10 +136,16 @@ def test_draws_and_episode_sums_in_pieces_change_nothing(monkeypatch):
     whole = trained(3, seeds=(0, 1))
     monkeypatch.setattr(streams, "_CHUNK", 37)
     monkeypatch.setattr(episodes, "_MAX_SAMPLES", 12)
-    monkeypatch.setattr(minibatches, "_LONG_ROW", 8)
     pieces = trained(3, seeds=(0, 1))
     assert torch.equal(weights(whole), weights(pieces))
     assert str(whole.metrics()) == str(pieces.metrics())
+
+
+def test_a_shuffle_is_the_ranking_of_its_random_keys():
+    first = torch.rand(3, 1000) < 0.7
+    order = minibatches.random_order(first, streams.Stream(range(3), "shuffle"))
+    keys = streams.Stream(range(3), "shuffle").integers(1000) % 2**62 + 2**62 * ~first
+    assert torch.equal(order, keys.argsort(1))
 
 
 def test_a_stream_that_skips_continues_the_same_numbers():

@@ -98,16 +98,17 @@ def _forward(
     n_channels = biases.shape[1]
     by_tap = Rows(scratch[0], n_channels)
     by_position = Rows(scratch[1], n_channels)
+    sums = scratch[2]  # [channel, position]
     shape = (n_positions, n_taps, n_channels)
     for run in range(len(images)):
         transpose(by_tap, Rows(kernels[run], n_taps), n_channels, n_taps)
         bias = Rows(biases[run], 0)
         for sample in range(images.shape[1]):
             multiply(by_position, bias, Matrix(images[run, sample], corners, taps), by_tap, shape)
-            sums = by_position.data
-            for i in range(n_positions * n_channels):
-                sums[i] = relu(sums[i])
-            transpose(Rows(y[run, sample], n_positions), by_position, n_positions, n_channels)
+            transpose(Rows(sums, n_positions), by_position, n_positions, n_channels)
+            result = y[run, sample]
+            for i in range(len(result)):
+                result[i] = relu(sums[i])
 
 
 @kernel()

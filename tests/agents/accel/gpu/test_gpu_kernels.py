@@ -245,7 +245,7 @@ def test_a_step_leaves_an_inactive_run_as_it_is(rule, launches, shape):
 
 def test_a_rollout_is_written_exactly():
     def write(obs, flags, log_std):
-        storage = RolloutStorage(3)
+        storage = RolloutStorage(3, n_envs=1)
         for t in range(3):
             seen = (obs + t)[:, :, 1:, :5]
             dist = Gaussian(seen[..., :2], (log_std * t).expand(*seen.shape[:-1], 2))
