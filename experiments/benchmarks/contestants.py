@@ -1,6 +1,7 @@
 """Time one training job, seedbed's or a peer's, from outside."""
 
 import json
+import math
 import platform
 import re
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import TypedDict
 
+from seedbed.agents.settings.core import Settings
 from seedbed.experiments.benchmarks.measure import Measured, measure
 from seedbed.experiments.launch.machines import usable_cores
 from seedbed.experiments.launch.on_this_machine import ONE_THREAD
@@ -20,6 +22,7 @@ from seedbed.experiments.storage.run_folder import RunFolder
 from seedbed.experiments.training.run_writer import covered_seconds
 
 HERE = Path(__file__).parent
+_FEWEST_STEPS = 8192  # time_split.py leaves out the first iterations
 
 
 class Timing(TypedDict):
@@ -64,6 +67,23 @@ def rate_of(script: str, *words: str, copies: int = 1) -> float:
     """The sum of what single-threaded copies of a script print."""
     command = [sys.executable, "-P", str(HERE / script), *words]
     return sum(float(text.split()[-1]) for text in measure([command] * copies, ONE_THREAD).outputs)
+
+
+def time_split(words: Sequence[object]) -> dict[str, float]:
+    """What time_split.py reports for these words of `seedbed train`."""
+    command = [sys.executable, "-P", str(HERE / "time_split.py"), *map(str, words)]
+    [output] = measure([command], ONE_THREAD).outputs
+    return json.loads(output)
+
+
+def split_of_worker(
+    words: Sequence[object], seeds: int, steps: int, shorter: int
+) -> dict[str, float]:
+    """Of one core's share of a job, cut `shorter` times, and logging as often as the whole job."""
+    own_seeds = math.ceil(seeds / usable_cores())
+    own_steps = max(steps // shorter, _FEWEST_STEPS)
+    n_logs = max(1, Settings.n_logs * own_steps // max(steps, own_steps))
+    return time_split([*words, "--seeds", own_seeds, "--steps", own_steps, "--n-logs", n_logs])
 
 
 def medians(rounds: Sequence[Timing]) -> MedianTiming:

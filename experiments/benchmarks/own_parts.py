@@ -17,6 +17,17 @@ def same_layers(n_inputs: int, n_outputs: int) -> nn.Module:
     return nn.Sequential(*hidden, nn.Linear(64, n_outputs))
 
 
+class SameLayers(nn.Module):
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
+        super().__init__()
+        self.first = nn.Linear(n_inputs, 64)
+        self.second = nn.Linear(64, 64)
+        self.last = nn.Linear(64, n_outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.last(self.second(self.first(x).tanh()).tanh())
+
+
 class CountingTerm(seedbed.Term):
     rollouts = 0
 
@@ -37,5 +48,6 @@ class CountingNetwork(nn.Module):
 
 COUNTING_TERM = replace(seedbed.PPO, name="counting-term", terms=[CountingTerm])
 COUNTING_NETWORK = replace(seedbed.PPO, name="counting-network", network=CountingNetwork)
+OWN_MODULE = replace(seedbed.PPO, name="own-module", network=SameLayers)
 OWN_NETWORK = replace(seedbed.PPO, name="own-network", network=same_layers)
 SOFT_CLIP = replace(seedbed.PPO, name="soft-clip", objective=soft_clip)

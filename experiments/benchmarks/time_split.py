@@ -5,8 +5,9 @@
 The words are those of `seedbed train`. The figures are seconds per env step of one run:
 
     env       the env's step: the simulator, with seedbed's adapter or rules around it
-    acting    the rest of the rollout: the policy, and storing the steps
-    update    learning from the rollout
+    networks  the kernels of the networks' forward and backward passes
+    acting    the rest of the rollout: sampling actions, and storing the steps
+    update    the rest of learning from the rollout
     logging   all between two iterations: metrics, files and the display
 
 They are wall time. With --cpu-time they are this process's CPU time, for a busy machine.
@@ -20,16 +21,21 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from typing import ParamSpec, TypeVar
 from unittest.mock import patch
 
+from seedbed.agents.accel.cpu.program import Program, Step
+from seedbed.agents.experience.rollout import Rollout
 from seedbed.agents.trainer import Trainer
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 Clock = Callable[[], float]
 
+_NETWORK_MODULES = ("seedbed.agents.accel.cpu.layers", "seedbed.agents.accel.cpu.products")
 _iterate = Trainer.iterate
+_steps = Program.steps
 
 
 class _Stopwatch:
@@ -38,7 +44,7 @@ class _Stopwatch:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.steps = 0
-        self.totals = dict.fromkeys(("env", "acting", "update", "logging"), 0.0)
+        self.totals = dict.fromkeys(("env", "networks", "acting", "update", "logging"), 0.0)
         self._trainer: Trainer | None = None
         self._kinds: set[bool] = set()  # the values of `measure` that this trainer has recorded
         self._lap: dict[str, float] = defaultdict(float)  # of the iteration under way
@@ -58,17 +64,31 @@ class _Stopwatch:
         self._kinds.add(measure)
         self._paused_at = ended if is_counted else None
         if is_counted:
+            lap = self._lap
             self.steps += len(trainer.health.alive) * trainer.settings.steps_per_iteration
-            self.totals["env"] += self._lap["env"]
-            self.totals["acting"] += self._lap["rollout"] - self._lap["env"]
-            self.totals["update"] += ended - began - self._lap["rollout"]
+            self.totals["env"] += lap["env"]
+            self.totals["networks"] += lap["networks"]
+            in_update = lap["networks"] - lap["networks in rollout"]
+            self.totals["acting"] += lap["rollout"] - lap["env"] - lap["networks in rollout"]
+            self.totals["update"] += ended - began - lap["rollout"] - in_update
+
+    def steps_of(self, program: Program) -> list[Step]:
+        """A recording's steps, with those of the networks timed."""
+        return [self._timed("networks", x) if _is_of_a_network(x) else x for x in _steps(program)]
 
     def _attach(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._kinds = set()
         self._paused_at = None
         vars(trainer.env)["step"] = self._timed("env", trainer.env.step)
-        vars(trainer)["collect"] = self._timed("rollout", trainer.collect)
+        timed_collect = self._timed("rollout", trainer.collect)
+
+        def collect() -> list[Rollout]:
+            rollouts = timed_collect()
+            self._lap["networks in rollout"] = self._lap["networks"]
+            return rollouts
+
+        vars(trainer)["collect"] = collect
 
     def _timed(
         self, part: str, function: Callable[Arguments, Returned]
@@ -82,6 +102,11 @@ class _Stopwatch:
         return timed
 
 
+def _is_of_a_network(step: Step) -> bool:
+    function = step.func if isinstance(step, partial) else step
+    return str(getattr(function, "__module__", "")).startswith(_NETWORK_MODULES)
+
+
 def main(words: list[str]) -> None:
     watch = _Stopwatch(time.process_time if "--cpu-time" in words else time.perf_counter)
     words = [word for word in words if word != "--cpu-time"]
@@ -92,6 +117,7 @@ def main(words: list[str]) -> None:
     with (
         tempfile.TemporaryDirectory() as scratch,
         patch.object(Trainer, "iterate", iterate),
+        patch.object(Program, "steps", lambda program: watch.steps_of(program)),
         redirect_stdout(sys.stderr),
     ):
         sys.argv[1:] = ["train", *words, "--workers", "1", "--device", "cpu", "--out", scratch]

@@ -3,6 +3,7 @@
 suites, with their time on two cores:
   speed             CartPole beside Stable-Baselines3 and rejax    20 minutes
   mujoco-speed      HalfCheetah beside Stable-Baselines3            5 minutes
+  network-speed     a user's network, a GRU and a CNN beside MLPs   8 minutes
   gymnasium-speed   a Gymnasium env in training, and stepped alone  2 minutes
   startup           a tiny job beside `import torch`                2 minutes
   team-speed        simple_spread beside mpe2, VMAS and BenchMARL   7 minutes
@@ -54,6 +55,7 @@ class Suite:
 SUITES = {
     "speed": Suite("speed", {"seeds": 32, "steps": 500_000, "repeats": 3}),
     "mujoco-speed": Suite("speed", {"seeds": 16, "steps": 100_000, "repeats": 3}),
+    "network-speed": Suite("network_speed", {"seeds": 16, "steps": 100_000, "repeats": 3}),
     "gymnasium-speed": Suite("gymnasium_speed", {"seeds": 16, "steps": 80_000, "repeats": 3}),
     "startup": Suite("startup", {"seeds": 4, "steps": 512, "repeats": 5}),
     "team-speed": Suite("team_speed", {"seeds": 10, "steps": 160_000, "repeats": 3}),

@@ -1,7 +1,5 @@
 """Training through the Gymnasium adapter on one core, beside the same envs stepped alone."""
 
-import json
-import sys
 from importlib.metadata import version
 from statistics import median
 from typing import TypedDict
@@ -9,10 +7,8 @@ from typing import TypedDict
 from seedbed.envs.messages import inform
 from seedbed.envs.registry import find_env
 from seedbed.experiments.benchmarks import contestants
-from seedbed.experiments.benchmarks.measure import measure
 from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.figures.tables import Table
-from seedbed.experiments.launch.on_this_machine import ONE_THREAD
 from seedbed.experiments.planning.plan import find_algorithm, resolve
 
 ENV = "CartPole-v1"
@@ -24,8 +20,9 @@ _FEWEST_ITERATIONS = 4  # time_split.py leaves out the first ones
 _PARTS = {
     "env": "The env alone, with its wrappers",
     "adapter": "The adapter",
-    "acting": "Acting, and storing the steps",
-    "update": "The update",
+    "networks": "The networks' kernels",
+    "acting": "The rest of acting, and storing the steps",
+    "update": "The rest of the update",
     "logging": "Logging",
 }
 _METHOD = """\
@@ -70,7 +67,7 @@ def _measure(seeds: int, steps: int, repeats: int) -> Report:
         inform(f"Round {repeat + 1}")
         timings.append(contestants.time_seedbed([*words, "--steps", steps]))
         rates.append(contestants.rate_of("bare_env.py", *bare_words))
-        split = time_split(split_words)
+        split = contestants.time_split(split_words)
         alone = 1 / rates[-1]
         splits.append(split | {"env": alone, "adapter": split["env"] - alone})
     return {
@@ -82,13 +79,6 @@ def _measure(seeds: int, steps: int, repeats: int) -> Report:
         "env_alone": rates,
         "parts": {part: median(split[part] for split in splits) for part in _PARTS},
     }
-
-
-def time_split(words: list[str]) -> dict[str, float]:
-    """What time_split.py reports for these words of `seedbed train`."""
-    command = [sys.executable, "-P", str(contestants.HERE / "time_split.py"), *words]
-    [output] = measure([command], ONE_THREAD).outputs
-    return json.loads(output)
 
 
 def _page(report: Report, command: str) -> str:

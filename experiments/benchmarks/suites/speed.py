@@ -16,14 +16,15 @@ from seedbed.experiments.benchmarks.ceiling import flops_per_step
 from seedbed.experiments.benchmarks.contestants import Timing
 from seedbed.experiments.benchmarks.suites.request import Outcome, Request
 from seedbed.experiments.benchmarks.suites.speed_page import REJAX, SB3, Report, Row, speed_page
+from seedbed.experiments.benchmarks.suites.time_table import Split, median_split
 from seedbed.experiments.launch.machines import usable_cores
 from seedbed.experiments.planning.plan import find_algorithm, resolve
 
 TASKS = {"speed": ("CartPole-v1", "cleanrl"), "mujoco-speed": ("HalfCheetah-v5", "sb3")}
 COLD = "seedbed, cold cache"
 _OBJECTIVE = "a user's objective"
-_NETWORK = "a user's network"
-_OWN = {_OBJECTIVE: "SOFT_CLIP", _NETWORK: "OWN_NETWORK"}  # their names in own_parts.py
+_OWN = {_OBJECTIVE: "SOFT_CLIP"}  # its name in own_parts.py
+_SHORTER = 5  # the split of the time takes this many times fewer steps
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,6 @@ def list_cases(suite: str, seeds: int, steps: int) -> list[Case]:
         Case(REJAX, "ppo", 1, steps),
         Case(SB3, "ppo", 1, short),
         Case("seedbed", "ppo", seeds, short),  # shows whether memory grows with steps
-        Case("seedbed", _NETWORK, seeds, short),
     ]
     return list(dict.fromkeys(cases))  # with one seed, some are the same
 
@@ -88,6 +88,8 @@ def _measure(suite: str, rejax_python: str | None, seeds: int, steps: int, repea
     cases = [case for case in wanted if present.get(case.library, True)]
 
     rounds: dict[Case, list[Timing]] = {case: [] for case in cases}
+    profiled = {Case("seedbed", "ppo", count, steps, env, preset) for count in (seeds, 1)}
+    splits: dict[Case, list[Split]] = {case: [] for case in cases if case in profiled}
     ceilings = []
     physics = []
     _seedbed(Case("seedbed", "ppo", 1, 1, env, preset))  # fills the caches
@@ -99,7 +101,11 @@ def _measure(suite: str, rejax_python: str | None, seeds: int, steps: int, repea
             inform(f"Round {repeat + 1}: {case.library}, {case.algorithm}, {case.seeds} seeds")
             is_peer = case.library in (SB3, REJAX)
             rounds[case].append(_peer(case, rejax) if is_peer else _seedbed(case))
+        for case, found in splits.items():
+            words = ["ppo", env, "--preset", preset]
+            found.append(contestants.split_of_worker(words, case.seeds, steps, _SHORTER))
 
+    core_flops = max(ceilings) / usable_cores()
     return {
         "machine": {**contestants.hardware(), "flops": max(ceilings)},
         "task": {
@@ -111,12 +117,16 @@ def _measure(suite: str, rejax_python: str | None, seeds: int, steps: int, repea
         "repeats": repeats,
         "absent": sorted({case.library for case in wanted if case not in cases}),
         "cases": [_row(case, timings, spaces, max(ceilings)) for case, timings in rounds.items()],
+        "splits": {
+            f"ppo, {case.seeds} x {steps:,}": median_split(found)
+            | {"limit": _flops(case, spaces) / core_flops}
+            for case, found in splits.items()
+        },
     }
 
 
 def _row(case: Case, timings: list[Timing], spaces: Spaces, ceiling: float) -> Row:
     timing = contestants.medians(timings)
-    flops = flops_per_step(_settings(case), spaces.observations.size, spaces.actions.size)
     return {
         "library": case.library,
         "algorithm": case.algorithm,
@@ -125,8 +135,12 @@ def _row(case: Case, timings: list[Timing], spaces: Spaces, ceiling: float) -> R
         "env": case.env,
         "preset": case.preset,
         **timing,
-        "ceiling_share": flops * timing["steps_per_second"] / ceiling,
+        "ceiling_share": _flops(case, spaces) * timing["steps_per_second"] / ceiling,
     }
+
+
+def _flops(case: Case, spaces: Spaces) -> int:
+    return flops_per_step(_settings(case), spaces.observations.size, spaces.actions.size)
 
 
 def _seedbed(case: Case) -> Timing:

@@ -9,6 +9,7 @@ from seedbed.experiments.benchmarks.contestants import (
     spell_megabytes,
     spell_rate,
 )
+from seedbed.experiments.benchmarks.suites.time_table import Split, time_table
 from seedbed.experiments.figures.tables import Table
 
 SB3 = "Stable-Baselines3"
@@ -36,7 +37,6 @@ _PEERS = """\
 - rejax runs all seeds under `vmap`, with no logging or evaluation, and compiles in every command.
 - A2C has its own rollout (five steps, one update) and is set against SB3's A2C. The other
   algorithms are set against the peers' PPO.
-- A user's network is a `torch.nn.Sequential` with the same layers as seedbed's own.
 - A cold cache means that numba and Warp compile their kernels first, as they do once per install.
 """
 
@@ -68,6 +68,7 @@ class Report(TypedDict):
     repeats: int
     absent: list[str]  # the peers that are not installed
     cases: list[Row]
+    splits: dict[str, Split]  # of some cases, by name
 
 
 def speed_page(report: Report, command: str) -> str:
@@ -84,16 +85,23 @@ def speed_page(report: Report, command: str) -> str:
         + ".\n",
         Table(_HEADER, [_row(case, cases) for case in cases]).markdown(),
         *(f"{name} is absent; to measure it, {_HOW_TO_ADD[name]}.\n" for name in report["absent"]),
-        _METHOD + (_physics(task["bare_physics"], cases[0]) if task["bare_physics"] else _PEERS),
+        time_table(report["splits"]),
+        _METHOD + (_physics(report, task["bare_physics"]) if task["bare_physics"] else _PEERS),
     ]
     return "\n".join(lines)
 
 
-def _physics(bare: float, ours: Row) -> str:
+def _physics(report: Report, bare: float) -> str:
+    ours = report["cases"][0]
+    # The time of the matrix products at the ceiling, as a multiple of that of the physics.
+    products = ours["ceiling_share"] * bare / ours["steps_per_second"]
     return (
         f"- MuJoCo alone, in long open-loop rollouts of random actions on all cores, makes "
-        f"{bare / 1e3:,.1f}k env steps/s.\n  Training reaches "
-        f"{ours['steps_per_second'] / bare:.0%} of that.\n"
+        f"{bare / 1e3:,.1f}k env steps/s,\n"
+        f"  or a step in {report['machine']['cores'] / bare * 1e6:.1f} microseconds of one core. "
+        f"Training reaches {ours['steps_per_second'] / bare:.0%} of that.\n"
+        f"- With only that physics, and the matrix products at the ceiling, it would reach "
+        f"{1 / (1 + products):.0%}.\n"
     )
 
 
