@@ -13,6 +13,7 @@ from seedbed.marl.critic import fit_to
 _START_SECONDS = 2.0  # of a worker
 _SHARD_SECONDS = 0.4  # to record a shard's phases and evaluate its runs
 _CALL_SECONDS = 25e-6  # an env step or a minibatch, beside its arithmetic
+_EPISODE_SECONDS = 3e-4  # to evaluate one more episode than is usual
 _FLOPS = 40e9  # per second
 
 
@@ -32,6 +33,8 @@ def are_brief(jobs: Sequence[Job], n_shards: int) -> bool:
     for job in jobs:
         for run in job.runs:
             seconds += _training_seconds(job, run.settings)
+            more_episodes = run.settings.n_eval_episodes - Settings.n_eval_episodes
+            seconds += max(more_episodes, 0) * _EPISODE_SECONDS
             if seconds > _START_SECONDS:
                 return False
     return True

@@ -27,6 +27,7 @@ TINY = {"steps": 512}
         ("ppo", "CartPole-v1", TINY, 32, False),
         ("ppo", "CartPole-v1", TINY | {"policy_layers": (1024, 1024)}, 2, False),
         ("ppo", "CartPole-v1", TINY | {"minibatch_size": 1, "n_epochs": 20}, 2, False),
+        ("ppo", "CartPole-v1", TINY | {"n_eval_episodes": 10_000}, 2, False),
         ("ppo", "FrozenLake-v1", TINY, 2, False),
         ("ppo", "MinAtar/Breakout-v1", TINY, 2, False),
         (replace(seedbed.PPO, name="mine"), "CartPole-v1", TINY, 2, False),
