@@ -18,10 +18,10 @@ _NOT_THE_USERS = ("seedbed", "torch", "numpy", "functools", "warnings", "_py_war
 _READING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 _ONLY_LOOKS = """
-    __hash__ __len__ __set__ _version device dim dtype element_size expand_as grad grad_fn
-    is_complex is_contiguous is_cpu is_cuda is_floating_point is_leaf is_meta is_nested is_sparse
-    itemsize layout ndim ndimension nelement numel register_hook requires_grad requires_grad_
-    reshape_as result_type shape size stride to type_as view_as
+    __hash__ __len__ __set__ _is_zerotensor _version device dim dtype element_size expand_as grad
+    grad_fn is_complex is_contiguous is_cpu is_cuda is_floating_point is_leaf is_meta is_nested
+    is_sparse itemsize layout ndim ndimension nelement numel register_hook requires_grad
+    requires_grad_ reshape_as result_type shape size stride to type_as view_as
 """
 # The functions that are known to take a tensor for its shape, its type or its place in a graph.
 ONLY_LOOKS = frozenset(_ONLY_LOOKS.split())

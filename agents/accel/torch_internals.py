@@ -98,6 +98,11 @@ def is_batched_gradient(grad: Tensor) -> bool:
     return torch._C._functorch.is_legacy_batchedtensor(grad)
 
 
+def is_symbolic_zero(tensor: Tensor) -> bool:
+    """Whether it stands for zeros and has no memory, as the gradient that `sgn` hands back."""
+    return torch._is_zerotensor(tensor)
+
+
 def hooks_of(tensor: Tensor) -> Collection[Callable[..., object]]:
     """The functions given to `register_hook`."""
     return (tensor._backward_hooks or {}).values()

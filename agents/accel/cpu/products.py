@@ -9,11 +9,12 @@ from torch import Tensor
 
 from seedbed.agents.accel.cpu import interpreter as vm
 from seedbed.agents.accel.cpu.jit import FLOATS_1D, FLOATS_2D, INTEGERS, kernel, takes
-from seedbed.agents.accel.cpu.matrices import Matrix, Rows, multiply
+from seedbed.agents.accel.cpu.matrices import Matrix, Rows, multiply, transpose
 from seedbed.agents.accel.cpu.program import Program
 
 # A larger `b` does not stay in the cache, and then torch's product, which cuts it up, is faster.
 _MAX_B_SIZE = 256 * 256
+_MAX_REARRANGED_B_SIZE = 100 * 100  # torch reads a transpose where it lies
 _MAX_DEPTH = 4096  # more additions into one float lose digits that torch's product keeps
 
 
@@ -23,28 +24,37 @@ def add_product(p: Program, out: Tensor, start: Tensor | None, a: Tensor, b: Ten
     if any(x.dtype != torch.float32 for x in (out, *given)) or not out.is_contiguous():
         return False
     depth, width = b.shape[-2:]
-    if depth * width > _MAX_B_SIZE or depth > _MAX_DEPTH:
+    max_size = _MAX_B_SIZE if _has_contiguous_rows(b) else _MAX_REARRANGED_B_SIZE
+    if depth * width > max_size or depth > _MAX_DEPTH:
         return False
     if out.ndim == 2:
         out, a, b = out.unsqueeze(0), a.unsqueeze(0), b.unsqueeze(0)
-    start = _with_contiguous_rows(
-        p, torch.zeros(width, dtype=out.dtype) if start is None else start, width
-    )
-    operands = (start.expand(out.shape), a, _with_contiguous_rows(p, b, width))
+    start = torch.zeros(width, dtype=out.dtype) if start is None else start
+    start = start.expand(*start.shape[:-1], width)
+    if not _has_contiguous_rows(start):
+        start = _contiguous_copy(p, start)
+    if not _has_contiguous_rows(b) and not _has_contiguous_rows(b.mT):
+        b = _contiguous_copy(p, b)
+    # A `Linear` gives its weights as a transpose. A copy for each call would fill the memory.
+    scratch = p.scratch(0 if _has_contiguous_rows(b) else depth * width)
+    operands = (start.expand(out.shape), a, b)
     strides = np.array([x.stride() for x in operands])
     shape = np.array([out.shape[1], depth, width])
-    arrays = (out.view(len(out), -1).numpy(), *map(_memory, operands))
+    arrays = (out.view(len(out), -1).numpy(), *map(_memory, operands), scratch)
     p.call(partial(_add_products, *arrays, strides, shape))
     return True
 
 
-def _with_contiguous_rows(p: Program, x: Tensor, width: int) -> Tensor:
-    x = x.expand(*x.shape[:-1], width)
-    if width == 1 or x.stride(-1) == 1:
-        return x
-    copy = torch.empty(x.shape, dtype=x.dtype)
-    p.map(vm.COPY, x.dtype, copy, x)
-    return copy
+def _has_contiguous_rows(x: Tensor) -> bool:
+    return x.shape[-1] == 1 or x.stride(-1) == 1
+
+
+def _contiguous_copy(p: Program, x: Tensor) -> Tensor:
+    """With contiguous rows. What is broadcast along another axis is copied only once."""
+    distinct = x[tuple(slice(None if stride else 1) for stride in x.stride()[:-1])]
+    copy = torch.empty(distinct.shape, dtype=x.dtype)
+    p.map(vm.COPY, x.dtype, copy, distinct)
+    return copy.expand(x.shape)
 
 
 def _memory(x: Tensor) -> ndarray:
@@ -53,17 +63,32 @@ def _memory(x: Tensor) -> ndarray:
     return x.as_strided([last + 1], [1]).numpy()
 
 
-@kernel(takes(FLOATS_2D, *[FLOATS_1D] * 3, "i8[:, ::1]", INTEGERS))
+@kernel(takes(FLOATS_2D, *[FLOATS_1D] * 4, "i8[:, ::1]", INTEGERS))
 def _add_products(
-    out: ndarray, start: ndarray, a: ndarray, b: ndarray, strides: ndarray, shape: ndarray
+    out: ndarray,
+    start: ndarray,
+    a: ndarray,
+    b: ndarray,
+    scratch: ndarray,
+    strides: ndarray,
+    shape: ndarray,
 ) -> None:
-    """out [batch, rows * width] = start + a @ b. `strides` has a row for each of those three."""
+    """out [batch, rows * width] = start + a @ b. `strides` has a row for each of those three.
+
+    `scratch` is empty if the rows of `b` are contiguous. If its columns are, it holds one matrix.
+    """
     rows, depth, width = shape[0], shape[1], shape[2]
+    of_start, of_a, of_b = strides[0], strides[1], strides[2]
     for k in range(len(out)):
+        right = Rows(b[k * of_b[0] :], of_b[1])
+        if len(scratch):
+            columns = Rows(right.data, of_b[2])
+            right = Rows(scratch, width)
+            transpose(right, columns, width, depth)
         multiply(
             Rows(out[k], width),
-            Rows(start[k * strides[0, 0] :], strides[0, 1]),
-            Matrix(a[k * strides[1, 0] :], strides[1, 1], strides[1, 2]),
-            Rows(b[k * strides[2, 0] :], strides[2, 1]),
+            Rows(start[k * of_start[0] :], of_start[1]),
+            Matrix(a[k * of_a[0] :], of_a[1], of_a[2]),
+            right,
             (rows, depth, width),
         )

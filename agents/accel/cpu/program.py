@@ -37,6 +37,7 @@ class Program:
         self._items: list[Step | list[np.ndarray]] = []
         self._tensors: list[Tensor] = []  # kept alive, as instructions hold only their addresses
         self._registers = np.empty(vm.N_REGISTERS * vm.CHUNK, np.int64)
+        self._scratch: dict[int, np.ndarray] = {}
         self._checked: object = None  # the indices of the latest step, if that was a `take`
 
     def call(self, step: Step, already_run: bool = False) -> None:
@@ -45,6 +46,10 @@ class Program:
         self._items.append(step)
         if not already_run:
             step()
+
+    def scratch(self, size: int) -> np.ndarray:
+        """Room for so many float32 during one step. Steps share it, so it stays in the cache."""
+        return self._scratch.setdefault(size, np.empty(size, np.float32))
 
     def map(self, op: int, dtype: torch.dtype, out: Tensor, *inputs: Tensor | float) -> None:
         """out = op(*inputs), elementwise with broadcasting, computed in `dtype`."""

@@ -221,7 +221,7 @@ def _product(p: Program, out: Tensor, a: Tensor, b: Tensor) -> bool:
 def _add_product(
     p: Program, out: Tensor, start: Tensor | None, a: Tensor, b: Tensor, **factors: object
 ) -> bool:
-    # Only a network without a kernel of its own needs this one, and loading one takes time.
+    # Imported late: only a network without a kernel of its own needs it, and loading takes time.
     from seedbed.agents.accel.cpu.products import add_product
 
     return not factors and add_product(p, out, start, a, b)

@@ -6,9 +6,11 @@ import os
 import random
 import subprocess
 import sys
+import tracemalloc
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -17,7 +19,7 @@ import seedbed
 from helpers import is_recorded, kernels_if, trained, weights
 from seedbed.agents.accel.cpu.layers import layer
 from seedbed.agents.accel.recording import Recorded
-from seedbed.agents.models.encoders import convolve
+from seedbed.agents.models.encoders import ConvNet, convolve
 from seedbed.agents.models.gru import GRU, Breaks
 from seedbed.agents.models.mlp import MLP
 from seedbed.agents.models.stacked import Stacked
@@ -189,6 +191,55 @@ def test_a_hook_on_all_modules_is_obeyed():
     x = torch.randn(2, 5, 4)
     with nn.modules.module.register_module_forward_hook(lambda _, x, y: y + 1):
         assert_kernel_is_plain_torch(lambda _: net(x), list(net.parameters()), is_taken=False)
+
+
+@pytest.mark.parametrize("name", ["mlp", "sequential", "convolution", "gru"])
+def test_a_gradient_that_torch_knows_to_be_zero(name):
+    """That of `sgn` has no memory for a kernel to read."""
+    stream = Stream(range(2), "a")
+    net = {
+        "mlp": lambda: MLP((9, 5, 2), 1.0, Settings(), stream),
+        "sequential": lambda: Stacked(lambda: sequential([9, 5, 2], nn.Tanh), stream),
+        "convolution": lambda: ConvNet((3, 3), stream),
+        "gru": lambda: GRU(9, 9, stream),
+    }[name]()
+    inputs = [torch.randn(2, 4, 9)] * (2 if name == "gru" else 1)
+    with kernels_if(True), counting_kernels() as calls:
+        grads = torch.autograd.grad(net(*inputs).sgn().sum(), list(net.parameters()))
+    assert calls and not any(grad.any() for grad in grads)
+
+
+def bytes_held(recorded):
+    """By the tensors of its instructions and by NumPy's arrays, after a first call."""
+    tracemalloc.start()
+    try:
+        recorded()
+        arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+        traces = tracemalloc.take_snapshot().filter_traces([arrays]).traces
+    finally:
+        tracemalloc.stop()
+    [recording] = recorded.recordings.values()
+    storages = {x.untyped_storage().data_ptr(): x for x in recording.program._tensors}
+    return sum(x.size for x in traces) + sum(
+        x.untyped_storage().nbytes() for x in storages.values()
+    )
+
+
+@pytest.mark.parametrize("layout", ["transposed", "strided"])
+def test_products_keep_no_copy_of_the_weights_for_each_step_or_sample(layout):
+    """A recording's limit on its size counts only the results."""
+    x = torch.randn(40, 1, 96)
+    matrix = torch.randn(96, 192)
+    b, n_steps = (matrix[:, :96].T, 40) if layout == "transposed" else (matrix[:, ::2], 1)
+
+    def steps():
+        return [torch.bmm(x, b.expand(40, 96, 96)) for _ in range(n_steps)]
+
+    Recorded(steps)()  # loads the kernel
+    recorded = Recorded(steps)
+    assert bytes_held(recorded) < 3 * matrix.nbytes
+    matrix.normal_()
+    torch.testing.assert_close(recorded(), steps(), atol=1e-4, rtol=0)
 
 
 def with_network(activation):

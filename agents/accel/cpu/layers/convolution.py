@@ -51,7 +51,7 @@ class _Convolution:
         y = images.new_empty(*images.shape[:2], biases.shape[1], *self.sides)
         given = (self.corners, self.taps, _as_stored(images), kernels.flatten(1), biases)
         launch(_forward, *given, self._scratch(biases), y.flatten(2), as_numpy=True)
-        return y, y
+        return y, y  # the backward pass reads from the result where the ReLU was open
 
     def backward(
         self,

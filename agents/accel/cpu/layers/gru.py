@@ -57,8 +57,11 @@ def fused_states(
         return plain(weights, x, memory, breaks, length)
 
     no_flags = torch.empty(n_runs, 0, dtype=torch.bool)
-    ended, acted, *_ = [*(f.contiguous() for f in flags), no_flags, no_flags]
-    layer = _Unrolled(ended, acted, 1 if breaks is None else length)
+    if breaks is None:
+        layer = _Unrolled(no_flags, no_flags, length=1)
+    else:
+        acted = no_flags if breaks.acted is None else breaks.acted.contiguous()
+        layer = _Unrolled(breaks.ended.contiguous(), acted, length)
     return run_layer(layer, definition, *(t.contiguous() for t in (x, memory, *weights)))
 
 

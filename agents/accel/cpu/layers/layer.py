@@ -52,13 +52,18 @@ def suit_a_kernel(*tensors: Tensor, dtype: torch.dtype = torch.float32) -> bool:
         type(x) in (Tensor, torch.nn.Parameter)
         and (x.device.type, x.layout, x.dtype) == ("cpu", torch.strided, dtype)
         and x.numel() > 0
+        and not torch_internals.is_symbolic_zero(x)
         for x in tensors
     )
 
 
 def needs_plain_backward(grad: Tensor) -> bool:
-    """The gradient will itself be differentiated, as in a penalty on it; or there are many."""
-    return torch.is_grad_enabled() or torch_internals.is_batched_gradient(grad)
+    """The gradient will itself be differentiated, as in a penalty on it, or is no plain array."""
+    return (
+        torch.is_grad_enabled()
+        or torch_internals.is_batched_gradient(grad)
+        or torch_internals.is_symbolic_zero(grad)
+    )
 
 
 def plain_backward(

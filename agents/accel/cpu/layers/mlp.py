@@ -27,7 +27,7 @@ class FusedMLP:
         widest = max(hidden, default=0)
         per_sample = 2 * widest + 1 if layer_norm or activation == "silu" else widest
         self.block = (len(hidden), mlp_kernels.BLOCK * per_sample)
-        self.n_weights = sum(counts) + -sum(counts) % 16
+        self.n_weights = sum(counts) + -sum(counts) % 16  # `MLP` pads a row to whole cache lines
         self.scratch_size = max(self.block[1], self.n_weights, SLAB_SIZE)
         self._kernels: dict[tuple[object, ...], Callable[..., None]] = {}
         self._scratch: dict[tuple[int, ...], Tensor] = {}

@@ -24,6 +24,7 @@ from seedbed.agents.accel.launching import launch, unrecorded
 
 _ACTIVATIONS: dict[type, str] = {nn.Tanh: "tanh", nn.ReLU: "relu", nn.SiLU: "silu"}
 _FLOAT_BYTES = 4
+_INTO_ROWS, _OUT_OF_ROWS = True, False  # the direction of a copy
 
 
 def fused_sequential(
@@ -86,10 +87,11 @@ class _Sequential:
     def forward(self, inputs: Sequence[Tensor], has_backward: bool) -> Sequence[Tensor]:
         *parameters, x = inputs
         mlp = self.mlp
+        # The backward pass needs every run's row, and a lone run may be spread over cores.
         if has_backward or len(x) == 1:
-            row = (len(x), mlp.n_weights)
-            weights = x.new_empty(row) if has_backward else mlp.scratch(*row)
-            _launch(_copy_all, parameters, mlp.sizes, weights, True)
+            shape = (len(x), mlp.n_weights)
+            weights = x.new_empty(shape) if has_backward else mlp.scratch(*shape)
+            _launch(_copy_all, parameters, mlp.sizes, weights, _INTO_ROWS)
             return *mlp.forward((weights, x), has_backward), weights
         y = x.new_empty(*x.shape[:2], mlp.sizes[-1])
         scratch = (mlp.scratch(1, mlp.n_weights), mlp.scratch(1, 1, *mlp.block))
@@ -107,7 +109,7 @@ class _Sequential:
         hidden, weights = saved
         grad_weights, grad_x = self.mlp.backward((weights, x), [hidden], grad, (True, wanted[-1]))
         grads = [torch.empty_like(parameter) for parameter in parameters]
-        _launch(_copy_all, grads, self.mlp.sizes, grad_weights, False)
+        _launch(_copy_all, grads, self.mlp.sizes, grad_weights, _OUT_OF_ROWS)
         return *grads, grad_x
 
 
@@ -165,5 +167,5 @@ def _forward(
 ) -> None:
     """All runs share one `row`, which so stays in the cache. A rollout has few samples for each."""
     for run in range(len(x)):
-        _copy(addresses, sizes, run, row[0], True)
+        _copy(addresses, sizes, run, row[0], _INTO_ROWS)
         mlp_kernels.forward(sizes, style, row, x[run : run + 1], hidden, y[run : run + 1])
