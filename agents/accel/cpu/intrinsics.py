@@ -60,7 +60,7 @@ class _Cache(FunctionCache):
 
 def cache_on_disk(dispatcher: Dispatcher) -> None:
     """In place of numba's `cache=True`."""
-    dispatcher._cache = _Cache(dispatcher.py_func)
+    dispatcher._cache = _Cache(dispatcher.py_func)  # type: ignore[attr-defined]
 
 
 class _VectorType(types.Type):

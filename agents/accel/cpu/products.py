@@ -40,8 +40,8 @@ def add_product(p: Program, out: Tensor, start: Tensor | None, a: Tensor, b: Ten
     operands = (start.expand(out.shape), a, b)
     strides = np.array([x.stride() for x in operands])
     shape = np.array([out.shape[1], depth, width])
-    arrays = (out.view(len(out), -1).numpy(), *map(_memory, operands), scratch)
-    p.call(partial(_add_products, *arrays, strides, shape))
+    arrays = [out.view(len(out), -1).numpy(), *map(_memory, operands), scratch, strides, shape]
+    p.call(partial(_add_products, *arrays))
     return True
 
 
