@@ -15,6 +15,7 @@ from seedbed.agents.accel.cpu.program import Program
 # A larger `b` does not stay in the cache, and then torch's product, which cuts it up, is faster.
 _MAX_B_SIZE = 256 * 256
 _MAX_REARRANGED_B_SIZE = 100 * 100  # torch reads a transpose where it lies
+_MAX_TERMS = 2**21  # of one run's product. From here on, torch's call is worth its cost
 _MAX_DEPTH = 4096  # more additions into one float lose digits that torch's product keeps
 
 
@@ -25,7 +26,7 @@ def add_product(p: Program, out: Tensor, start: Tensor | None, a: Tensor, b: Ten
         return False
     depth, width = b.shape[-2:]
     max_size = _MAX_B_SIZE if _has_contiguous_rows(b) else _MAX_REARRANGED_B_SIZE
-    if depth * width > max_size or depth > _MAX_DEPTH:
+    if depth * width > max_size or a.shape[-2] * depth * width > _MAX_TERMS or depth > _MAX_DEPTH:
         return False
     if out.ndim == 2:
         out, a, b = out.unsqueeze(0), a.unsqueeze(0), b.unsqueeze(0)
