@@ -10,13 +10,11 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Self, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from seedbed.agents.accel.kernels import has_gpu_kernel
-from seedbed.agents.accel.launching import launch
+from seedbed.agents.accel.kernels import has_gpu_kernel, has_kernel
 from seedbed.agents.accel.trees import map_tensors
 from seedbed.agents.experience.rollout import Rollout
 from seedbed.agents.models.gru import Breaks
@@ -165,13 +163,17 @@ class Shuffler(nn.Module):
 
 def random_order(first: Tensor, stream: Stream) -> Tensor:
     """A permutation per run that starts with the samples where `first` [run, sample] is true."""
-    keys = stream.integers(first.shape[1]) & (_LAST - 1)  # integers, since floats would tie
+    keys = stream.integers(first.shape[1]) & (_LAST - 1)
     keys |= (~first).long() * _LAST
-    if not keys.is_cpu:
-        return keys.argsort(dim=1)
-    # Sorting values is several times as fast as ranking them, so each key carries its own index.
+    # Each key ends in its own index. So none tie, and sorting them, which is quicker than ranking
+    # them, gives the order.
     index_bits = 2 ** (keys.shape[1] - 1).bit_length() - 1
     keys &= ~index_bits
-    keys |= torch.arange(keys.shape[1])
-    launch(np.ndarray.sort, keys, as_numpy=True)
-    return keys.bitwise_and_(index_bits)
+    keys |= torch.arange(keys.shape[1], device=keys.device)
+    return sorted_rows(keys) & index_bits
+
+
+@has_kernel
+def sorted_rows(keys: Tensor) -> Tensor:
+    """Integers [run, sample], each row in rising order."""
+    return keys.sort(dim=1).values

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -65,6 +66,14 @@ def scan(
     start = start.to(x.dtype).contiguous().view(len(x), -1)
     launch(kernels.scan, *steps, start, reverse, as_numpy=True)
     return y
+
+
+def sorted_rows(plain: Callable[[Tensor], Tensor], keys: Tensor) -> Tensor:
+    if not suit_a_kernel(keys, dtype=torch.int64):
+        return plain(keys)
+    out = keys.clone()
+    launch(np.ndarray.sort, out, as_numpy=True)
+    return out
 
 
 def energy_logsumexp(

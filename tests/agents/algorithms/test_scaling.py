@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import seedbed
-from helpers import QUICK, cli, make_trainer, ppo_settings, trained, weights
-from seedbed.agents.accel.cpu import cores
+from helpers import QUICK, cli, kernels_if, make_trainer, ppo_settings, trained, weights
+from seedbed.agents.accel.cpu.layers import cores
 from seedbed.agents.algorithms.ppo_ewma import decoupled_objective
 from seedbed.agents.experience import episodes, minibatches
 from seedbed.agents.on_policy.batch import Estimate
@@ -141,9 +141,11 @@ def test_draws_and_episode_sums_in_pieces_change_nothing(monkeypatch):
     assert str(whole.metrics()) == str(pieces.metrics())
 
 
-def test_a_shuffle_is_the_ranking_of_its_random_keys():
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_shuffle_is_the_ranking_of_its_random_keys(fused):
     first = torch.rand(3, 1000) < 0.7
-    order = minibatches.random_order(first, streams.Stream(range(3), "shuffle"))
+    with kernels_if(fused):
+        order = minibatches.random_order(first, streams.Stream(range(3), "shuffle"))
     keys = streams.Stream(range(3), "shuffle").integers(1000) % 2**62 + 2**62 * ~first
     assert torch.equal(order, keys.argsort(1))
 
