@@ -6,10 +6,16 @@ from types import SimpleNamespace
 
 import torch
 from gymnasium.spaces import Box, Discrete
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode_stack,
+)
 
+from seedbed.agents.accel.gpu.launching import launch_with_triton
 from seedbed.agents.accel.reads import memory_of, tensors_in
 from seedbed.agents.accel.trees import map_tensors
+from seedbed.agents.experience import minibatches
 
 
 class StandInGraph(TorchDispatchMode):
@@ -38,6 +44,8 @@ class StandInGraph(TorchDispatchMode):
         if in_place:
             self.undo.append((args[0].data, args[0].data.clone()))
         result = op(*args, **kwargs)
+        if "empty" in str(op):  # a kernel that would fill it does not run in a capture
+            result.zero_()
         if in_place or not (op.is_view or op._schema.is_mutable):
             fixed = map_tensors(lambda x: x.data, (args, kwargs, None if in_place else result))
             self.calls.append((op, *fixed))
@@ -71,6 +79,19 @@ def use_stand_in_graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", StandInGraph)
     monkeypatch.setattr(torch.cuda, "graph", _capturing)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+    # A CPU shuffles with NumPy's sort, which no graph would see. A GPU does with torch's.
+    monkeypatch.setattr(minibatches, "launch", lambda _, keys, **__: keys.copy_(keys.sort()[0]))
+
+
+def launch_into_stand_in_graphs(name, grid, *args, **constants):
+    """As on a GPU: no dispatch mode sees the kernel, and a capture only notes its addresses."""
+    graphs = [x for x in _get_current_dispatch_mode_stack() if isinstance(x, StandInGraph)]
+    with _disable_current_modes():
+        args = (name, grid, *map_tensors(lambda x: x.data, args))
+        if graphs:
+            graphs[0].calls.append((launch_with_triton, args, constants, None))
+        else:
+            launch_with_triton(*args, **constants)
 
 
 class StandInWaits(TorchDispatchMode):

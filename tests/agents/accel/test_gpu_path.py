@@ -5,11 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gpu_helpers import use_stand_in_graphs
+from gpu_helpers import launch_into_stand_in_graphs, use_stand_in_graphs
 from helpers import cli, is_captured, make_trainer, weights
 from seedbed import PPO, Term
 from seedbed.agents.accel.cuda_graphs import Captured
+from seedbed.agents.accel.gpu.launching import Gpu
 from seedbed.agents.accel.host_watch import HostWatch
+from seedbed.agents.accel.kernels import using_gpu_kernels
 from seedbed.envs.registry import find_env
 from seedbed.experiments.benchmarks.tensor_reach import TensorReach
 from seedbed.experiments.catalog import ALGORITHMS
@@ -70,6 +72,30 @@ def test_captured_phases_train_as_eager_ones_do(algorithm, env, kwargs, more, st
     assert torch.equal(weights(eager), weights(captured))
     assert is_captured(captured.source) and is_captured(captured.learners[0])
     assert captured.fast_path.notes() == []
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about a kernel's padding
+@pytest.mark.parametrize(
+    ("algorithm", "env", "kwargs"),
+    [
+        ("ppo", TensorReach, {"continuous": True}),
+        ("cppo", TensorReach, {}),
+        ("ippo", "vmas/simple_spread", {"max_steps": 3, "n_agents": 2}),
+    ],
+)
+def test_kernels_within_graphs_train_as_they_do_outside(algorithm, env, kwargs, stand_in_graphs):
+    pytest.importorskip("triton")
+    sizes = PLAIN | {"n_epochs": 1, "minibatch_size": 12, "normalize_reward": True}
+    eager, captured = (make_trainer(env, algorithm, (0, 1), None, kwargs, **sizes) for _ in "ab")
+    captured.fast_path.capture()
+    with using_gpu_kernels(Gpu(torch.device("cpu"), launch_into_stand_in_graphs)):
+        for _ in range(3):
+            for trainer in (eager, captured):
+                trainer.iterate(measure=True)
+            assert str(eager.metrics()) == str(captured.metrics())
+    assert torch.equal(weights(eager), weights(captured))
+    assert is_captured(captured.learners[0]) and captured.fast_path.notes() == []
 
 
 @pytest.mark.parametrize("algorithm", ["ippo", "mappo", "pqn"])
