@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 
-from seedbed.agents.experience.policy_groups import policy_groups
-from seedbed.agents.settings.core import Settings
 from seedbed.envs.builtin import NATIVE
 from seedbed.experiments.catalog import ALGORITHMS
+from seedbed.experiments.launch import costs
 from seedbed.experiments.planning.plan import Job
-from seedbed.marl.critic import fit_to
 
-# Rough figures for one core. Only their ratios matter, and a wrong guess costs a second or two.
+# Rough figures for one core. A wrong guess costs a second or two.
 _START_SECONDS = 2.0  # of a worker
 _SHARD_SECONDS = 0.4  # to record a shard's phases and evaluate its runs
-_CALL_SECONDS = 25e-6  # an env step or a minibatch, beside its arithmetic
-_FLOPS = 40e9  # per second
 
 
 def is_built_in(job: Job) -> bool:
@@ -28,23 +24,4 @@ def are_brief(jobs: Sequence[Job], n_shards: int) -> bool:
     # The cost of other code is unknown, and that of images does not show in the weights.
     if not all(is_built_in(job) and not job.env.spaces.has_image for job in jobs):
         return False
-    seconds = n_shards * _SHARD_SECONDS
-    for job in jobs:
-        for run in job.runs:
-            seconds += _training_seconds(job, run.settings)
-            if seconds > _START_SECONDS:
-                return False
-    return True
-
-
-def _training_seconds(job: Job, settings: Settings) -> float:
-    """Of one run. A weight takes 2 FLOPs to act on a sample, and 6 to learn from it."""
-    algorithm = fit_to(job.algorithm, job.env.spaces)
-    n_calls = settings.total_steps / settings.n_envs
-    flops = 0
-    for group in policy_groups(job.env.spaces, settings):
-        n_samples = settings.total_steps * group.n_agents
-        n_learnt = n_samples * getattr(settings, "n_epochs", 1)
-        n_calls += n_learnt / (settings.minibatch_size or settings.steps_per_iteration)
-        flops += algorithm.footprint(settings, group).parameters * (2 * n_samples + 6 * n_learnt)
-    return n_calls * _CALL_SECONDS + flops / _FLOPS
+    return n_shards * _SHARD_SECONDS + costs.cpu_seconds(jobs, cores=1) <= _START_SECONDS

@@ -24,6 +24,7 @@ TINY = {"steps": 512}
         ("ppo", "CartPole-v1", TINY, 2, True),
         ("mappo", "simple_spread_v4", TINY, 2, True),
         ("ppo", "CartPole-v1", {}, 2, False),
+        ("ppo", "CartPole-v1", {"steps": 200_000}, 2, False),
         ("ppo", "CartPole-v1", TINY, 32, False),
         ("ppo", "CartPole-v1", TINY | {"policy_layers": (1024, 1024)}, 2, False),
         ("ppo", "CartPole-v1", TINY | {"minibatch_size": 1, "n_epochs": 20}, 2, False),
