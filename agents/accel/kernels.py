@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from importlib import import_module
 from typing import ParamSpec, TypeVar
+
+import torch
 
 from seedbed.agents.accel.gpu.launching import Gpu
 
@@ -53,8 +55,12 @@ def using_gpu_kernels(gpu: Gpu | None) -> Iterator[None]:
     """With None, the block runs plain torch."""
     outer = getattr(_thread, "gpu", None)
     _thread.gpu = gpu
+    # For a GPU, autograd has a thread of its own, which would not know of `gpu`. A forward pass
+    # that is repeated there, as by `torch.utils.checkpoint`, would differ from the first.
+    one_thread = torch.autograd.set_multithreading_enabled(False) if gpu else nullcontext()
     try:
-        yield
+        with one_thread:
+            yield
     finally:
         _thread.gpu = outer
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from seedbed.agents.accel.gpu.tf32 import using_tf32
+from seedbed.agents.accel.kernels import using_gpu_kernels
 from seedbed.agents.accel.trees import map_tensors
 from seedbed.agents.experience.episodes import episode_signal
 from seedbed.agents.experience.policy_groups import joint_action, policy_groups
@@ -66,7 +67,8 @@ def evaluate(
     actors = [_Actor(Seat(*pair), seeds) for pair in zip(groups, policies, strict=True)]
     rounds = []
     for _ in range(env.rounds):
-        with using_tf32(settings.precision == "tf32"):
+        # Without the GPU's kernels, so that `seedbed eval` rounds as the final evaluation has.
+        with using_gpu_kernels(None), using_tf32(settings.precision == "tf32"):
             played = _play_round(actors, env, settings, should_stop)
         if played is None:
             return None

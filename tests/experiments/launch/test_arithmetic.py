@@ -7,10 +7,15 @@ import pytest
 import torch
 from torch.backends import cuda, cudnn
 
-from helpers import QUICK_FLAGS, cli, ppo_settings
+from helpers import QUICK_FLAGS, cli, make_trainer, ppo_settings
 from seedbed.agents.accel.gpu.launching import Gpu
+from seedbed.agents.accel.gpu.tf32 import using_tf32
+from seedbed.agents.accel.kernels import using_gpu_kernels
+from seedbed.agents.experience.evaluation import evaluate
 from seedbed.agents.ops import ranks
 from seedbed.agents.ops.optimizers import squared_norm
+from seedbed.envs.registry import find_env
+from seedbed.experiments.benchmarks.tensor_reach import TensorReach
 from seedbed.experiments.launch import arithmetic as module
 from seedbed.experiments.launch.arithmetic import arithmetic
 
@@ -95,3 +100,29 @@ def test_on_a_cpu_tf32_changes_nothing_and_is_noted(capsys):
     assert Path("usual/metrics.csv").read_bytes() == Path("tf32/metrics.csv").read_bytes()
     assert "tf32 has no effect" in json.loads(Path("tf32/run.json").read_text())["notes"][0]
     assert cli(capsys, "eval", "tf32", "--device", "cpu")[0] == 0
+
+
+@pytest.mark.parametrize("users", ["highest", "high", "medium"])
+@pytest.mark.parametrize("precision", ["float32", "tf32"])
+def test_a_users_code_can_still_read_torchs_older_switches(users, precision, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    with using_tf32(False):  # which takes back the next line
+        torch.set_float32_matmul_precision(users)
+        with arithmetic(ppo_settings(precision=precision, fused=False), GPU):
+            found = torch.get_float32_matmul_precision(), cuda.matmul.allow_tf32
+        assert found == (("high", True) if precision == "tf32" else ("highest", False))
+        assert torch.get_float32_matmul_precision() == users
+
+
+def test_a_backward_pass_stays_on_the_thread_that_has_the_kernels(launched):
+    with arithmetic(ppo_settings(), GPU):
+        assert not torch.autograd.is_multithreading_enabled()
+    assert torch.autograd.is_multithreading_enabled()
+
+
+def test_an_evaluation_runs_plain_torch_within_training_as_it_does_afterwards(launched):
+    trainer = make_trainer(TensorReach, fused=False)
+    env = find_env(TensorReach).make([0], 2, "evaluation")
+    with using_gpu_kernels(module.Gpu(torch.device("cpu"))):
+        evaluate(trainer.eval().policies, env, trainer.settings, [0])
+    assert not launched

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from helpers import ROOT, make_trainer, ppo_settings, weights
 from seedbed.agents import self_check
@@ -294,13 +295,17 @@ def vmapped(mlp, weights, x):
     return torch.func.vmap(gradient, (None, 0))(weights.detach(), torch.stack([x, -x]))
 
 
+def recomputed(mlp, weights, x):
+    return checkpoint(policy_loss, mlp, weights, x, use_reentrant=False)
+
+
 def in_float64(mlp, weights, x):
     return policy_loss(mlp, weights.double(), x.double()).float()
 
 
 @pytest.mark.parametrize(
     ("use", "launches"),
-    [(second_derivative, 14), (many_gradients, 8), (vmapped, 0), (in_float64, 0)],
+    [(second_derivative, 14), (many_gradients, 8), (vmapped, 0), (recomputed, 24), (in_float64, 0)],
 )
 def test_what_the_kernels_lack_falls_back_on_the_definition(use, launches):
     mlp, weights = make_mlp((2, 5, 2))
