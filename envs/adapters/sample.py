@@ -53,6 +53,8 @@ class Sample:
             device = fixed_device(self.factory) or "cpu"
             arguments = {"random": EnvRandom([0], self.env.num_envs, device)}
             rule = f"{name} sets serves_all_seeds, so its reset must take `random`, and no seed."
+        elif "random" in inspect.signature(self.env.reset).parameters:
+            rule += " To be given `random`, a tensor env must set serves_all_seeds = True."
         try:
             start = self.env.reset(**arguments)
         except TypeError as error:

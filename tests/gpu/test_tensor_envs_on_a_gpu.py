@@ -44,7 +44,6 @@ def test_one_captured_instance_trains_as_one_for_each_seed_does():
 
 @pytest.mark.parametrize("env", [Rebinding, InPlace])
 def test_an_env_that_assigns_its_saved_state_resumes_as_if_it_had_not_stopped(env):
-    """Two kinds of iteration precede the stop, so a graph exists before the state is loaded."""
     options = OPTIONS | {"device": DEVICE, "n_logs": 2}
     whole = seedbed.train("ppo", env, out="whole", **options | {"steps": 512})
     half = seedbed.train("ppo", env, out="half", **options | {"steps": 256})

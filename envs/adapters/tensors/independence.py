@@ -4,8 +4,10 @@ One seed plays alone, and then between two others, with the same random actions.
 same episodes. If it does not, further games tell the causes apart.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +16,10 @@ from torch import Tensor
 from seedbed.envs.contract import MakeEnv, Step
 from seedbed.envs.random_play import random_reply
 
-_N_ENVS = 4  # of each run
-_ALONE = (1,)
-_IN_A_BATCH = (0, 1, 2)
-_IN_ANOTHER_BATCH = (3, 1, 4)
+_N_ENVS = 7  # of each run. A prime, so that `index % 2` or `index % 4` differs between the runs
+# Two seeds are tried, since the one that holds a batch's maximum would not notice the others.
+_BATCHES = ((0, 1, 2), (1, 2, 0))
+_OTHER_NEIGHBOURS = (3, 4)
 _MOST_STEPS = 2000  # that a game waits for the episodes to end
 _MOST_VALUES = 1024  # that are kept of one field of a step
 # Another batch size may round differently, and a chaotic env magnifies that step by step.
@@ -35,20 +37,58 @@ def find_coupling(make: MakeEnv, steps: int) -> str | None:
 
     A game lasts `steps`, and then until each of the seed's envs has been reset.
     """
-    alone = _play(make, _ALONE, steps, _MOST_STEPS)
+    return next(filter(None, (_coupling_in(make, batch, steps) for batch in _BATCHES)), None)
+
+
+def find_shared_number(make: Callable[..., Any], steps: int) -> str | None:
+    """A message on a number that a tensor env keeps for all its envs, and that depends on them.
+
+    A curriculum that follows such a count or average acts too late or too faintly for any game.
+    """
+    batch = _BATCHES[0]
+    _, alone = _kept_numbers(make, batch[1:2], steps)
+    at_first, in_batch = _kept_numbers(make, batch, steps)
+    for name, value in in_batch.items():
+        has_changed = value != at_first.get(name)  # unlike num_envs
+        if has_changed and value != alone.get(name) and not math.isnan(value):
+            return (
+                f"Its attribute `{name}` is one number for all envs, and depends on the seeds in "
+                f"the batch. Keep such a number for each env. {_OR_OPT_OUT}"
+            )
+    return None
+
+
+def _kept_numbers(
+    make: Callable[..., Any], seeds: Sequence[int], steps: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Those after the reset, and those after random play."""
+    rngs = [np.random.default_rng(seed) for seed in seeds]
+    with closing(make(seeds, _N_ENVS, "check")) as env:
+        step = env.reset()
+        first = env.kept_numbers()
+        for _ in range(steps):
+            env.step(random_reply(env.spaces, step, rngs))
+        return first, env.kept_numbers()
+
+
+def _coupling_in(make: MakeEnv, batch: Sequence[int], steps: int) -> str | None:
+    """Of the middle one of three seeds."""
+    seed = batch[1]
+    alone = _play(make, [seed], steps, _MOST_STEPS)
     steps = len(alone)
-    in_batch = _play(make, _IN_A_BATCH, steps, steps)
+    in_batch = _play(make, batch, steps, steps)
     if not gaps(alone, in_batch).any():
         return None
 
-    repeated = gaps(in_batch, _play(make, _IN_A_BATCH, steps, steps))
+    repeated = gaps(in_batch, _play(make, batch, steps, steps))
     if (step := _first_jump(repeated)) is not None:
         return (
             f"The same seeds and actions gave different episodes, {_since(step)}, so the env has "
             f"another source of chance, such as torch's global generator. {_DRAW_FROM_RANDOM}"
         )
 
-    by_others = gaps(in_batch, _play(make, _IN_ANOTHER_BATCH, steps, steps))
+    left, right = _OTHER_NEIGHBOURS
+    by_others = gaps(in_batch, _play(make, (left, seed, right), steps, steps))
     step = _first_jump(by_others)
     if by_others.any() and not repeated.any():  # at one size, not even the rounding may differ
         step = int(by_others.nonzero()[0])

@@ -54,6 +54,15 @@ def check_state_by_env(state: Mapping[str, Tensor], n_envs: int) -> None:
             )
 
 
+def check_saved_alike(was_shared: bool, is_shared: bool) -> None:
+    """One instance for all seeds keeps its random numbers elsewhere than one for each does."""
+    if was_shared != is_shared:
+        raise UsageError(
+            f"These runs were trained with serves_all_seeds = {was_shared}, and can only go on "
+            "that way. To carry their networks over to the env as it is now, use --start-from."
+        )
+
+
 class UsualDraws:
     """Holds an env that serves all seeds to the same draws in every step, and in every reset.
 
@@ -72,7 +81,7 @@ class UsualDraws:
                 f"The env serves all seeds, so every {method} must make the same draws from "
                 f"`random`. One drew {_listed(usual)} and another {_listed(draws)}, so one seed's "
                 "episodes would decide another's numbers. Draw whether or not an episode has "
-                "ended, and choose with torch.where."
+                "ended, and choose with torch.where. Give the shape for one env, without num_envs."
             )
 
 

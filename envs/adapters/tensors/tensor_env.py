@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -20,10 +21,11 @@ from seedbed.envs.adapters.sample import (
 )
 from seedbed.envs.adapters.signals import as_numbers, final_info, reported
 from seedbed.envs.adapters.single_agent import SingleAgentAdapter, run_trial
-from seedbed.envs.adapters.tensors.independence import find_coupling
+from seedbed.envs.adapters.tensors.independence import find_coupling, find_shared_number
 from seedbed.envs.adapters.tensors.protocol import (
     UsualDraws,
     check_protocol,
+    check_saved_alike,
     check_shape,
     check_state_by_env,
 )
@@ -34,6 +36,8 @@ from seedbed.envs.spaces import Continuous, Discrete, Spaces
 from seedbed.envs.streams import EnvRandom, env_seeds
 
 _OWN = "own."  # in a checkpoint, starts the name of each tensor of the env's own state
+_RANDOM = "random"  # and names the position of an `EnvRandom`
+_OWN_STREAM = "own.stream"  # that position, as `TensorReach` saves it with an instance for each run
 _CHECKED_STEPS = 50  # the fewest in which a probe looks for coupled seeds
 NO_FINAL_OBS = (
     "The env gives no info['final_obs'], so a time limit bootstraps from the observation "
@@ -127,6 +131,14 @@ class TensorEnv(SingleAgentAdapter):
         # A CUDA graph replays steps without their Python, so only the device can count them all.
         self._n_steps_on_device = torch.zeros((), dtype=torch.int64, device=device)
 
+    def kept_numbers(self) -> dict[str, float]:
+        """The attributes of the first instance that are a single number, by name."""
+        return {
+            name: float(x)
+            for name, x in getattr(self._envs[0], "__dict__", {}).items()
+            if isinstance(x, Real) or (isinstance(x, Tensor) and x.ndim == 0)
+        }
+
     def reset(self) -> Step:
         for number, instance in enumerate(self._instances):
             obs, info = self._reset_instance(number)
@@ -166,6 +178,10 @@ class TensorEnv(SingleAgentAdapter):
         return {f"{_OWN}{name}": tensor for name, tensor in own.items()} | self._adapters_state()
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        if self._usual_draws and _RANDOM not in state and _OWN_STREAM in state:
+            state = dict(state)
+            state[_RANDOM] = state.pop(_OWN_STREAM).flatten(1)
+        check_saved_alike(was_shared=_RANDOM in state, is_shared=bool(self._usual_draws))
         own = {name.removeprefix(_OWN): x for name, x in state.items() if name.startswith(_OWN)}
         for run, instance in enumerate(self._instances):
             if self._usual_draws:
@@ -211,8 +227,11 @@ class TensorEnv(SingleAgentAdapter):
         values = {"reward": reward, "terminated": terminated, "truncated": truncated}
         values |= {name: reported(info, name) for name in self.spaces.signals}
         for name, value in values.items():
-            flat = value if isinstance(value, float) else torch.as_tensor(value).reshape(-1)
-            getattr(rows, name)[:, 0] = flat
+            column = getattr(rows, name)[:, 0]
+            if isinstance(value, int | float):  # assigning it would make a tensor on the host
+                column.fill_(value)
+            else:
+                column.copy_(torch.as_tensor(value).reshape(-1))
 
         has_final = "final_obs" in info
         final = self._flatten(info["final_obs"], instance.n_envs) if has_final else rows.obs.clone()
@@ -278,14 +297,14 @@ class TensorEnv(SingleAgentAdapter):
         if self._step.action_mask is not None:
             state["mask"] = self._step.action_mask
         if self._random:
-            state["random"] = self._random.stream.position
+            state[_RANDOM] = self._random.stream.position
         return state
 
     def _load(self, instance: _Instance, saved: Mapping[str, Tensor]) -> None:
         """Hand the env its state, from a checkpoint on the host."""
         env = instance.env
         current = env.state_dict()
-        # Resuming first plays a few rollouts, so a graph may hold the addresses of the state.
+        # Once the env has stepped, a graph may hold the addresses of its state.
         may_be_in_graph = self.capturable and self.has_stepped and instance.device.type != "cpu"
         state = {}
         for name, tensor in saved.items():
@@ -320,7 +339,8 @@ def _storages(env: object) -> dict[str, torch.UntypedStorage]:
 
 def _check_sharing(name: str, make: MakeEnv) -> None:
     """Refuse an env that claims to serve all seeds, but does not keep them apart."""
-    if coupling := find_coupling(make, _CHECKED_STEPS):
+    coupling = find_coupling(make, _CHECKED_STEPS)
+    if coupling := coupling or find_shared_number(make, _CHECKED_STEPS):
         raise UsageError(f"{name} sets serves_all_seeds, but fails the check of that. {coupling}")
     for n_envs in (5, 7):  # at one size, a tensor could have a row for each env by chance
         with closing(make([0], n_envs, "probe")) as env:

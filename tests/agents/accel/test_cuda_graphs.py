@@ -65,6 +65,16 @@ def test_an_envs_own_generator_draws_anew_in_each_replay():
     assert is_captured(trainer.source) and trainer.fast_path.notes() == []
 
 
+def test_an_env_that_reports_success_only_at_the_end_or_gives_plain_numbers_is_captured():
+    class Terse(Drawn):
+        def step(self, action):
+            obs, reward, terminated, _, info = super().step(action)
+            return obs, reward, terminated, False, info | {"final_info": {"success": terminated}}
+
+    trainer = captured_like_eager(Terse)
+    assert trainer.env.spaces.signals and trainer.fast_path.notes() == []
+
+
 def test_an_env_that_replaces_its_state_is_not_frozen_in_a_graph():
     notes = captured_like_eager(Rebinding).fast_path.notes()
     assert len(notes) == 1 and "keeps the new tensor that aten.remainder" in notes[0]

@@ -112,6 +112,31 @@ class UsesTheIndex(InPlace):
         return x + torch.arange(self.num_envs)
 
 
+class UsesTheIndexsParity(InPlace):
+    def pay(self, x):
+        return x + torch.arange(self.num_envs) % 2
+
+
+class CountsAllSteps(InPlace):
+    n_steps = 0
+
+    def pay(self, x):
+        self.n_steps += self.num_envs
+        return x * (1 + self.n_steps / 1e9)
+
+
+class FollowsItsMeanReward(InPlace):
+    level = torch.zeros(())
+
+    def pay(self, x):
+        self.level = 0.999 * self.level + 0.001 * x.mean()
+        return torch.where(self.level > 50, 2 * x, x)
+
+
+class ForgetsToSaySo(InPlace):
+    serves_all_seeds = False
+
+
 class OneClock(InPlace):
     def state_dict(self):
         return {"x": self.x, "table": torch.zeros(5)}
@@ -138,6 +163,10 @@ class DrawsATuple(InPlace):
         ),
         (DrawsUntilAllFit, "every reset must make the same draws"),
         (UsesTheIndex, "its place in the batch.*index"),
+        (UsesTheIndexsParity, "its place in the batch.*index"),
+        (CountsAllSteps, "`n_steps` is one number for all envs"),
+        (FollowsItsMeanReward, "`level` is one number for all envs"),
+        (ForgetsToSaySo, "must set serves_all_seeds = True"),
         (OneClock, r"one row for each env. With 7 envs, 'table' has the shape \(5,\)"),
         (TakesASeed, "its reset must take `random`"),
         (DrawsATuple, r"positive integers.*has called uniform\(\(3, 1\)\)"),
@@ -146,6 +175,21 @@ class DrawsATuple(InPlace):
 def test_an_env_that_would_couple_seeds_is_refused_with_the_cause(env, cause):
     with pytest.raises(seedbed.UsageError, match=cause):
         find_env(env)
+
+
+@pytest.mark.parametrize("extreme", [torch.max, torch.min])
+@pytest.mark.parametrize("column", range(3))
+def test_the_seed_that_holds_the_batchs_extreme_does_not_hide_its_use(extreme, column):
+    class Scaled(InPlace):
+        def reset(self, random):
+            self.scales = extreme(random.uniform(3)[:, column]).expand(self.num_envs)
+            return super().reset(random)
+
+        def pay(self, x):
+            return x / self.scales
+
+    with pytest.raises(seedbed.UsageError, match="fails the check"):
+        find_env(Scaled)
 
 
 def test_one_coupled_value_in_a_large_observation_is_found():
@@ -253,6 +297,31 @@ def test_saved_runs_go_on_exactly_in_another_batch():
     for _ in range(9):
         expected = [env.step(torch.ones(n, 3, 1, 1)).obs[0] for env, n in ((second, 1), (first, 2))]
         assert torch.equal(mixed.step(torch.ones(2, 3, 1, 1)).obs, torch.stack(expected))
+
+
+def test_runs_that_were_saved_with_an_instance_for_each_seed_go_on_exactly():
+    """As `TensorReach` has saved them in every folder of the first release."""
+    apart, shared = (
+        find_env(TensorReach, {"serves_all_seeds": x}).make([4, 2], 3, "train")
+        for x in (False, True)
+    )
+    action = torch.zeros(2, 3, 1, dtype=torch.int64)
+    apart.reset()
+    shared.reset()
+    apart.step(action)
+    shared.load_state_dict(apart.state_dict())
+    for _ in range(25):
+        assert torch.equal(shared.step(action).obs, apart.step(action).obs)
+    with pytest.raises(seedbed.UsageError, match="trained with serves_all_seeds = True"):
+        apart.load_state_dict(shared.state_dict())
+
+
+def test_an_env_that_has_begun_to_serve_all_seeds_does_not_take_its_earlier_state():
+    before, now = (find_env(env).make([0, 1], 3, "train") for env in (Rebinding, InPlace))
+    before.reset()
+    now.reset()
+    with pytest.raises(seedbed.UsageError, match="trained with serves_all_seeds = False"):
+        now.load_state_dict(before.state_dict())
 
 
 @pytest.mark.slow
