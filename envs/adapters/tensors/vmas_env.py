@@ -116,7 +116,7 @@ class VmasEnv(Adapter):
         if sample.one_at_a_time or not getattr(sample.env, "serves_all_seeds", True):
             return Description(spaces, make)
         try:
-            watch_step(sample.env)
+            watch_step(factory, device)
             make_shared = partial(make, layout=find_layout(factory, device))
             compare_games(make_shared)
         except NotShareable as error:

@@ -31,7 +31,7 @@ from seedbed.envs.contract import MakeEnv
 from seedbed.envs.random_play import random_reply
 
 _SIZES = (5, 7)  # of two instances. What has a row for each env in both does not have it by chance
-_N_ENVS = 4  # of each run, in a game
+_N_ENVS = 7  # of each run, in a game. A prime, so that `index % 2` differs between the runs
 # A game begins with episodes of one step, to show a choice that each reset makes for all envs.
 # Those that follow are too short to magnify a difference in rounding.
 _ONE_STEP_EPISODES = 6
@@ -43,13 +43,22 @@ _ROUNDING = 1e-3
 _READS = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
 _READS |= {"nonzero", "argwhere", "equal", "allclose"}
 _DRAWS = ("rand", "uniform", "normal_", "bernoulli", "multinomial", "poisson", "exponential")
+# And of those that can make one value of all envs' values.
+_REDUCTIONS = {"any", "all", "sum", "mean", "std", "var", "median", "quantile", "count_nonzero"}
+_REDUCTIONS |= {"max", "min", "amax", "amin", "argmax", "argmin", "norm", "linalg_vector_norm"}
 
 
-def watch_step(env: Any) -> None:
-    """A step must draw nothing and read no value. It then has no rare branch for a game to miss."""
+def watch_step(factory: Callable[[int, str], Any], device: str | torch.device) -> None:
+    """A step must draw nothing, read no value and reduce none over its envs.
+
+    It then has no rare branch for a game to miss.
+    """
+    generators = RunGenerators([0], device)
+    with generators.of_run(0):
+        env = factory(_N_ENVS, "cpu")
     if getattr(type(env.world).collides, "__module__", "") != "vmas.simulator.core":
         raise NotShareable("its world has a `collides` of its own")
-    with RunGenerators([0], env.device).of_run(0):
+    with generators.of_run(0):
         actions = env.get_random_actions()
         with _StepWatch(env) as watch:
             env.step(actions)
@@ -113,7 +122,7 @@ def _has_row_for_each_env(small: object, large: object) -> bool:
 
 
 class _StepWatch(TorchFunctionMode):
-    """Notes each draw, and each value that the scenario's own code reads."""
+    """Notes each draw, and each value of the batch that the scenario's own code reads or makes."""
 
     def __init__(self, env: Any) -> None:
         super().__init__()
@@ -134,7 +143,10 @@ class _StepWatch(TorchFunctionMode):
             self.causes.append("its step draws random numbers")
         elif name in _READS or (name == "where" and len(args) == 1 and not kwargs):
             self._note_read()
-        return function(*args, **kwargs or {})
+        result = function(*args, **kwargs or {})
+        if name in _REDUCTIONS and _has_env_axis(args) and not _has_env_axis(result):
+            self._note_read()
+        return result
 
     def _note_read(self) -> None:
         """The simulator's own reads do no harm, once `keep_contacts_apart` has mended one."""
@@ -149,6 +161,12 @@ class _StepWatch(TorchFunctionMode):
 
     def _is_scenarios(self, frame: traceback.FrameSummary) -> bool:
         return not any(Path(frame.filename).is_relative_to(path) for path in self._libraries)
+
+
+def _has_env_axis(values: object) -> bool:
+    """Of a tensor, or of the first of several."""
+    first = values[0] if isinstance(values, tuple) and values else values
+    return isinstance(first, Tensor) and _N_ENVS in first.shape
 
 
 def _play(make: MakeEnv, seeds: Sequence[int]) -> Tensor:

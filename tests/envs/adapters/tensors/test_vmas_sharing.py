@@ -120,9 +120,19 @@ class RareBranch(Simple):
         return super().reward(agent) + (1 if (agent.state.pos > 50).any() else 0)
 
 
+class RareChoice(Simple):
+    def reward(self, agent):
+        return torch.where((agent.state.pos > 50).any(), 1, super().reward(agent))
+
+
+class UsesTheIndexsParity(Simple):
+    def reward(self, agent):
+        return torch.arange(self.world.batch_dim).float() % 2
+
+
 class FaintStatistic(Simple):
     def reward(self, agent):
-        return super().reward(agent) + 1e-5 * agent.state.pos.mean()
+        return super().reward(agent) + 1e-5 * agent.state.pos[:, 0].cumsum(0)
 
 
 class UsesTheIndex(Simple):
@@ -150,6 +160,8 @@ class DrawnOnce(Simple):
     [
         (Noisy, "its step draws random numbers"),
         (RareBranch, "decides by a value of the whole batch (test_vmas_sharing.py:"),
+        (RareChoice, "decides by a value of the whole batch (test_vmas_sharing.py:"),
+        (UsesTheIndexsParity, "would depend on its place"),
         (FaintStatistic, "would depend on the other seeds"),
         (UsesTheIndex, "would depend on its place"),
         (Clock, "a reset changes `clock` for all envs"),
