@@ -68,6 +68,7 @@ class TensorEnv(SingleAgentAdapter):
     Args:
         own_device: where the env is made whatever `device` is, if anywhere.
         usual_draws: given for an env that serves all seeds, and only then.
+        python_state: an attribute that a step is known to change in Python, if any.
     """
 
     @staticmethod
@@ -84,6 +85,7 @@ class TensorEnv(SingleAgentAdapter):
         trial = run_trial(adapter, sample, may_tap_reward=False)
         if sample.must_step and not trial.adapter.has_stepped:
             raise RuntimeError("its first step has failed")
+        adapter = partial(adapter, python_state=trial.adapter.python_state)
         make = partial(adapter, partial(make_sized, sample.factory), trial.spaces)
         if is_shared and not sample.one_at_a_time:
             _check_sharing(sample.name, make)
@@ -109,6 +111,7 @@ class TensorEnv(SingleAgentAdapter):
         *,
         own_device: str | None = None,
         usual_draws: UsualDraws | None = None,
+        python_state: str | None = None,
     ) -> None:
         super().__init__(spaces, seeds, n_envs, device)
         self._env_seeds = env_seeds(seeds, 1, purpose)
@@ -122,7 +125,9 @@ class TensorEnv(SingleAgentAdapter):
             _Instance(env, rows, rows.obs.device)
             for env, rows in zip(self._envs, split_rows(self._step, n_instances), strict=True)
         ]
-        self.capturable = bool(getattr(self._envs[0], "capturable", False))
+        self.python_state = python_state
+        self._claims_capturable = bool(getattr(self._envs[0], "capturable", False))
+        self.capturable = self._claims_capturable and not python_state
         self.gave_final_obs = False
         self.has_stepped = False
         self._shares_reward = False
@@ -133,11 +138,9 @@ class TensorEnv(SingleAgentAdapter):
 
     def kept_numbers(self) -> dict[str, float]:
         """The attributes of the first instance that are a single number, by name."""
-        return {
-            name: float(x)
-            for name, x in getattr(self._envs[0], "__dict__", {}).items()
-            if isinstance(x, Real) or (isinstance(x, Tensor) and x.ndim == 0)
-        }
+        attributes = getattr(self._envs[0], "__dict__", {}).items()
+        tensors = {name: float(x) for name, x in attributes if isinstance(x, Tensor) and not x.ndim}
+        return _python_numbers(self._envs[0]) | tensors
 
     def reset(self) -> Step:
         for number, instance in enumerate(self._instances):
@@ -152,6 +155,7 @@ class TensorEnv(SingleAgentAdapter):
         self._n_steps += 1
         if self.capturable:
             self._n_steps_on_device += 1
+        before = {} if self.has_stepped else _python_numbers(self._envs[0])
         # From [run, env, agent, ...] to [instance, env, ...].
         actions = action[:, :, 0].reshape(len(self._instances), -1, *action.shape[3:])
         for number, instance in enumerate(self._instances):
@@ -163,6 +167,10 @@ class TensorEnv(SingleAgentAdapter):
                 self._add_origin(error, name_instance(seeds, self._n_envs))
                 raise
         self._note_stuck_runs()
+        if before:
+            after = _python_numbers(self._envs[0])
+            changed = (name for name in before if repr(before[name]) != repr(after.get(name)))
+            self.python_state = next(changed, self.python_state)
         self.has_stepped = True
         return self._step
 
@@ -203,6 +211,11 @@ class TensorEnv(SingleAgentAdapter):
         notes = super().notes()
         if self._shares_reward:
             notes.append(SHARED_REWARD)
+        if self._claims_capturable and self.python_state and not self._step.obs.is_cpu:
+            notes.append(
+                f"The env sets capturable, but its step changes `{self.python_state}` in Python, "
+                "which a CUDA graph would leave out. So the rollout runs without one."
+            )
         return notes
 
     def _reset_instance(self, number: int) -> tuple[object, Mapping[str, object]]:
@@ -329,6 +342,11 @@ class TensorEnv(SingleAgentAdapter):
         if self.capturable and not (count.is_cuda and torch.cuda.is_current_stream_capturing()):
             with suppress(RuntimeError):
                 self._n_steps = int(count)
+
+
+def _python_numbers(env: object) -> dict[str, float]:
+    attributes = getattr(env, "__dict__", {})
+    return {name: float(x) for name, x in attributes.items() if isinstance(x, Real)}
 
 
 def _storages(env: object) -> dict[str, torch.UntypedStorage]:

@@ -21,6 +21,7 @@ from helpers import is_captured, make_trainer, weights
 from seedbed import PPO, UsageError
 from seedbed.agents.accel.cuda_graphs import Captured, own_stream
 from seedbed.agents.accel.guard import Guard
+from seedbed.envs.registry import find_env
 
 SIZES = {"fused": False, "n_envs": 3, "n_steps": 4, "minibatch_size": 6, "n_epochs": 1}
 
@@ -73,6 +74,21 @@ def test_an_env_that_reports_success_only_at_the_end_or_gives_plain_numbers_is_c
 
     trainer = captured_like_eager(Terse)
     assert trainer.env.spaces.signals and trainer.fast_path.notes() == []
+
+
+def test_an_env_that_counts_in_python_is_not_frozen_in_a_graph():
+    class Counts(Drawn):
+        def reset(self, seed):
+            self.count = 0
+            return super().reset(seed)
+
+        def advance(self):
+            self.count += 1
+            self.x.fill_(1 / self.count)
+
+    assert captured_like_eager(Counts).env.notes() == []  # a CPU has no graphs to speak of
+    [note] = find_env(Counts, {"device": "cpu"}).make([0], 2, "train", "meta").notes()
+    assert "changes `count` in Python" in note
 
 
 def test_an_env_that_replaces_its_state_is_not_frozen_in_a_graph():
