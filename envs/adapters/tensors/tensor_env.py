@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -20,10 +21,11 @@ from seedbed.envs.adapters.sample import (
 )
 from seedbed.envs.adapters.signals import as_numbers, final_info, reported
 from seedbed.envs.adapters.single_agent import SingleAgentAdapter, run_trial
-from seedbed.envs.adapters.tensors.independence import find_coupling
+from seedbed.envs.adapters.tensors.independence import find_coupling, find_shared_number
 from seedbed.envs.adapters.tensors.protocol import (
     UsualDraws,
     check_protocol,
+    check_saved_alike,
     check_shape,
     check_state_by_env,
 )
@@ -34,6 +36,8 @@ from seedbed.envs.spaces import Continuous, Discrete, Spaces
 from seedbed.envs.streams import EnvRandom, env_seeds
 
 _OWN = "own."  # in a checkpoint, starts the name of each tensor of the env's own state
+_RANDOM = "random"  # and names the position of an `EnvRandom`
+_OWN_STREAM = "own.stream"  # that position, as `TensorReach` saves it with an instance for each run
 _CHECKED_STEPS = 50  # the fewest in which a probe looks for coupled seeds
 NO_FINAL_OBS = (
     "The env gives no info['final_obs'], so a time limit bootstraps from the observation "
@@ -64,6 +68,7 @@ class TensorEnv(SingleAgentAdapter):
     Args:
         own_device: where the env is made whatever `device` is, if anywhere.
         usual_draws: given for an env that serves all seeds, and only then.
+        python_state: an attribute that a step is known to change in Python, if any.
     """
 
     @staticmethod
@@ -80,6 +85,7 @@ class TensorEnv(SingleAgentAdapter):
         trial = run_trial(adapter, sample, may_tap_reward=False)
         if sample.must_step and not trial.adapter.has_stepped:
             raise RuntimeError("its first step has failed")
+        adapter = partial(adapter, python_state=trial.adapter.python_state)
         make = partial(adapter, partial(make_sized, sample.factory), trial.spaces)
         if is_shared and not sample.one_at_a_time:
             _check_sharing(sample.name, make)
@@ -105,6 +111,7 @@ class TensorEnv(SingleAgentAdapter):
         *,
         own_device: str | None = None,
         usual_draws: UsualDraws | None = None,
+        python_state: str | None = None,
     ) -> None:
         super().__init__(spaces, seeds, n_envs, device)
         self._env_seeds = env_seeds(seeds, 1, purpose)
@@ -118,7 +125,9 @@ class TensorEnv(SingleAgentAdapter):
             _Instance(env, rows, rows.obs.device)
             for env, rows in zip(self._envs, split_rows(self._step, n_instances), strict=True)
         ]
-        self.capturable = bool(getattr(self._envs[0], "capturable", False))
+        self.python_state = python_state
+        self._claims_capturable = bool(getattr(self._envs[0], "capturable", False))
+        self.capturable = self._claims_capturable and not python_state
         self.gave_final_obs = False
         self.has_stepped = False
         self._shares_reward = False
@@ -126,6 +135,12 @@ class TensorEnv(SingleAgentAdapter):
         self._was_stuck = torch.zeros(len(seeds), dtype=torch.bool, device=device)
         # A CUDA graph replays steps without their Python, so only the device can count them all.
         self._n_steps_on_device = torch.zeros((), dtype=torch.int64, device=device)
+
+    def kept_numbers(self) -> dict[str, float]:
+        """The attributes of the first instance that are a single number, by name."""
+        attributes = getattr(self._envs[0], "__dict__", {}).items()
+        tensors = {name: float(x) for name, x in attributes if isinstance(x, Tensor) and not x.ndim}
+        return _python_numbers(self._envs[0]) | tensors
 
     def reset(self) -> Step:
         for number, instance in enumerate(self._instances):
@@ -140,6 +155,7 @@ class TensorEnv(SingleAgentAdapter):
         self._n_steps += 1
         if self.capturable:
             self._n_steps_on_device += 1
+        before = {} if self.has_stepped else _python_numbers(self._envs[0])
         # From [run, env, agent, ...] to [instance, env, ...].
         actions = action[:, :, 0].reshape(len(self._instances), -1, *action.shape[3:])
         for number, instance in enumerate(self._instances):
@@ -151,6 +167,10 @@ class TensorEnv(SingleAgentAdapter):
                 self._add_origin(error, name_instance(seeds, self._n_envs))
                 raise
         self._note_stuck_runs()
+        if before:
+            after = _python_numbers(self._envs[0])
+            changed = (name for name in before if repr(before[name]) != repr(after.get(name)))
+            self.python_state = next(changed, self.python_state)
         self.has_stepped = True
         return self._step
 
@@ -166,6 +186,10 @@ class TensorEnv(SingleAgentAdapter):
         return {f"{_OWN}{name}": tensor for name, tensor in own.items()} | self._adapters_state()
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        if self._usual_draws and _RANDOM not in state and _OWN_STREAM in state:
+            state = dict(state)
+            state[_RANDOM] = state.pop(_OWN_STREAM).flatten(1)
+        check_saved_alike(was_shared=_RANDOM in state, is_shared=bool(self._usual_draws))
         own = {name.removeprefix(_OWN): x for name, x in state.items() if name.startswith(_OWN)}
         for run, instance in enumerate(self._instances):
             if self._usual_draws:
@@ -187,6 +211,11 @@ class TensorEnv(SingleAgentAdapter):
         notes = super().notes()
         if self._shares_reward:
             notes.append(SHARED_REWARD)
+        if self._claims_capturable and self.python_state and not self._step.obs.is_cpu:
+            notes.append(
+                f"The env sets capturable, but its step changes `{self.python_state}` in Python, "
+                "which a CUDA graph would leave out. So the rollout runs without one."
+            )
         return notes
 
     def _reset_instance(self, number: int) -> tuple[object, Mapping[str, object]]:
@@ -211,8 +240,11 @@ class TensorEnv(SingleAgentAdapter):
         values = {"reward": reward, "terminated": terminated, "truncated": truncated}
         values |= {name: reported(info, name) for name in self.spaces.signals}
         for name, value in values.items():
-            flat = value if isinstance(value, float) else torch.as_tensor(value).reshape(-1)
-            getattr(rows, name)[:, 0] = flat
+            column = getattr(rows, name)[:, 0]
+            if isinstance(value, int | float):  # assigning it would make a tensor on the host
+                column.fill_(value)
+            else:
+                column.copy_(torch.as_tensor(value).reshape(-1))
 
         has_final = "final_obs" in info
         final = self._flatten(info["final_obs"], instance.n_envs) if has_final else rows.obs.clone()
@@ -278,14 +310,14 @@ class TensorEnv(SingleAgentAdapter):
         if self._step.action_mask is not None:
             state["mask"] = self._step.action_mask
         if self._random:
-            state["random"] = self._random.stream.position
+            state[_RANDOM] = self._random.stream.position
         return state
 
     def _load(self, instance: _Instance, saved: Mapping[str, Tensor]) -> None:
         """Hand the env its state, from a checkpoint on the host."""
         env = instance.env
         current = env.state_dict()
-        # Resuming first plays a few rollouts, so a graph may hold the addresses of the state.
+        # Once the env has stepped, a graph may hold the addresses of its state.
         may_be_in_graph = self.capturable and self.has_stepped and instance.device.type != "cpu"
         state = {}
         for name, tensor in saved.items():
@@ -312,6 +344,11 @@ class TensorEnv(SingleAgentAdapter):
                 self._n_steps = int(count)
 
 
+def _python_numbers(env: object) -> dict[str, float]:
+    attributes = getattr(env, "__dict__", {})
+    return {name: float(x) for name, x in attributes.items() if isinstance(x, Real)}
+
+
 def _storages(env: object) -> dict[str, torch.UntypedStorage]:
     """The memory of each of the env's attributes that is a tensor."""
     attributes = getattr(env, "__dict__", {})
@@ -320,7 +357,8 @@ def _storages(env: object) -> dict[str, torch.UntypedStorage]:
 
 def _check_sharing(name: str, make: MakeEnv) -> None:
     """Refuse an env that claims to serve all seeds, but does not keep them apart."""
-    if coupling := find_coupling(make, _CHECKED_STEPS):
+    coupling = find_coupling(make, _CHECKED_STEPS)
+    if coupling := coupling or find_shared_number(make, _CHECKED_STEPS):
         raise UsageError(f"{name} sets serves_all_seeds, but fails the check of that. {coupling}")
     for n_envs in (5, 7):  # at one size, a tensor could have a row for each env by chance
         with closing(make([0], n_envs, "probe")) as env:

@@ -20,14 +20,14 @@ from code_helpers import (
     write,
 )
 from seedbed.experiments.provenance.fingerprint import Fingerprint
-from seedbed.experiments.training import jobs
+from seedbed.experiments.training import folder_figures
 
 IN_MEMORY = "What trains is the code in memory"
 
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr(jobs, "_FIGURES", {})
+    monkeypatch.setattr(folder_figures, "_FIGURES", {})
 
 
 def imported(name):

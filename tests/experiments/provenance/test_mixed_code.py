@@ -25,7 +25,7 @@ from code_helpers import (
 from helpers import cli
 from seedbed.experiments.launch import on_this_machine as launcher
 from seedbed.experiments.readers.sources import notes_of, read_sources
-from seedbed.experiments.training import jobs
+from seedbed.experiments.training import folder_figures
 
 TRAINING = "__import__('os').path.exists('a/run.json')"  # not yet when the env is probed
 REGISTER = "import gymnasium\ngymnasium.register('Mine-v0', entry_point={!r})\n"
@@ -34,7 +34,7 @@ REGISTER = "import gymnasium\ngymnasium.register('Mine-v0', entry_point={!r})\n"
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
     """They would take most of the time."""
-    monkeypatch.setattr(jobs, "_FIGURES", {})
+    monkeypatch.setattr(folder_figures, "_FIGURES", {})
 
 
 def mixes(*sources, **options):

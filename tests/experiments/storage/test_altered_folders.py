@@ -11,7 +11,7 @@ import pytest
 import seedbed
 from code_helpers import own_imports, run_study, train, write  # noqa: F401
 from helpers import cli
-from seedbed.experiments.training import jobs
+from seedbed.experiments.training import folder_figures
 
 METRICS, TIMES = Path("run/metrics.csv"), Path("run/times.csv")
 OPTIONS = {"seeds": 2, "steps": 64, "lr_schedule": "constant"}
@@ -30,7 +30,7 @@ def stored(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def copied(stored, monkeypatch):
     shutil.copytree(stored, ".", dirs_exist_ok=True)
-    monkeypatch.setattr(jobs, "_FIGURES", {})  # they would take most of the time
+    monkeypatch.setattr(folder_figures, "_FIGURES", {})  # they would take most of the time
 
 
 def resave(file, change=lambda table: table, **options):
