@@ -35,6 +35,7 @@ from seedbed.agents.accel.torch_internals import (
     DispatchMode,
     Kwargs,
     OpOverload,
+    can_call_past_the_mode,
     writes_to_arguments,
 )
 from seedbed.agents.accel.trees import copy_tensors
@@ -188,6 +189,9 @@ class Recorded:
             return self.function(*args)
 
     def first_call(self, key: Signature, args: tuple[object, ...]) -> object:
+        if self.guard.is_foreign and not can_call_past_the_mode():
+            self.guard.step_aside(Cause(f"torch {torch.__version__} is too old to watch your code"))
+            return self._call(args)
         args = own_copies(args)
         recorder = _Recorder(self.guard)
         with launching_into(recorder), recorder.reads or nullcontext(), recorder:

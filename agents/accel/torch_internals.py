@@ -129,6 +129,11 @@ def version_of(tensor: Tensor) -> int:
     return tensor._version
 
 
+def can_call_past_the_mode() -> bool:
+    """torch 2.11 cannot."""
+    return hasattr(torch.overrides, "redispatch_function")
+
+
 def call_past_the_mode(
     func: Callable[..., object], types: tuple[type, ...], args: Args, kwargs: Kwargs
 ) -> object:

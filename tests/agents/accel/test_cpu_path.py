@@ -95,6 +95,15 @@ def test_an_untested_release_that_passes_the_check_keeps_the_fast_path(untested)
     assert self_check.fallback_warning() is None
 
 
+def test_a_torch_that_cannot_watch_a_users_code_still_records_our_own(untested, monkeypatch):
+    watched = replace(ALGORITHMS["ppo"], terms=[lambda ratio: 0 * ratio])
+    monkeypatch.delattr(torch.overrides, "redispatch_function")
+    assert self_check.fallback_warning() is None
+    ours, theirs = (trained(2, algorithm=algorithm) for algorithm in ("ppo", watched))
+    assert is_recorded(ours) and "too old to watch your code" in theirs.notes()[-1]
+    torch.testing.assert_close(weights(ours), weights(theirs), atol=1e-6, rtol=0)
+
+
 def wrong_product(monkeypatch):
     monkeypatch.setitem(RULES, torch.ops.aten.mul.Tensor, RULES[torch.ops.aten.add.Tensor])
 
