@@ -130,6 +130,8 @@ class PythonState:
             else:
                 self._visit(value, origin)
         self._live_contents = [watched.live for watched in self._containers]
+        # Most are a module's empty tables of hooks, whose lengths alone show any change.
+        self._filled_contents = [watched.live for watched in self._containers if watched.first]
         self._first_lengths = [len(watched.first) for watched in self._containers]
         self._first_ids = [id(item) for watched in self._containers for item in watched.first]
 
@@ -165,7 +167,7 @@ class PythonState:
             if _identity(tensor) != first_identity:
                 yield _Finding("the tensor `{}` is moved, frozen or given a hook", origin)
         # This runs in every iteration, so all containers are first compared at once.
-        ids = list(map(id, itertools.chain.from_iterable(self._live_contents)))
+        ids = list(map(id, itertools.chain.from_iterable(self._filled_contents)))
         lengths = list(map(len, self._live_contents))
         if ids != self._first_ids or lengths != self._first_lengths:
             yield from filter(None, (watched.change() for watched in self._containers))
