@@ -43,6 +43,8 @@ class Coordinator(Phased):
     def metrics(self) -> dict[str, Tensor]:
         """The learners' rows as one: the largest of a column max_..., and the mean of any other."""
         rows = [learner.metrics() for learner in self.learners]
+        if len(rows) == 1:
+            return {name: values.double() for name, values in rows[0].items()}
         pooled = {}
         for name in rows[0]:
             values = torch.stack([row[name] for row in rows]).double()

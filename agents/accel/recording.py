@@ -152,7 +152,7 @@ class Recording:
     # The steps hold bare addresses, and the program keeps that memory alive.
     program: "Program | None"  # None if the function is too large to record
     steps: list[Callable[[], object]]
-    inputs: tuple[object, ...]
+    inputs: dict[int, Tensor]  # its own copies of the tensor arguments, by position
     result: object
 
 
@@ -179,7 +179,8 @@ class Recorded:
         if recording.program is None:
             copy_tensors(recording.result, self._call(args))
         else:
-            copy_in(recording.inputs, args)
+            for position, fixed in recording.inputs.items():
+                fixed.copy_(args[position])  # type: ignore[arg-type]
             for step in recording.steps:
                 step()
         return recording.result
@@ -201,10 +202,11 @@ class Recorded:
             return result
         if recorder.is_too_large:
             self.guard.is_too_large = True
-            self.recordings[key] = Recording(None, [], (), result)
+            self.recordings[key] = Recording(None, [], {}, result)
         else:
             program = recorder.program
-            self.recordings[key] = Recording(program, program.steps(), args, result)
+            inputs = {k: arg for k, arg in enumerate(args) if isinstance(arg, Tensor)}
+            self.recordings[key] = Recording(program, program.steps(), inputs, result)
         return result
 
 

@@ -28,9 +28,10 @@ ADD, SUB, MUL, DIV, MAX, MIN, LT, LE, EQ, NE, AND, OR, XOR, SHIFT = range(9, 23)
 WHERE = 23
 CHECK = 24  # raises unless 0 <= a < b, and writes nothing
 FOLD_ADD, FOLD_MAX = 25, 26  # merge b[0] and the innermost loop of `a` into a single output
-# These two only move numbers, and need no register.
+# These three need no register.
 TRANSPOSE = 27  # COPY in F32. The output is contiguous in the inner loop, and `a` in the middle one
 TAKE = 28  # out[j, k] = b[a[j], k], where `b` has the stride of its rows in the middle loop
+ARGMAX = 29  # out[j] = the first k with the largest a[j, k], in F32. NaN ranks highest, as in torch
 
 # The types of numbers. BOOL is never the working type.
 F32, F64, I64, BOOL = range(4)
@@ -268,6 +269,19 @@ def _take(row: _Instruction, like: np.number) -> None:
             out[k] = source[k]
 
 
+@kernel()
+def _argmax(row: _Instruction) -> None:
+    for j in range(row[_MIDDLE_LENGTH]):
+        numbers = pointer(_address(row, A, 0, j, 0), np.float32(0))  # contiguous
+        best = numbers[0]
+        index = 0
+        for k in range(1, row[_INNER_LENGTH]):
+            is_better = (best == best) & ~(numbers[k] <= best)
+            best = numbers[k] if is_better else best
+            index = k if is_better else index
+        pointer(_address(row, OUT, 0, j, 0), np.int64(0))[0] = index
+
+
 @kernel(takes("i8[:, ::1]", "i8[::1]"))
 def run(program: ndarray, registers: ndarray) -> None:
     """Run program [instruction, WIDTH] in order. registers [N_REGISTERS * CHUNK] is scratch."""
@@ -275,6 +289,8 @@ def run(program: ndarray, registers: ndarray) -> None:
         row = pointer(program.ctypes.data + index * WIDTH * _WORD, np.int64(0))
         if row[_OPERATION] == TRANSPOSE:
             _transpose(row)
+        elif row[_OPERATION] == ARGMAX:
+            _argmax(row)
         elif row[_OPERATION] == TAKE and row[_WORKING_TYPE] == F32:
             _take(row, np.int32(0))
         elif row[_OPERATION] == TAKE:

@@ -184,7 +184,14 @@ def add_rows(total: ndarray, x: Rows, rows: int, width: int) -> None:
 @kernel(inline=True)
 def _add_columns(total: ndarray, x: Rows, rows: int, j: int, n: int) -> None:
     sums = load(total, j, n)
-    for row in range(rows):
+    # Each addition to `sums` waits for the one before, so four rows are first added to each other.
+    whole = rows - rows % 4
+    for row in range(0, whole, 4):
+        at = row * x.stride + j
+        pair = add(load(x.data, at, n), load(x.data, at + x.stride, n))
+        other = add(load(x.data, at + 2 * x.stride, n), load(x.data, at + 3 * x.stride, n))
+        sums = add(sums, add(pair, other))
+    for row in range(whole, rows):
         sums = add(sums, load(x.data, row * x.stride + j, n))
     store(total, j, n, sums)
 

@@ -84,6 +84,12 @@ class Program:
             self.call(partial(x.numpy().take, index.numpy(), dim, out.numpy(), "clip"))
         self._checked = checked
 
+    def argmax(self, out: Tensor, x: Tensor) -> None:
+        """out = x.argmax(-1). Both are contiguous, and x is float32."""
+        width = x.shape[-1]
+        by_row = _Loop(out.numel(), (out.itemsize, width * x.itemsize))
+        self._emit(vm.ARGMAX, x.dtype, [out, x], [by_row, _Loop(width, (0, x.itemsize))])
+
     def can_reduce(self, out: Tensor, x: Tensor, dims: Sequence[int]) -> bool:
         """Whether `reduce` takes these, and would add few enough numbers one after another."""
         if not x.ndim or not out.is_contiguous():

@@ -25,7 +25,7 @@ _NUMBERS = (*_FLOATS, torch.int64)
 _BITS = (torch.int64, torch.bool)
 # The longest rows for which a pass over the whole row beats a call of torch or NumPy.
 _MAX_GATHER_ROW = 32
-_MAX_ARGMAX_ROW = 8
+_MAX_ARGMAX_ROW = 32
 _UFUNCS = {vm.EXP: np.exp, vm.LOG: np.log, vm.TANH: np.tanh}
 
 
@@ -305,22 +305,11 @@ def _argmax(
 ) -> bool:
     if dim is None or not x.ndim or not out.is_contiguous():
         return False
-    if dim not in (-1, x.ndim - 1) or x.shape[-1] > _MAX_ARGMAX_ROW:
+    is_by_row = dim in (-1, x.ndim - 1) and x.is_contiguous()
+    if is_by_row and x.dtype == torch.float32 and x.shape[-1] <= _MAX_ARGMAX_ROW:
+        p.argmax(out, x)
+    else:
         p.call(partial(x.numpy().argmax, dim, out.numpy(), keepdims=keepdim))
-        return True
-    # Among a few actions, instructions are cheaper than leaving the interpreter.
-    best = x.new_empty(*x.shape[:-1], 1)
-    is_best = torch.empty_like(x)
-    is_nan = torch.empty_like(x)
-    p.reduce(vm.MAX, best, x, [-1])
-    p.map(vm.EQ, x.dtype, is_best, x, best)
-    p.map(vm.NE, x.dtype, is_nan, x, x)  # torch ranks NaN highest
-    p.map(vm.MAX, x.dtype, is_best, is_best, is_nan)
-    # From the last index down, so that the first of several best ones wins.
-    out = out.view(x.shape[:-1])
-    p.map(vm.COPY, out.dtype, out, x.shape[-1] - 1)
-    for index in reversed(range(x.shape[-1] - 1)):
-        p.map(vm.WHERE, out.dtype, out, is_best[..., index], index, out)
     return True
 
 

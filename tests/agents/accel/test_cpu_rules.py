@@ -267,6 +267,12 @@ def test_its_gradients_are_those_of_torch(op):
     assert sum(compare(op, seed, gradients, rounds=3) for seed in range(N_CASES // 2)) >= 3
 
 
+def test_argmax_takes_the_first_of_equals_and_ranks_nan_highest():
+    values = torch.tensor([-math.inf, -1, 0, 2, math.inf, math.nan])
+    rows = torch.cartesian_prod(values, values, values)
+    assert torch.equal(Recorded(lambda: rows.argmax(-1))(), rows.argmax(-1))
+
+
 def test_a_long_sum_keeps_torchs_digits():
     x = torch.full((2**18, 3), 0.1)
     recorded = Recorded(lambda: x.sum(0))
