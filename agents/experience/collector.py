@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from seedbed.agents.accel.held_weights import holding_weights
 from seedbed.agents.accel.launching import launch
 from seedbed.agents.accel.phases import phase
 from seedbed.agents.experience.actor import Actor
@@ -68,6 +69,7 @@ class Collector(Source):
         return [actor.rollout(history, self.step) for actor in self.actors]
 
     @phase
+    @holding_weights()
     def play(self, *noises: Tensor) -> None:
         """The steps of one segment. Each actor's noise is [run, time, env, agent, noise_size]."""
         step = self.step

@@ -18,6 +18,9 @@ from torch import nn
 import seedbed
 from helpers import is_recorded, kernels_if, trained, weights
 from seedbed.agents.accel.cpu.layers import layer
+from seedbed.agents.accel.guard import Guard
+from seedbed.agents.accel.held_weights import holding_weights
+from seedbed.agents.accel.launching import launch
 from seedbed.agents.accel.recording import Recorded
 from seedbed.agents.models.encoders import ConvNet, convolve
 from seedbed.agents.models.gru import GRU, Breaks
@@ -142,6 +145,39 @@ def test_a_users_sequential(seed):
     next(net.parameters()).requires_grad_(seed % 5 != 0)
     x = torch.randn(n_runs, n_samples, sizes[0]).requires_grad_(seed % 2 == 0)
     assert_kernel_is_plain_torch(lambda _: net(x), [*net.parameters(), x])
+
+
+def test_a_sequential_whose_weights_are_held_still_follows_their_changes():
+    """Between reruns, within a recording, and in code that a recording only calls."""
+    net = Stacked(lambda: sequential([4, 5, 2], nn.Tanh), Stream(range(2), "a"))
+    first = next(net.parameters())
+    x = torch.randn(2, 3, 4)
+    seen_by_env = torch.zeros(2, 2, 3, 2)
+
+    def env_step(t):
+        first.data.add_(0.1)  # which torch's version counter misses
+        seen_by_env[t] = net(x)
+
+    @torch.no_grad()
+    @holding_weights()
+    def segment():
+        outputs = [net(x), net(2 * x)]
+        first.mul_(0.5)
+        outputs.append(net(x))
+        for t in range(2):
+            launch(env_step, t)
+        return torch.cat([torch.stack(outputs), seen_by_env])
+
+    recorded = Recorded(segment, Guard("unwatched, as seedbed's own phases are"))
+    for _ in range(3):
+        start = torch.randn_like(first)
+        first.data.copy_(start)
+        with kernels_if(False):
+            expected = segment()
+        first.data.copy_(start)
+        with kernels_if(True):
+            torch.testing.assert_close(recorded(), expected)
+    assert recorded.recordings
 
 
 class DoubledLinear(nn.Linear):

@@ -1,12 +1,13 @@
 """A user's `nn.Sequential` that is an MLP runs on the kernels of seedbed's own.
 
-Those read a run's parameters as one row, so each pass first copies them into that layout.
+Those read a run's parameters as one row, so each pass first copies them into that layout. The
+steps of a rollout share one copy.
 """
 
 import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -16,10 +17,10 @@ from torch import Tensor, nn
 from seedbed.agents.accel import torch_internals
 from seedbed.agents.accel.cpu.intrinsics import pointer
 from seedbed.agents.accel.cpu.jit import FLOATS_2D, INTEGERS, kernel, takes
-from seedbed.agents.accel.cpu.layers import mlp_kernels
 from seedbed.agents.accel.cpu.layers.layer import run_layer, suit_a_kernel
 from seedbed.agents.accel.cpu.layers.mlp import FusedMLP
 from seedbed.agents.accel.cpu.matrices import Rows, transpose
+from seedbed.agents.accel.held_weights import derived_from
 from seedbed.agents.accel.launching import launch, unrecorded
 
 _ACTIVATIONS: dict[type, str] = {nn.Tanh: "tanh", nn.ReLU: "relu", nn.SiLU: "silu"}
@@ -86,17 +87,9 @@ class _Sequential:
 
     def forward(self, inputs: Sequence[Tensor], has_backward: bool) -> Sequence[Tensor]:
         *parameters, x = inputs
-        mlp = self.mlp
-        # The backward pass needs every run's row, and a lone run may be spread over cores.
-        if has_backward or len(x) == 1:
-            shape = (len(x), mlp.n_weights)
-            weights = x.new_empty(shape) if has_backward else mlp.scratch(*shape)
-            _launch(_copy_all, parameters, mlp.sizes, weights, _INTO_ROWS)
-            return *mlp.forward((weights, x), has_backward), weights
-        y = x.new_empty(*x.shape[:2], mlp.sizes[-1])
-        scratch = (mlp.scratch(1, mlp.n_weights), mlp.scratch(1, 1, *mlp.block))
-        _launch(_forward, parameters, mlp.sizes, mlp.style, *scratch, x.flatten(1), y.flatten(1))
-        return [y]
+        lay_out = partial(self._as_rows, parameters)
+        weights = lay_out() if has_backward else derived_from(parameters, lay_out)
+        return *self.mlp.forward((weights, x), has_backward), weights
 
     def backward(
         self,
@@ -109,19 +102,27 @@ class _Sequential:
         hidden, weights = saved
         grad_weights, grad_x = self.mlp.backward((weights, x), [hidden], grad, (True, wanted[-1]))
         grads = [torch.empty_like(parameter) for parameter in parameters]
-        _launch(_copy_all, grads, self.mlp.sizes, grad_weights, _OUT_OF_ROWS)
+        _launch_copy(grads, self.mlp.sizes, grad_weights, _OUT_OF_ROWS)
         return *grads, grad_x
 
+    def _as_rows(self, parameters: Sequence[Tensor]) -> Tensor:
+        """[run, weight]"""
+        weights = parameters[0].new_empty(len(parameters[0]), self.mlp.n_weights)
+        _launch_copy(parameters, self.mlp.sizes, weights, _INTO_ROWS)
+        return weights
 
-def _launch(function: Callable[..., None], parameters: Sequence[Tensor], *args: object) -> None:
+
+def _launch_copy(
+    parameters: Sequence[Tensor], sizes: ndarray, weights: Tensor, into_rows: bool
+) -> None:
     """A kernel's arguments are fixed in number, so it gets the parameters' addresses."""
 
-    def step(_kept_alive: Sequence[ndarray], *args: object) -> None:
-        function(*args)
+    def step(_kept_alive: Sequence[ndarray], rows: ndarray) -> None:
+        _copy_all(addresses, sizes, rows, into_rows)
 
     with unrecorded():
         addresses = np.array([parameter.data_ptr() for parameter in parameters])
-    launch(step, list(parameters), addresses, *args, as_numpy=True)
+    launch(step, list(parameters), weights, as_numpy=True)
 
 
 @kernel()
@@ -153,19 +154,3 @@ def _copy(addresses: ndarray, sizes: ndarray, run: int, row: ndarray, into_row: 
 def _copy_all(addresses: ndarray, sizes: ndarray, weights: ndarray, into_rows: bool) -> None:
     for run in range(len(weights)):
         _copy(addresses, sizes, run, weights[run], into_rows)
-
-
-@kernel(takes(*[INTEGERS] * 3, FLOATS_2D, mlp_kernels.HIDDEN, FLOATS_2D, FLOATS_2D))
-def _forward(
-    addresses: ndarray,
-    sizes: ndarray,
-    style: ndarray,
-    row: ndarray,
-    hidden: ndarray,
-    x: ndarray,
-    y: ndarray,
-) -> None:
-    """All runs share one `row`, which so stays in the cache. A rollout has few samples for each."""
-    for run in range(len(x)):
-        _copy(addresses, sizes, run, row[0], _INTO_ROWS)
-        mlp_kernels.forward(sizes, style, row, x[run : run + 1], hidden, y[run : run + 1])
