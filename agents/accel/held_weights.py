@@ -1,6 +1,6 @@
 """While no optimiser steps, a kernel may rearrange a network's weights once for many passes."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class _Derived(NamedTuple):
     tensor: Tensor
 
 
-_derived: ContextVar[dict[Hashable, _Derived] | None] = ContextVar("derived", default=None)
+_derived: ContextVar[dict[tuple[object, ...], _Derived] | None] = ContextVar("derived", default=None)
 
 
 @contextmanager

@@ -101,6 +101,7 @@ class _Sequential:
         *parameters, x = inputs
         hidden, weights = saved
         grad_weights, grad_x = self.mlp.backward((weights, x), [hidden], grad, (True, wanted[-1]))
+        assert grad_weights is not None
         grads = [torch.empty_like(parameter) for parameter in parameters]
         _launch_copy(grads, self.mlp.sizes, grad_weights, _OUT_OF_ROWS)
         return *grads, grad_x
