@@ -74,7 +74,7 @@ class Trainer(nn.Module):
         self.fast_path.check()
         for learner in learners:
             learner.before_rollout(health)
-        self.fast_path.check()
+        self.fast_path.check_after_hooks()
         rollouts = self.source.next(health, learners[0].scalars)
         self.fast_path.check_after_rollout()
         return rollouts

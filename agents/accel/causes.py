@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import CodeType
 
@@ -24,6 +25,7 @@ def place_in(code: CodeType, line: int | None, its_globals: Mapping[str, object]
     return f"{Path(file).name}, line {line or code.co_firstlineno}"
 
 
+@cache
 def is_within(module: str | None, *packages: str) -> bool:
     """Whether the module is one of the packages, or lies in one."""
     return any(f"{module}.".startswith(f"{package}.") for package in packages)

@@ -39,6 +39,7 @@ class FastPath:
         self._update_guard = Guard("the update", *parts, upstream=self._rollout_guard)
         self._env_guard = Guard("the env's step")
         self._is_on = False
+        self._is_recording = False
         self._cost = CPU_COST  # of stepping aside
         _distrust_foreign([source], self._rollout_guard)
         _distrust_foreign(updaters, self._update_guard)
@@ -46,6 +47,7 @@ class FastPath:
     def record(self) -> None:
         """For a CPU."""
         load_kernels()
+        self._is_recording = True
         self._source.accelerate(partial(Recorded, guard=self._rollout_guard))
         self._env.accelerate(partial(Recorded, guard=self._env_guard))
         self._accelerate_update(partial(Recorded, guard=self._update_guard))
@@ -69,10 +71,17 @@ class FastPath:
         owners: list[Env | Phased] = [self._env, self._source, *self._updaters]
         for owner in owners:
             owner.accelerate(lambda function: function)
+        self._is_recording = False
 
     def check(self) -> None:
         """To be called whenever a user's Python may have run, as in a callback or a hook."""
         self._update_guard.check()
+
+    def check_after_hooks(self) -> None:
+        """Hooks that were rerun from a recording have run no Python since the last check."""
+        guard = self._update_guard
+        if not self._is_recording or guard.cause or guard.is_too_large:
+            self.check()
 
     def check_after_rollout(self) -> None:
         """An env may run a user's Python too, which the rollout has gone past unchecked."""

@@ -16,7 +16,8 @@ class _Derived(NamedTuple):
     tensor: Tensor
 
 
-_derived: ContextVar[dict[tuple[object, ...], _Derived] | None] = ContextVar("derived", default=None)
+_Key = tuple[object, ...]
+_derived: ContextVar[dict[_Key, _Derived] | None] = ContextVar("derived", default=None)
 
 
 @contextmanager

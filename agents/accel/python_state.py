@@ -15,6 +15,7 @@ import abc
 import builtins
 import dataclasses
 import itertools
+import operator
 import types
 import typing
 from collections import OrderedDict, defaultdict, deque
@@ -133,7 +134,7 @@ class PythonState:
         # Most are a module's empty tables of hooks, whose lengths alone show any change.
         self._filled_contents = [watched.live for watched in self._containers if watched.first]
         self._first_lengths = [len(watched.first) for watched in self._containers]
-        self._first_ids = [id(item) for watched in self._containers for item in watched.first]
+        self._first_items = [item for watched in self._containers for item in watched.first]
 
     def doubts(self) -> Iterator[Cause]:
         """What the walk has met that is not known to be harmless."""
@@ -167,9 +168,9 @@ class PythonState:
             if _identity(tensor) != first_identity:
                 yield _Finding("the tensor `{}` is moved, frozen or given a hook", origin)
         # This runs in every iteration, so all containers are first compared at once.
-        ids = list(map(id, itertools.chain.from_iterable(self._filled_contents)))
         lengths = list(map(len, self._live_contents))
-        if ids != self._first_ids or lengths != self._first_lengths:
+        items = itertools.chain.from_iterable(self._filled_contents)
+        if lengths != self._first_lengths or not all(map(operator.is_, items, self._first_items)):
             yield from filter(None, (watched.change() for watched in self._containers))
 
     def _cause(self, finding: _Finding) -> Cause:

@@ -1,7 +1,7 @@
 """Notice Python reading a tensor's values. What it then does could differ from call to call."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ NO_MEMORY = 0  # what `memory_of` gives for a tensor that has none
 _PHASE_CALLERS = ("first_call", "second_call")
 _NOT_THE_USERS = ("seedbed", "torch", "numpy", "functools", "warnings", "_py_warnings")
 _READING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_CONTAINERS = (tuple, list, dict, slice)
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 _ONLY_LOOKS = """
     __hash__ __len__ __set__ _is_zerotensor _version device dim dtype element_size expand_as grad
@@ -35,17 +36,19 @@ def reads_values(op: OpOverload, args: Args) -> bool:
     return not _READING_TAGS.isdisjoint(op.tags)
 
 
-def leaves(tree: object) -> Iterator[object]:
+def leaves(tree: object) -> list[object]:
     """All that nested lists, tuples, dicts and slices hold."""
-    if isinstance(tree, tuple | list):
-        for item in tree:
-            yield from leaves(item)
-    elif isinstance(tree, dict):
-        yield from leaves(list(tree.values()))
-    elif isinstance(tree, slice):
-        yield from (tree.start, tree.stop, tree.step)
-    else:
-        yield tree
+    if not isinstance(tree, _CONTAINERS):
+        return [tree]
+    if isinstance(tree, slice):
+        return [tree.start, tree.stop, tree.step]
+    found = []
+    for item in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(item, _CONTAINERS):
+            found += leaves(item)
+        else:
+            found.append(item)
+    return found
 
 
 def tensors_in(tree: object) -> list[Tensor]:
@@ -75,9 +78,9 @@ class ReadWatch(TorchFunctionMode):
         self.on_read = on_read
         self.used: set[int] = set()  # the memory that operations have taken in the current call
 
-    def note_use(self, tensors: list[Tensor]) -> None:
-        """To be called with the inputs of every ATen operation."""
-        self.used.update(map(memory_of, tensors))
+    def note_use(self, memories: list[int]) -> None:
+        """To be called with the `memory_of` the inputs of every ATen operation."""
+        self.used.update(memories)
 
     def __torch_function__(
         self,
@@ -101,7 +104,7 @@ class ReadWatch(TorchFunctionMode):
         result = func(*args, **kwargs)
         unused = taken - self.used - {NO_MEMORY}
         is_in_place = name.endswith("_") and not name.endswith("__")
-        if not is_in_place:
+        if unused and not is_in_place:
             # A call with nothing to do, such as x.contiguous(), gives back what it took.
             unused -= set(map(memory_of, tensors_in(result)))
         gives_values = any(x is not None and not isinstance(x, Tensor) for x in leaves(result))

@@ -102,8 +102,8 @@ class _Recorder(DispatchMode):
     def _run_foreign(self, reads: ReadWatch, op: OpOverload, args: Args, kwargs: Kwargs) -> object:
         """With the checks that seedbed's own operations are known to pass."""
         inputs = tensors_in((args, kwargs))
-        reads.note_use(inputs)
         memories = list(map(memory_of, inputs))
+        reads.note_use(memories)
         if op.is_view or op.overloadpacket in _NO_WORK or any(x.is_meta for x in inputs):
             result = op(*args, **kwargs)
             # Some operations that may give a view, such as reshape, may also copy.
