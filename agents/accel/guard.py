@@ -11,7 +11,7 @@ from seedbed.agents.accel.causes import Cause
 from seedbed.agents.accel.python_state import PythonState
 
 # The range is that of `seedbed bench parts-speed`.
-CPU_COST = "The results stay right, but with small networks training takes 2 to 15 times as long."
+CPU_COST = "The results stay right, but with small networks training takes 2 to 19 times as long."
 GPU_COST = "The results stay right, but without CUDA graphs Python must launch every kernel."
 _TOO_LARGE = (
     "Some phases of training are too large to record, so they run as plain torch. With large "
