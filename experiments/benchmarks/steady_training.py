@@ -1,7 +1,7 @@
 """seedbed's loop, timed as a JAX peer is. A script: `python steady_training.py JOB_AS_JSON`.
 
 It logs nothing. The first iteration, which compiles and records, is left out of the spans that it
-prints. Then it goes on training, for the job's steps in each round.
+prints. Then it goes on training, for the job's steps in each round, one shard after another.
 """
 
 import json
@@ -15,6 +15,7 @@ import torch
 from seedbed.agents.trainer import Trainer
 from seedbed.envs.registry import find_env
 from seedbed.experiments.catalog import ALGORITHMS
+from seedbed.experiments.launch.costs import runs_in_cache
 from seedbed.experiments.planning.plan import resolve
 from seedbed.marl.critic import fit_to
 
@@ -26,15 +27,20 @@ def main(job: dict[str, Any]) -> None:
     of_a_round = resolve(algorithm, source, "default", job["settings"])
     steps = job["repeats"] * of_a_round.total_steps + of_a_round.steps_per_iteration
     settings = resolve(algorithm, source, "default", job["settings"] | {"steps": steps})
-    env = source.make(seeds, settings.n_envs, "train")
-    trainer = Trainer(fit_to(algorithm, env.spaces), env, [settings] * len(seeds), seeds)
+    trainers = []
+    shard_size = runs_in_cache(settings, source)
+    for first in range(0, len(seeds), shard_size):
+        own = seeds[first : first + shard_size]
+        env = source.make(own, settings.n_envs, "train")
+        trainers.append(Trainer(fit_to(algorithm, env.spaces), env, [settings] * len(own), own))
+        trainers[-1].iterate()
 
-    trainer.iterate()
     spans = []
     for _ in range(job["repeats"]):
         start = time.time()
-        for _ in range(of_a_round.n_iterations):
-            trainer.iterate()
+        for trainer in trainers:
+            for _ in range(of_a_round.n_iterations):
+                trainer.iterate()
         spans.append((start, time.time()))
     steps = len(seeds) * of_a_round.total_steps
     print(json.dumps({"steps": steps, "spans": spans, "version": version("seedbed")}))

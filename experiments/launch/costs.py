@@ -16,11 +16,13 @@ from seedbed.agents.experience.policy_groups import policy_groups
 from seedbed.agents.ops import ranks
 from seedbed.agents.settings.core import Settings, rollout_length
 from seedbed.agents.settings.replay import ReplaySettings
+from seedbed.envs.source import EnvSource
 from seedbed.experiments.planning.job import Job
 from seedbed.marl.critic import fit_to
 
 # On a CPU a larger batch is no faster per run, as it falls out of the cache.
 MAX_CPU_RUNS = 32
+_CACHED_OBSERVATIONS = 2**20  # numbers in a batch's rollout; beyond them each run gets slower
 
 _CORE_FLOPS = 40e9  # per second
 _CPU_CALL_SECONDS = 25e-6  # a recorded env step or minibatch, beside its arithmetic
@@ -97,12 +99,21 @@ class _Work:
         return getattr(self.settings, "n_epochs", of_the_critic)
 
 
+def runs_in_cache(settings: Settings, env: EnvSource) -> int:
+    """The size of a batch that a CPU trains fastest."""
+    if env.backend != "native":  # such an env may cost much for each call, which its runs share
+        return MAX_CPU_RUNS
+    numbers = settings.steps_per_iteration * env.spaces.n_agents * env.spaces.observations.size
+    return min(max(_CACHED_OBSERVATIONS // numbers, 1), MAX_CPU_RUNS)
+
+
 def cpu_seconds(jobs: Sequence[Job], cores: int) -> float:
     """Each core trains a batch of its own, so a lone run has one core."""
     works = _works(jobs)
     total = 0.0
     for work in works:
-        n_batches = max(min(cores, work.n_runs), math.ceil(work.n_runs / MAX_CPU_RUNS))
+        most_runs = runs_in_cache(work.settings, work.job.env)
+        n_batches = max(min(cores, work.n_runs), math.ceil(work.n_runs / most_runs))
         total += n_batches * (work.steps + work.minibatches) * _CPU_CALL_SECONDS
         total += work.env_operations(n_batches) * _CPU_OPERATION_SECONDS
         total += work.flops / _CORE_FLOPS

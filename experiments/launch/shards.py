@@ -16,7 +16,7 @@ from seedbed.agents.settings.teams import play_settings
 from seedbed.agents.settings.testing import episodes_per_test
 from seedbed.envs.errors import UsageError
 from seedbed.envs.source import EnvSource
-from seedbed.experiments.launch.costs import MAX_CPU_RUNS
+from seedbed.experiments.launch.costs import MAX_CPU_RUNS, runs_in_cache
 from seedbed.experiments.launch.machines import Machine, usable_cores
 from seedbed.experiments.launch.memory import (
     WORKER_BYTES,
@@ -175,6 +175,8 @@ def _count_shards(group: _Compatible, bytes_for_runs: int, workers: int, device:
         most_runs = 1
     if group.runs[0].batch:  # continued runs are split only if they no longer fit
         return math.ceil(len(group.runs) / most_runs)
+    if device == "cpu":
+        most_runs = min(most_runs, runs_in_cache(group.runs[0].settings, group.job.env))
     # Every worker gets as many shards as the others, so that they end together.
     per_worker = math.ceil(len(group.runs) / (most_runs * workers))
     return min(len(group.runs), per_worker * workers)

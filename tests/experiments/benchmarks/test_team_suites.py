@@ -80,7 +80,9 @@ def test_an_absent_peer_is_named_or_refused(suite, peer, asked, capsys, monkeypa
     assert status == 2 and f"none is not a Python that has {peer}" in error
 
 
-def test_steady_training_times_the_steps_that_it_counts(capsys, monkeypatch):
+@pytest.mark.parametrize("shard_size", [1, 2])
+def test_steady_training_times_the_steps_that_it_counts(shard_size, capsys, monkeypatch):
+    monkeypatch.setattr(steady_training, "runs_in_cache", lambda *_: shard_size)
     now = [0]
 
     def iterate(trainer):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -86,6 +87,22 @@ def test_shards_are_even_hold_each_run_once_and_fit_in_memory(monkeypatch):
     monkeypatch.setattr(shards, "available_bytes", lambda _: room)
     cut, workers = shards.cut_shards([job], shards.local_capacity(Machine(2, "cpu")), "cpu")
     assert ([len(shard.runs) for shard in cut], workers) == ([10] * 7, 1)
+
+
+@pytest.mark.parametrize(
+    ("n_steps", "device", "batch", "sizes"),
+    [
+        (64, "cpu", None, [1] * 6),  # 32 envs x 64 steps x 5 agents x 127 numbers are 1.3 million
+        (16, "cpu", None, [3, 3]),
+        (64, "cuda", None, [6]),
+        (64, "cpu", "earlier", [6]),  # another size could round differently
+    ],
+)
+def test_new_shards_on_a_cpu_fit_its_cache(n_steps, device, batch, sizes):
+    job = plan_job("ippo", "smax/2s3z", seeds=range(6), settings={"n_steps": n_steps})
+    job = replace(job, runs=[replace(run, batch=batch) for run in job.runs])
+    cut, _ = shards.cut_shards([job], shards.Capacity(1, 2**40, 1), device)
+    assert [len(shard.runs) for shard in cut] == sizes
 
 
 def test_overlapping_training_time_counts_once():
