@@ -260,10 +260,10 @@ class Metric:
         return any(np.isnan(score(run)) for run in runs)
 
     def is_of_evaluated_info(self, arm: Arm) -> bool:
-        """Whether it is the final evaluation's score for a key that the arm logs."""
-        return self.name.startswith("eval_") and bool(
-            info_key(arm, self.name.removeprefix("eval_"))
-        )
+        """Whether it scores a key that the arm logs, for its final policy or for its best."""
+        policy, _, column = self.name.partition("_")
+        is_evaluated = policy == "eval" or (policy == "best" and arm.settings.get("keep_best"))
+        return bool(is_evaluated and info_key(arm, column))
 
     def check_logged(self, jobs: Iterable[held_out.PlannedRuns]) -> None:
         """Refuse, before any training, a metric that a job's runs would not have."""

@@ -181,11 +181,15 @@ def test_a_late_key_is_logged_and_one_that_never_comes_is_said_with_those_that_d
     assert result.metrics["info_sped"].isna().all() and result.runs[0]["eval_info_sped"] is None
 
 
-def test_a_key_that_comes_after_the_evaluations_limit_gives_no_verdict_and_the_cause(capsys):
+@pytest.mark.parametrize("policy", ["eval", "best"])
+def test_a_key_that_comes_after_the_evaluations_limit_gives_no_verdict_and_the_cause(
+    policy, capsys
+):
     options = OPTIONS | {"log_info": "prize", "eval_max_steps": 3, "steps": 16}
+    options |= {"n_evals": 1, "keep_best": True}
     seedbed.train("ppo", Slow, out="a", **options)
     seedbed.train("ppo", Slow, out="b", learning_rate=0.01, **options)
-    status, out, err = cli(capsys, "compare", "a", "b", "--metric", "eval_info_prize")
+    status, out, err = cli(capsys, "compare", "a", "b", "--metric", f"{policy}_info_prize")
     assert status == 0, err
     assert "no episode of their evaluation gave the key" in " ".join(out.split())
 
