@@ -30,7 +30,7 @@ _FOR_MATRIX_GAMES = {
     "q_lambda": 0.0,
     "normalize_reward": False,
 }
-# Chosen on 2s3z and on 8x8-2p-2f-coop, with seeds from 1000 up.
+# Chosen on 2s3z, 8x8-2p-2f-coop and 10x10-3p-3f, with seeds from 1000 up.
 _FOR_SMAX = {"n_envs": 32, "gamma": 0.99, "exploration_fraction": 0.15}
 _FOR_FORAGING = {
     "steps": 1_000_000,
@@ -59,7 +59,8 @@ WITH_A_BUFFER = OwnValues(
         "target_update_interval": 200,
     },
     on_smax={**_FEWER_UPDATES, "learning_rate": 1e-3},
-    on_foraging=_FEWER_UPDATES,
+    # With less replay, they hardly learn 10x10-3p-3f within the budget.
+    on_foraging={**_FEWER_UPDATES, "gradient_steps": 2, "buffer_size": 250_000},
 )
 
 _SHORT_ROLLOUTS = {"n_steps": 8, "n_epochs": 2, "minibatch_size": 128}

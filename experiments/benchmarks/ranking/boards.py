@@ -58,7 +58,10 @@ curve is their mean over the tests during training, and decides the search.""",
 - The networks are feed-forward and the budgets are short. Published results have recurrent
   networks and 2 to 20 million steps, so these scores are not comparable with them.
 - The other settings, the discount among them, were chosen on `2s3z` and on `8x8-2p-2f-coop`: for
-  `mappo` in PPO's family, for `vdn` among those with a buffer, and for `pqn-vdn`.
+  `mappo` in PPO's family, for `vdn` among those with a buffer, and for `pqn-vdn`. The
+  buffer's size and replay on foraging were chosen on `10x10-3p-3f`.
+- The Q-learners with a buffer replay a step 4 times on SMAX and 8 times on foraging. Published ones
+  replay it 16 or 32 times, which needs fewer steps.
 - On SMAX the tests are greedy. On foraging a greedy team can get stuck, so PPO's family samples
   its actions, and the Q-learners keep exploring as they did at that point of training.
 """,
