@@ -21,6 +21,17 @@ from seedbed.experiments.analysis.scores import Metric
 _LEAST_SLACK, _MOST_SLACK = 0.03, 0.15
 
 
+def about_direction(question: Question) -> list[str]:
+    """Whether it asks for more of something that one would want less of."""
+    is_one_sided = question.test not in ("matches", "differs")
+    if question.lower_is_better or not (is_one_sided and question.metric.is_better_when_lower):
+        return []
+    return [
+        f'"{question}" takes a higher {question.metric.name} as better. If you mean a lower one, '
+        "use --lower-is-better, or in a file lower_is_better = true."
+    ]
+
+
 def about_learning(question: Question, pair: Pair) -> list[str]:
     """Whether the arms learnt, had room to differ, and had stopped improving."""
     metric = question.metric

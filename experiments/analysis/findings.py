@@ -19,6 +19,7 @@ from seedbed.experiments.analysis.arms import (
     short_name,
 )
 from seedbed.experiments.analysis.cautions import (
+    about_direction,
     about_learning,
     budgets_differ,
     describe_stops,
@@ -128,6 +129,7 @@ def answer(questions: Sequence[tuple[Question, Sequence[Arm]]], level: float) ->
     for question, arms, pairs in asked:
         finding = _finding(question, arms, pairs, row_level)
         cautions = [text for pair in pairs for text in about_learning(question, pair)]
+        cautions += about_direction(question)
         findings.append(replace(finding, warnings=[*finding.warnings, *cautions]))
     return findings
 

@@ -32,6 +32,7 @@ from seedbed.experiments.storage.records import EVALUATED
 # The return of only some of an env's agents has their name after one of these.
 RETURNS = ("episode_return", "eval_return", "test_return", "best_return")
 SUCCESSES = ("episode_success", "eval_success", "test_success", "best_success")
+_COSTS = ("episode_cost", "test_cost", "eval_cost", "best_cost")
 _OF_EPISODES = ("episode", "eval_", "test_", "best_", "info_")
 _IN_WORDS = {"episode_return": "training return", "test_return": "test return"}
 
@@ -152,6 +153,14 @@ class Metric:
     def is_better_when_higher(self) -> bool:
         """Whether that is known, as for the level of a return or a success."""
         return self.is_level and (self.is_performance or bool(self.side))
+
+    @property
+    def is_better_when_lower(self) -> bool:
+        """As for a cost, lost games, exploitability, and the steps until a level is reached."""
+        if self.is_share:  # of the runs that pass, whatever the test
+            return False
+        is_loss = self._column.endswith("exploitability") or "_losses_" in self._column
+        return self.is_until or self._column in _COSTS or is_loss
 
     @property
     def at_the_end(self) -> "Metric":

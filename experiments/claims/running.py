@@ -14,6 +14,7 @@ from typing import TypedDict
 
 from seedbed.envs.errors import TrainingError, UsageError
 from seedbed.envs.messages import inform, note, warn, without_repeats
+from seedbed.experiments.analysis.cautions import about_direction
 from seedbed.experiments.claims import pilot
 from seedbed.experiments.claims.claim import Claim
 from seedbed.experiments.claims.fingerprint import numbers_in, take_fingerprint, what_moved
@@ -124,6 +125,9 @@ def _fingerprint_if_possible(claim: Claim, machine: Machine) -> Fingerprint | No
 def prepare(
     claim: Claim, space: Workspace, command: str, machine: Machine, with_pilot: bool
 ) -> Prepared:
+    for question in filter(None, (check.question for check in claim.deciding)):
+        for caution in about_direction(question):
+            warn(caution)
     searches: Sequence[Search] = ()
     if claim.tuning:
         _announce("Tuning, on other seeds", machine)

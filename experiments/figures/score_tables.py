@@ -21,7 +21,6 @@ from seedbed.experiments.figures.tables import Bold, Table
 
 ROWS = ("arms", "envs")
 BOLD = ("best", "ties", "none")
-_COSTS = ("episode_cost", "test_cost", "eval_cost", "best_cost")
 _NOT_RUN = "\N{EN DASH}"
 _UNUSUAL = "†"  # marks a cell with another number of runs than most, or with failed ones
 
@@ -168,12 +167,8 @@ class ScoreTable:
         return {score.arm.label for score in scored if is_level(score)}
 
     def _is_lower_better(self, scoring: Scoring) -> bool:
-        """As for a cost, losses, exploitability, and the steps until a level is reached."""
-        name = scoring.metric.name
-        column = name.rpartition(":")[2]
-        is_loss = column.endswith("exploitability") or "_losses_" in column
-        is_known = "until=" in name or column in _COSTS or is_loss
-        return is_known or name in self._style.lower_is_better
+        metric = scoring.metric
+        return metric.is_better_when_lower or metric.name in self._style.lower_is_better
 
     def _heading(self, scoring: Scoring) -> str:
         arrow = " ↓" if self._is_lower_better(scoring) else " ↑"

@@ -49,6 +49,21 @@ def test_a_plan_warns_of_a_best_value_at_the_edge(world):
     assert "best at the edge. The best learning_rate of old" in err and "of new" not in err
 
 
+@pytest.mark.parametrize(
+    ("check", "is_warned"),
+    [
+        ('metric = "until=100:episode_return"', True),
+        ('metric = "until=100:episode_return", lower_is_better = true', False),
+        ('metric = "at_most=5000:until=100:episode_return"', False),
+    ],
+)
+def test_a_plan_warns_of_a_check_that_wants_more_steps(world, check, is_warned):
+    world.ending_at(new=400, old=300)
+    status, _, err = world.command("plan", claim_text(check))
+    assert status == 0, err
+    assert ('"new beats old" takes a higher' in err) == is_warned
+
+
 def test_a_trial_with_a_diverged_run_ranks_last_and_a_tie_stays_inside(world):
     def columns(arm, env, seed, settings):
         if arm == "new" and settings.learning_rate > 2e-3 and seed % 3 == 0:

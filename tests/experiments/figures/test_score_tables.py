@@ -61,6 +61,8 @@ def test_each_metric_has_its_direction_and_its_definition(monkeypatch):
     write_curves("a.csv", ["slow", "fast"])
     rows = rows_of("a.csv", metric=["train_return", "until=8:episode_return"], digits=0)
     assert rows[0] == "| Arm | Toy-v0: train_return ↑ | Toy-v0: until=8:episode_return ↓ |"
+    in_time = "at_most=50:until=8:episode_return"  # the share of runs that are quick enough
+    assert rows_of("a.csv", metric=["train_return", in_time])[0].endswith(f"{in_time} ↑ |")
     assert "train_return is the training return over the last tenth" in rows[-1]
 
     cheap, dear = scored("cheap", [1, 1]), scored("dear", [2, 2])
