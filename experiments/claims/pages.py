@@ -56,6 +56,7 @@ has them in full.
 """
 _BENCHMARKS = {
     "ranking.md": "The leaderboard: tuned algorithms on tasks with headroom",
+    "team-ranking.md": "The leaderboard of teams: PPO and value decomposition on SMAX and foraging",
     "device.md": "Speed on a GPU, beside its machine's CPU",
     "leaderboard.md": "The stored baselines: PPO and its variants on classic control",
     "leaderboard-tuning.md": "The search behind their learning rates",

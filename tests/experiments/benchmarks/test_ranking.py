@@ -84,14 +84,15 @@ def test_every_entry_has_the_same_search_and_its_envs_budget():
 
 
 @pytest.mark.slow
-def test_the_published_page_is_that_of_the_stored_entries():
-    entries = list(plan_entries(ONE_AGENT.file, {}))
-    folder = ROOT / "results/ranking"
+@pytest.mark.parametrize("name", BOARDS)
+def test_the_published_page_is_that_of_the_stored_entries(name):
+    entries = list(plan_entries(BOARDS[name].file, {}))
+    folder = ROOT / "results" / name
     assert sum(bool(x.stored_in(folder)) for x in entries) == len(list(folder.rglob("*.json.gz")))
     page = ranking.stored_page(
-        ONE_AGENT, entries, folder, "seedbed bench ranking", with_figures=False
+        BOARDS[name], entries, folder, f"seedbed bench {name}", with_figures=False
     )
-    published = (ROOT / "results/ranking.md").read_text()
+    published = folder.with_suffix(".md").read_text()
     assert re.sub(r"!\[.*\n\n", "", published).strip() == page.strip()
 
 
