@@ -15,6 +15,7 @@ Step = Callable[[], object]
 KINDS = {torch.float32: vm.F32, torch.float64: vm.F64, torch.int64: vm.I64, torch.bool: vm.BOOL}
 
 _MIN_INNER_LENGTH = 16  # an innermost loop shorter than this costs more to set up than to run
+_LONG_ROW = 64
 _MAX_ADDITIONS = 4096  # more additions into one float lose digits that torch's pairwise sum keeps
 
 
@@ -113,7 +114,9 @@ class Program:
         loops = _loops(operands)
         reduced = [loop for loop in loops if loop.is_reduced]
         kept = sorted(loop for loop in loops if not loop.is_reduced)
-        if reduced and reduced[-1].length >= _MIN_INNER_LENGTH:
+        # A fold across long rows would fetch a cache line for each number.
+        keeps_rows = x.ndim - 1 not in dims and x.stride(-1) == 1 and x.shape[-1] >= _LONG_ROW
+        if reduced and reduced[-1].length >= _MIN_INNER_LENGTH and not keeps_rows:
             fold = vm.FOLD_ADD if op == vm.ADD else vm.FOLD_MAX
             self._emit(fold, out.dtype, operands, kept + reduced)
         else:

@@ -56,7 +56,8 @@ Scores are success rates on held-out episodes: battles won, or grids cleared. Th
 curve is their mean over the tests during training, and decides the search.""",
     cautions="""\
 - The networks are feed-forward and the budgets are short. Published results have recurrent
-  networks and 2 to 20 million steps, so these scores are not comparable with them.
+  networks and 2 to 20 million steps, so these scores are not comparable with them. `10x10-3p-3f`
+  also has lbforaging's current food levels, which are harder than the published ones.
 - The other settings, the discount among them, were chosen on `2s3z` and on `8x8-2p-2f-coop`: for
   `mappo` in PPO's family, for `vdn` among those with a buffer, and for `pqn-vdn`. The
   buffer's size and replay on foraging were chosen on `10x10-3p-3f`.

@@ -280,6 +280,14 @@ def test_a_long_sum_keeps_torchs_digits():
         torch.testing.assert_close(recorded(), torch.full((3,), 0.1 * 2**18), rtol=1e-5, atol=0)
 
 
+@pytest.mark.parametrize("width", [63, 64, 130])
+def test_a_sum_of_rows_is_right_and_the_same_for_any_number_of_runs(width):
+    x = torch.randn(3, 40, width, generator=torch.Generator().manual_seed(0))
+    sums = Recorded(lambda rows: rows.sum(1))
+    torch.testing.assert_close(sums(x), x.double().sum(1).float())
+    assert torch.equal(sums(x[1:2]), sums(x)[1:2])
+
+
 OPERATIONS = [
     lambda x, y: x + y,
     lambda x, y: x - 0.5 * y,
