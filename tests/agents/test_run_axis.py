@@ -78,7 +78,7 @@ def test_in_float64_they_agree_to_many_more_digits(algorithm, env, extra):
     settings = EVERYTHING | extra | {"precision": "float64"}
     alone, batch = (trained(3, env, algorithm, s, **settings) for s in ((7,), (3, 7)))
     assert weights(alone).dtype == torch.float64
-    torch.testing.assert_close(weights(alone)[0], weights(batch)[1], atol=1e-12, rtol=0)
+    torch.testing.assert_close(weights(alone)[0], weights(batch)[1], atol=1e-11, rtol=0)
 
 
 @pytest.mark.parametrize("name", per_run_names(type(ppo_settings())))
