@@ -97,7 +97,8 @@ class Program:
             return False
         n_terms = x.numel() // out.numel()
         inner_length = x.shape[max(dim % x.ndim for dim in dims)]
-        at_once = min(inner_length, vm.CHUNK) if inner_length >= _MIN_INNER_LENGTH else 1
+        folds = inner_length >= _MIN_INNER_LENGTH and not _adds_whole_rows(x, dims)
+        at_once = min(inner_length, vm.CHUNK) if folds else 1
         return n_terms // at_once <= _MAX_ADDITIONS
 
     def reduce(self, op: int, out: Tensor, x: Tensor, dims: Sequence[int]) -> None:
@@ -114,9 +115,7 @@ class Program:
         loops = _loops(operands)
         reduced = [loop for loop in loops if loop.is_reduced]
         kept = sorted(loop for loop in loops if not loop.is_reduced)
-        # A fold across long rows would fetch a cache line for each number.
-        keeps_rows = x.ndim - 1 not in dims and x.stride(-1) == 1 and x.shape[-1] >= _LONG_ROW
-        if reduced and reduced[-1].length >= _MIN_INNER_LENGTH and not keeps_rows:
+        if reduced and reduced[-1].length >= _MIN_INNER_LENGTH and not _adds_whole_rows(x, dims):
             fold = vm.FOLD_ADD if op == vm.ADD else vm.FOLD_MAX
             self._emit(fold, out.dtype, operands, kept + reduced)
         else:
@@ -161,6 +160,12 @@ def _is_transpose(operands: Sequence[Tensor], loops: Sequence[_Loop]) -> bool:
 
 def _single_pass(operands: Sequence[Tensor]) -> _Loop:
     return _Loop(1, (0,) * len(operands))
+
+
+def _adds_whole_rows(x: Tensor, dims: Sequence[int]) -> bool:
+    """In place of a fold across long rows, which would fetch a cache line for each number."""
+    keeps_last_axis = all(dim % x.ndim != x.ndim - 1 for dim in dims)
+    return keeps_last_axis and x.stride(-1) == 1 and x.shape[-1] >= _LONG_ROW
 
 
 def _loops(operands: Sequence[Tensor]) -> list[_Loop]:

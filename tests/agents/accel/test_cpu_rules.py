@@ -273,11 +273,12 @@ def test_argmax_takes_the_first_of_equals_and_ranks_nan_highest():
     assert torch.equal(Recorded(lambda: rows.argmax(-1))(), rows.argmax(-1))
 
 
-def test_a_long_sum_keeps_torchs_digits():
-    x = torch.full((2**18, 3), 0.1)
+@pytest.mark.parametrize("width", [3, 64])
+def test_a_long_sum_keeps_torchs_digits(width):
+    x = torch.full((2**18, width), 0.1)
     recorded = Recorded(lambda: x.sum(0))
     for _ in range(2):
-        torch.testing.assert_close(recorded(), torch.full((3,), 0.1 * 2**18), rtol=1e-5, atol=0)
+        torch.testing.assert_close(recorded(), torch.full((width,), 0.1 * 2**18), rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("width", [63, 64, 130])
