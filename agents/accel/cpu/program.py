@@ -30,6 +30,18 @@ class _Loop(NamedTuple):
         return self.strides[0] == 0
 
 
+class _Reduction(NamedTuple):
+    """The instruction that accumulates a tensor into its total."""
+
+    operands: list[Tensor]
+    loops: list[_Loop]
+    folds: bool  # whether the innermost loop is reduced, a chunk at a time
+
+    @property
+    def terms_at_once(self) -> int:
+        return min(self.loops[-1].length, vm.CHUNK) if self.folds else 1
+
+
 class Program:
     """Each step is run as it is added, so the first call rounds exactly as its reruns will."""
 
@@ -96,32 +108,18 @@ class Program:
         if not x.ndim or not out.is_contiguous():
             return False
         n_terms = x.numel() // out.numel()
-        inner_length = x.shape[max(dim % x.ndim for dim in dims)]
-        folds = inner_length >= _MIN_INNER_LENGTH and not _adds_whole_rows(x, dims)
-        at_once = min(inner_length, vm.CHUNK) if folds else 1
-        return n_terms // at_once <= _MAX_ADDITIONS
+        return n_terms // _reduction(out, x, dims).terms_at_once <= _MAX_ADDITIONS
 
     def reduce(self, op: int, out: Tensor, x: Tensor, dims: Sequence[int]) -> None:
         """out = the ADD or MAX of x over `dims`.
 
         The order of a sum depends on those axes alone, and so not on the number of runs.
         """
-        dims = [dim % x.ndim for dim in dims]
         self.map(vm.COPY, out.dtype, out, 0 if op == vm.ADD else _lowest(out.dtype))
-        # With strides of 0 along `dims`, out = op(x, out) accumulates.
-        kept_shape = [1 if dim in dims else length for dim, length in enumerate(x.shape)]
-        total = out.view(kept_shape).expand_as(x)
-        operands = [total, x, total]
-        loops = _loops(operands)
-        reduced = [loop for loop in loops if loop.is_reduced]
-        kept = sorted(loop for loop in loops if not loop.is_reduced)
-        if reduced and reduced[-1].length >= _MIN_INNER_LENGTH and not _adds_whole_rows(x, dims):
-            fold = vm.FOLD_ADD if op == vm.ADD else vm.FOLD_MAX
-            self._emit(fold, out.dtype, operands, kept + reduced)
-        else:
-            # Only a fold can reduce along the innermost loop, so that must be a kept one.
-            innermost = kept.pop() if kept else _single_pass(operands)
-            self._emit(op, out.dtype, operands, [*kept, *reduced, innermost])
+        reduction = _reduction(out, x, dims)
+        if reduction.folds:
+            op = vm.FOLD_ADD if op == vm.ADD else vm.FOLD_MAX
+        self._emit(op, out.dtype, reduction.operands, reduction.loops)
 
     def steps(self) -> list[Step]:
         """Calling these in order reruns the recording."""
@@ -162,9 +160,25 @@ def _single_pass(operands: Sequence[Tensor]) -> _Loop:
     return _Loop(1, (0,) * len(operands))
 
 
+def _reduction(out: Tensor, x: Tensor, dims: Sequence[int]) -> _Reduction:
+    dims = [dim % x.ndim for dim in dims]
+    # With strides of 0 along `dims`, out = op(x, out) accumulates.
+    kept_shape = [1 if dim in dims else length for dim, length in enumerate(x.shape)]
+    total = out.view(kept_shape).expand_as(x)
+    operands = [total, x, total]
+    loops = _loops(operands)
+    reduced = [loop for loop in loops if loop.is_reduced]
+    kept = sorted(loop for loop in loops if not loop.is_reduced)
+    if reduced and reduced[-1].length >= _MIN_INNER_LENGTH and not _adds_whole_rows(x, dims):
+        return _Reduction(operands, kept + reduced, folds=True)
+    # Only a fold can reduce along the innermost loop, so that must be a kept one.
+    innermost = kept.pop() if kept else _single_pass(operands)
+    return _Reduction(operands, [*kept, *reduced, innermost], folds=False)
+
+
 def _adds_whole_rows(x: Tensor, dims: Sequence[int]) -> bool:
     """In place of a fold across long rows, which would fetch a cache line for each number."""
-    keeps_last_axis = all(dim % x.ndim != x.ndim - 1 for dim in dims)
+    keeps_last_axis = x.ndim - 1 not in dims
     return keeps_last_axis and x.stride(-1) == 1 and x.shape[-1] >= _LONG_ROW
 
 

@@ -281,6 +281,15 @@ def test_a_long_sum_keeps_torchs_digits(width):
         torch.testing.assert_close(recorded(), torch.full((width,), 0.1 * 2**18), rtol=1e-5, atol=0)
 
 
+@pytest.mark.parametrize("n_terms", [2**10, 2**14, 2**21])
+@pytest.mark.parametrize("is_contiguous", [True, False])
+def test_a_sum_over_several_axes_keeps_torchs_digits(n_terms, is_contiguous):
+    x = torch.full((2, n_terms // 4, 4 if is_contiguous else 5), 0.1)[..., :4]
+    recorded = Recorded(lambda: x.sum((1, 2)))
+    for _ in range(2):
+        torch.testing.assert_close(recorded(), x.sum((1, 2)), rtol=5e-5, atol=0)
+
+
 @pytest.mark.parametrize("width", [63, 64, 130])
 def test_a_sum_of_rows_is_right_and_the_same_for_any_number_of_runs(width):
     x = torch.randn(3, 40, width, generator=torch.Generator().manual_seed(0))
