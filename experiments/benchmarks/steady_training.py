@@ -5,6 +5,7 @@ prints. Then it goes on training, for the job's steps in each round, one shard a
 """
 
 import json
+import math
 import sys
 import time
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from seedbed.agents.trainer import Trainer
 from seedbed.envs.registry import find_env
 from seedbed.experiments.catalog import ALGORITHMS
 from seedbed.experiments.launch.costs import runs_in_cache
+from seedbed.experiments.launch.shards import even_parts
 from seedbed.experiments.planning.plan import resolve
 from seedbed.marl.critic import fit_to
 
@@ -28,9 +30,9 @@ def main(job: dict[str, Any]) -> None:
     steps = job["repeats"] * of_a_round.total_steps + of_a_round.steps_per_iteration
     settings = resolve(algorithm, source, "default", job["settings"] | {"steps": steps})
     trainers = []
-    shard_size = runs_in_cache(settings, source)
-    for first in range(0, len(seeds), shard_size):
-        own = seeds[first : first + shard_size]
+    n_shards = math.ceil(len(seeds) / runs_in_cache(settings, source))
+    for part in even_parts(len(seeds), n_shards):
+        own = seeds[part]
         env = source.make(own, settings.n_envs, "train")
         trainers.append(Trainer(fit_to(algorithm, env.spaces), env, [settings] * len(own), own))
         trainers[-1].iterate()

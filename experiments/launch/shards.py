@@ -182,11 +182,14 @@ def _count_shards(group: _Compatible, bytes_for_runs: int, workers: int, device:
     return min(len(group.runs), per_worker * workers)
 
 
+def even_parts(n_runs: int, count: int) -> list[slice]:
+    """`count` parts, whose sizes differ by one run at most."""
+    return [slice(k * n_runs // count, (k + 1) * n_runs // count) for k in range(count)]
+
+
 def _split(group: _Compatible, count: int, device: str) -> list[Shard]:
-    """`count` shards, whose sizes differ by one run at most."""
     shards = []
-    for k in range(count):
-        part = slice(k * len(group.runs) // count, (k + 1) * len(group.runs) // count)
+    for part in even_parts(len(group.runs), count):
         runs = tuple(group.runs[part])
         memory = group.worker_bytes + len(runs) * group.run_bytes
         algorithm = replace(group.job.algorithm, callback=None)  # the launching process calls that
