@@ -112,8 +112,8 @@ def _with_buffers(
     usable = {}
     for iteration, content in saved.items():
         state = decode_checkpoint(content, before["run"])
-        learns_on = iteration < run.settings.n_iterations and bool(state[ALIVE])
-        if not learns_on or has_buffer(folder, before, iteration):
+        is_under_way = 0 < iteration < run.settings.n_iterations and bool(state[ALIVE])
+        if not is_under_way or has_buffer(folder, before, iteration):
             usable[iteration] = content
     if not saved or max(saved) in usable:
         return usable

@@ -9,6 +9,7 @@ import torch
 
 import seedbed
 from helpers import Script, cli
+from seedbed.experiments.launch import shard_loop
 from seedbed.experiments.launch.memory import WORKER_BYTES
 from seedbed.experiments.launch.shards import Capacity, cut_shards
 from seedbed.experiments.planning.plan import plan_job
@@ -165,3 +166,18 @@ def test_a_study_takes_more_seeds_that_keep_no_buffer():
     seedbed.run_study(study | {"seeds": 1}, out="study", **HERE)
     seedbed.run_study(study | {"seeds": 2, "keep_buffer": False}, out="study", **HERE)
     assert buffers("study/CartPole-v1/dqn") == ["run-0.buffer-10.pt"]
+
+
+def test_a_run_stopped_before_its_first_step_misses_no_buffer(monkeypatch, capsys):
+    study = {"envs": ["CartPole-v1"], "algorithms": ["dqn"], "fused": False, **SIZES}
+    for out in ("whole", "stopped"):
+        seedbed.run_study(study | {"seeds": 1}, out=out, **HERE)
+    seedbed.run_study(study | {"seeds": 2}, out="whole", **HERE)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shard_loop, "_fetch_buffers", lambda *_: os.kill(os.getpid(), signal.SIGINT))
+        seedbed.run_study(study | {"seeds": 2}, out="stopped", **HERE)
+    assert Path("stopped/CartPole-v1/dqn/checkpoints/run-1.pt").exists()
+    capsys.readouterr()
+    seedbed.run_study(study | {"seeds": 2}, out="stopped", **HERE)
+    assert "missing" not in capsys.readouterr().err
+    assert_same_runs("whole/CartPole-v1/dqn", "stopped/CartPole-v1/dqn")
